@@ -1,0 +1,79 @@
+"""Data-parallel training of graph neural networks for particle tracking.
+
+The names in `__all__` are the public interface; every submodule is private. They load on first
+use, so that importing the package does not import TensorFlow.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from heptrkx.batching.preview import plan
+    from heptrkx.config import Config
+    from heptrkx.config_loading import load_config
+    from heptrkx.data.conversion import convert
+    from heptrkx.data.inspection import inspect
+    from heptrkx.data.raw.building import build_graphs
+    from heptrkx.data.simulator import simulate
+    from heptrkx.data.sources import read_graphs
+    from heptrkx.environment.doctor import doctor
+    from heptrkx.environment.horovod_install import install_horovod
+    from heptrkx.errors import InputError, TrainingError
+    from heptrkx.evaluation.evaluate import evaluate, score_edges
+    from heptrkx.graph import Coordinates, EventGraph
+    from heptrkx.models.coupling_layer import GraphCoupling
+    from heptrkx.training.start import train
+
+_HOMES = {
+    "Config": "config",
+    "Coordinates": "graph",
+    "EventGraph": "graph",
+    "GraphCoupling": "models.coupling_layer",
+    "InputError": "errors",
+    "TrainingError": "errors",
+    "build_graphs": "data.raw.building",
+    "convert": "data.conversion",
+    "doctor": "environment.doctor",
+    "evaluate": "evaluation.evaluate",
+    "inspect": "data.inspection",
+    "install_horovod": "environment.horovod_install",
+    "load_config": "config_loading",
+    "plan": "batching.preview",
+    "read_graphs": "data.sources",
+    "score_edges": "evaluation.evaluate",
+    "simulate": "data.simulator",
+    "train": "training.start",
+}
+
+__all__ = [
+    "Config",
+    "Coordinates",
+    "EventGraph",
+    "GraphCoupling",
+    "InputError",
+    "TrainingError",
+    "build_graphs",
+    "convert",
+    "doctor",
+    "evaluate",
+    "inspect",
+    "install_horovod",
+    "load_config",
+    "plan",
+    "read_graphs",
+    "score_edges",
+    "simulate",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'heptrkx' has no attribute {name!r}")
+    return getattr(import_module(f"heptrkx.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,345 @@
+"""Every setting, with its type, default and meaning. docs/config.md is generated from here."""
+
+import math
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, model_validator
+
+from heptrkx.graph import Coordinates
+
+_UNITS = {"B": 1, "KB": 10**3, "MB": 10**6, "GB": 10**9, "TB": 10**12}
+_UNITS |= {"KIB": 2**10, "MIB": 2**20, "GIB": 2**30, "TIB": 2**40}
+_UNITS |= {"K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}  # as Slurm reads them
+
+
+def _not_bool(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("needs a number")
+    return value
+
+
+def _bytes(value: Any) -> Any:
+    if not isinstance(value, str):
+        return _not_bool(value)
+    match = re.fullmatch(r"(\d+\.?\d*)\s*([A-Z]+)", value.strip().upper())
+    if match is None or match[2] not in _UNITS:
+        raise ValueError("needs a size such as 4GB or 512MiB")
+    return int(float(match[1]) * _UNITS[match[2]])
+
+
+def _path(value: Any) -> Any:
+    if isinstance(value, int) and not isinstance(value, bool):
+        return str(value)  # a folder called 2026
+    if value == "":
+        raise ValueError("needs a path")
+    return os.path.expanduser(value) if isinstance(value, str | Path) else value
+
+
+def _paths(value: Any) -> Any:
+    return [_path(item) for item in (value if isinstance(value, list | tuple) else [value])]
+
+
+Whole = Annotated[int, BeforeValidator(_not_bool), Field(ge=0)]
+Count = Annotated[int, BeforeValidator(_not_bool), Field(ge=1)]
+Amount = Annotated[float, BeforeValidator(_not_bool), Field(ge=0, allow_inf_nan=False)]
+Positive = Annotated[float, BeforeValidator(_not_bool), Field(gt=0, allow_inf_nan=False)]
+Share = Annotated[float, BeforeValidator(_not_bool), Field(ge=0, lt=1)]
+Size = Annotated[int, BeforeValidator(_bytes), Field(ge=1)]
+Folder = Annotated[str, BeforeValidator(_path)]
+Names = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+Data = Annotated[list[str], BeforeValidator(_paths), Field(min_length=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+
+class CoordinateSettings(Section):
+    r: Whole = 0
+    """Column of the transverse radius."""
+    phi: Whole = 1
+    """Column of the azimuth."""
+    z: Whole = 2
+    """Column of the position along the beam."""
+    r_scale: Positive = 1000.0
+    """The r column times this is mm."""
+    phi_scale: Positive = math.pi
+    """The phi column times this is radians. For files cut into n phi sectors it is pi / n."""
+    z_scale: Positive = 1000.0
+    """The z column times this is mm."""
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        if len({self.r, self.phi, self.z}) < 3:
+            raise ValueError("r, phi and z need three different columns")
+        return self
+
+
+class AttributeSettings(Section):
+    nodes: Names | None = None
+    """The array of node features, or several to put side by side."""
+    edge_index: str | None = None
+    """[2, E] senders and receivers."""
+    senders: str | None = None
+    """[E], with `receivers`, in place of an edge index."""
+    receivers: str | None = None
+    """[E]."""
+    edge_features: Names | None = None
+    """The array of edge features, or several."""
+    labels: str | None = None
+    """[E] 1 for a true edge, 0 for a fake."""
+    edge_weight: str | None = None
+    """[E] factors of each edge's loss."""
+    node_labels: str | None = None
+    """[N] classes from 0, for `model.task: node`."""
+    particle_id: str | None = None
+    """[N] each hit's particle."""
+    hit_id: str | None = None
+    """[N]."""
+    hit_weight: str | None = None
+    """[N] TrackML truth weights."""
+    pt: str | None = None
+    """[N] pT of each hit's particle, in GeV."""
+    eta: str | None = None
+    """[N] eta of each hit's particle."""
+
+
+class DataSettings(Section):
+    train: Data | None = None
+    """A file, folder or glob, or a list of them. Null trains on simulated events."""
+    valid: Data | None = None
+    """As `data.train`. Null holds out a seeded tenth of it, an event's sectors together."""
+    coordinates: Literal["auto", "none"] | CoordinateSettings = "auto"
+    """Where r, phi and z are. `auto` takes the format's usual; `none` uses features as given."""
+    attributes: AttributeSettings = AttributeSettings()
+    """Array names in your files, where they are not the usual ones."""
+    edge_feature_layout: Literal["auto", "edges_first", "features_first"] = "auto"
+    """Whether edge features are [E, F] or [F, E]. `auto` tells from the shape."""
+    skip_bad: bool = False
+    """Go on past files that cannot be read, and list them."""
+    edge_features: bool = True
+    """Give the model the files' edge features, where they have any."""
+    max_nodes: Count | None = None
+    """Training events with more nodes are oversize."""
+    max_edges: Count | None = None
+    """Training events with more edges are oversize."""
+    oversize: Literal["drop", "split", "error"] = "drop"
+    """What training does with an oversize event. Evaluation covers every event."""
+    halo: Whole | None = None
+    """Hops of context around each piece of a split event. Null is the model's depth: exact."""
+
+    def resolve_coordinates(self, usual: Coordinates | None) -> Coordinates | None:
+        if isinstance(self.coordinates, CoordinateSettings):
+            return Coordinates(**self.coordinates.model_dump())
+        return usual if self.coordinates == "auto" else None
+
+
+class SimulationSettings(Section):
+    events: Count = 80
+    """Events to simulate when `data.train` is null."""
+    particles: Count = 500
+    """Typical particles an event."""
+    spread: Amount = 0.25
+    """Standard deviation of the logarithm of an event's particle count."""
+    noise: Amount = 0.05
+    """Noise hits for each particle hit."""
+    seed: Whole = 0
+    """Seed of the simulated events."""
+
+
+class BuildSettings(Section):
+    detector: Literal["pixel", "full"] = "pixel"
+    """Which TrackML layers to use, where `build.layer_pairs` is null."""
+    layer_pairs: Folder | list[tuple[Whole, Whole, Whole, Whole]] | None = None
+    """Rows of inner volume, inner layer, outer volume, outer layer; a CSV of them; or `learn`."""
+    phi_slope_max: Positive = 6e-4
+    """Largest abs(dphi / dr), in radians a mm."""
+    z0_max: Positive = 15000.0
+    """Largest abs(z), in mm, at which a segment's line meets the beam."""
+    pt_min: Positive | None = None
+    """Keep only hits of particles above this pT in GeV, one a particle and layer. Uses truth."""
+    phi_sectors: Count = 1
+    """Graphs an event around the beam. An edge goes with its receiver, so none is lost."""
+    eta_sectors: Count = 1
+    """Graphs an event along the beam, equal in eta between -4 and 4."""
+    field_tesla: Positive = 2.0
+    """The solenoid's field, for reporting the pT that the slope cut aims at."""
+
+
+class BatchingSettings(Section):
+    mode: Literal["bucket", "pad", "pack"] = "bucket"
+    """How a replica's events are shaped: each to a ladder, all to one shape, or joined."""
+    graphs_per_step: Literal["auto"] | Count = "auto"
+    """Events a step across all ranks. `auto` is one a replica, then fixed for the run."""
+    max_shapes: Count = 6
+    """Most shapes on the ladder. XLA compiles each once."""
+
+
+class ModelSettings(Section):
+    name: str = "interaction"
+    """`interaction`, `heptrkx`, or your own Sonnet module as `package.module:Class`."""
+    hidden: Count | None = None
+    """Width of the node and edge state. Null is the model's own."""
+    steps: Count | None = None
+    """Message-passing steps. Null is the model's own."""
+    reversible: bool = False
+    """Make the steps of `interaction` coupling layers, which `invert` can run backwards."""
+    coupling: Literal["additive", "affine"] = "additive"
+    """The kind of coupling in a reversible model."""
+    dropout: Share = 0.0
+    """Share of node values that each step of a built-in model drops in training."""
+    options: dict[str, Any] = Field(default_factory=dict)
+    """Keyword arguments for your own module."""
+
+    @property
+    def built_in(self) -> bool:
+        return self.name in MODEL_DEFAULTS
+
+    @property
+    def reach(self) -> int | None:
+        """How many hops from an edge can affect its score. None for a user's module."""
+        if not self.built_in or self.steps is None:
+            return None
+        return self.steps * (2 if self.reversible else 1)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not self.built_in and not re.fullmatch(r"[\w.]+:[\w.]+", self.name):
+            names = ", ".join(MODEL_DEFAULTS)
+            raise ValueError(f"model.name {self.name!r} is none of {names}, package.module:Class")
+        if self.reversible and self.name != "interaction":
+            raise ValueError(f"model.reversible needs model.name=interaction, not {self.name}")
+        if self.reversible and self.hidden is not None and self.hidden % 2:
+            raise ValueError("model.reversible halves the state, so model.hidden must be even")
+        if self.coupling != "additive" and not self.reversible:
+            raise ValueError("model.coupling needs model.reversible=true")
+        if self.options and self.built_in:
+            raise ValueError(f"model.options is for your own module, not for {self.name}")
+        if self.dropout and not self.built_in:
+            raise ValueError("model.dropout is for built-in models; use model.options")
+        return self
+
+
+class TrainSettings(Section):
+    epochs: Count = 10
+    """Passes over the training events."""
+    max_steps: Count | None = None
+    """The run's length in steps. When set it wins over `train.epochs`."""
+    time_limit: Positive | None = None
+    """Seconds after which this job checkpoints and stops. The schedule ignores it."""
+    seed: Whole = 0
+    """Seed of the weights, the order of events, the held-out tenth and dropout."""
+    learning_rate: Positive | None = None
+    """Adam's peak learning rate. Null is the model's own."""
+    schedule: Literal["linear", "constant"] | None = None
+    """`linear` warms up for 5% of the run, then falls to zero. Null is the model's own."""
+    clip_norm: Amount | None = None
+    """Largest gradient norm; 0 does not clip. Null is the model's own."""
+    true_edge_weight: Positive | None = None
+    """Loss weight of a true edge. Null is the model's own."""
+    fake_edge_weight: Positive = 1.0
+    """Loss weight of a fake edge."""
+    validate_epochs: Count = 1
+    """Validate after every so many epochs, and at the end."""
+
+
+class RuntimeSettings(Section):
+    engine: Literal["auto", "fused", "xla", "tf"] = "auto"
+    """What runs the model. `auto` is `fused` on CPUs with a compiler, and otherwise `xla`."""
+    activations: Literal["auto", "keep", "recompute", "invert"] = "auto"
+    """How the backward pass gets its inputs. `auto` is the fastest that fits, shape by shape."""
+    memory_budget: Size | None = None
+    """Per process, such as `4GB`. Null shares the cgroup's or machine's limit, or is the GPU's."""
+    precision: Literal["float32", "bfloat16"] = "float32"
+    """`bfloat16` multiplies in that type on XLA. Weights and sums stay float32."""
+    threads: Count | None = None
+    """Compute threads per process. Null shares the cores among local ranks."""
+    profile: bool = False
+    """Write a TensorBoard trace of a few steps."""
+
+
+class DistributedSettings(Section):
+    mode: Literal["auto", "single", "horovod", "mirrored", "multi_worker", "tpu"] = "auto"
+    """The backend. `auto` follows the launcher, TF_CONFIG, `distributed.tpu` and the GPUs."""
+    replicas: Count | None = None
+    """For `mirrored`: this many GPUs, or logical CPU devices without any. Null is all GPUs."""
+    tpu: str | None = None
+    """For `tpu`: its name or address, or `local` on a TPU VM."""
+    zone: str | None = None
+    """For `tpu`: its cloud zone."""
+
+
+class OutputSettings(Section):
+    dir: Folder | None = None
+    """The run folder. Null is `runs/<config name>-<hash of what affects the result>`."""
+    checkpoint_steps: Count = 200
+    """Checkpoint after every so many steps, and on stopping."""
+    keep_checkpoints: Count = 3
+    """How many of the latest checkpoints stay, beside the best."""
+
+
+class Config(Section):
+    """All the settings of a run. `load_config` builds one from YAML and overrides."""
+
+    data: DataSettings = DataSettings()
+    simulation: SimulationSettings = SimulationSettings()
+    build: BuildSettings = BuildSettings()
+    batching: BatchingSettings = BatchingSettings()
+    model: ModelSettings = Field(default_factory=ModelSettings)
+    train: TrainSettings = TrainSettings()
+    runtime: RuntimeSettings = RuntimeSettings()
+    distributed: DistributedSettings = DistributedSettings()
+    output: OutputSettings = OutputSettings()
+    _name: str = PrivateAttr("default")  # the file's stem, which names the run folder
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        model, runtime = self.model, self.runtime
+        if runtime.activations == "invert" and not model.reversible:
+            raise ValueError("runtime.activations=invert needs model.reversible=true")
+        if not model.built_in:
+            for key, value in (
+                ("activations", "recompute"),
+                ("engine", "fused"),
+                ("precision", "bfloat16"),
+            ):
+                if getattr(runtime, key) == value:
+                    raise ValueError(f"runtime.{key}={value} needs a built-in model.name")
+            if self.data.oversize == "split" and self.data.halo is None:
+                raise ValueError(f"data.oversize=split needs data.halo: {model.name}'s depth")
+        if runtime.engine in ("fused", "tf"):
+            if runtime.precision == "bfloat16":
+                raise ValueError("runtime.precision=bfloat16 needs runtime.engine=xla")
+            if self.distributed.mode == "tpu":
+                raise ValueError("distributed.mode=tpu needs runtime.engine=xla")
+        return self
+
+
+# What null stands for. The `heptrkx` row is how the original was trained.
+MODEL_DEFAULTS: dict[str, dict[str, Any]] = {
+    "interaction": {
+        "model.hidden": 32,
+        "model.steps": 4,
+        "train.learning_rate": 6e-3,
+        "train.schedule": "linear",
+        "train.clip_norm": 0.3,
+        "train.true_edge_weight": 1.0,
+    },
+    "heptrkx": {
+        "model.hidden": 64,
+        "model.steps": 8,
+        "train.learning_rate": 5e-4,
+        "train.schedule": "constant",
+        "train.clip_norm": 0.0,
+        "train.true_edge_weight": 2.0,
+    },
+}
+USER_MODEL_DEFAULTS: dict[str, Any] = {
+    "train.learning_rate": 1e-3,
+    "train.schedule": "linear",
+    "train.clip_norm": 1.0,
+    "train.true_edge_weight": 1.0,
+}
