@@ -1,0 +1,79 @@
+"""`heptrkx convert`: graph files, or graphs from Python, into one store."""
+
+import dataclasses
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from heptrkx.config import DataSettings
+from heptrkx.config_loading import ConfigSource, Overrides, load_config
+from heptrkx.data.encoding import encode
+from heptrkx.data.formats.arrays import Arrays
+from heptrkx.data.formats.fields import to_graph
+from heptrkx.data.inspection import report_written
+from heptrkx.data.opening import convert_files
+from heptrkx.data.sources import DataSource, PathLike, expand
+from heptrkx.data.store_writer import check_output, write_store
+from heptrkx.distributed.team import launched_team
+from heptrkx.errors import InputError
+from heptrkx.graph import EventGraph
+from heptrkx.progress import progress
+
+
+def convert(
+    data: DataSource | Iterable[Any],
+    output: PathLike,
+    config: ConfigSource = None,
+    overrides: Overrides = (),
+    *,
+    workers: int | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Write a store, and return what `inspect` says of it.
+
+    Args:
+        data: files, folders or globs; or any iterable of EventGraphs, dicts of arrays (such as
+            graph_nets data dicts), single-graph GraphsTuples or PyG Data objects.
+        workers: processes that read files; all cores by default.
+    """
+    settings, path = load_config(config, overrides).data, Path(output).expanduser()
+    items = iter([data] if isinstance(data, str | os.PathLike | EventGraph | Mapping) else data)
+    first = list(itertools.islice(items, 1))
+    if first and isinstance(first[0], str | os.PathLike):
+        team = launched_team(workers)
+        files = team.together(lambda: expand([*first, *items]))
+        team.from_first(lambda: check_output(path, overwrite))
+        convert_files(files, path, settings, team)
+        return team.from_first(lambda: report_written(path))
+    check_output(path, overwrite)
+    write_store(map(encode, _graphs(itertools.chain(first, items), settings)), path)
+    return report_written(path)
+
+
+def _graphs(items: Iterable[Any], settings: DataSettings) -> Iterator[EventGraph]:
+    for number, item in enumerate(progress(items, "writing", "event")):
+        try:
+            graph = item if isinstance(item, EventGraph) else _from_object(item, settings)
+        except InputError as error:
+            raise InputError(f"graph {number}: {error}") from None
+        coordinates = settings.resolve_coordinates(graph.coordinates)
+        yield dataclasses.replace(
+            graph, name=graph.name or f"event{number:09d}", coordinates=coordinates
+        )
+
+
+def _from_object(item: Any, settings: DataSettings) -> EventGraph:
+    from_torch = hasattr(item, "to_dict")
+    values = item.to_dict() if from_torch else item._asdict() if hasattr(item, "_asdict") else item
+    if not isinstance(values, Mapping):
+        raise InputError(f"is a {type(item).__name__}, not an EventGraph or a dict of arrays")
+    if np.size(values.get("n_node", 0)) > 1:
+        raise InputError(f"n_node is {values['n_node']}: give a batch's graphs one by one")
+    graph = to_graph(
+        Arrays.of({k: v for k, v in values.items() if k != "name"}), settings, from_torch
+    )
+    return dataclasses.replace(graph, name=str(values.get("name", "")))

@@ -1,0 +1,93 @@
+"""An event as its rows of the store's datasets. This is the costly half of writing a store."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Iterator
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from heptrkx.errors import InputError
+from heptrkx.graph import EventGraph
+
+# The arrays that training reads. A run knows its data by their digest, so this list is fixed.
+_DIGESTED = (
+    "nodes/features",
+    "edges/senders",
+    "edges/receivers",
+    "edges/labels",
+    "edges/features",
+    "edges/columns/weight",
+    "nodes/columns/label",
+    "nodes/columns/split",
+)
+
+
+class Encoded(NamedTuple):
+    name: str
+    digest: int
+    traits: dict[str, Any]  # what all events of a store share, so that one model reads them
+    arrays: dict[str, np.ndarray]
+
+    def check_like(self, first: "Encoded") -> None:
+        for what, mine in self.traits.items():
+            if mine != first.traits[what]:
+                raise InputError(
+                    f"{what} differ: {self.name} has {mine}, "
+                    f"but {first.name} has {first.traits[what]}"
+                )
+
+    def dump(self, file: IO[bytes]) -> None:
+        file.write(json.dumps([*self[:3], list(self.arrays)]).encode() + b"\n")
+        for array in self.arrays.values():
+            np.save(file, array)
+
+
+def load_all(file: IO[bytes]) -> Iterator[Encoded]:
+    """The events that `Encoded.dump` wrote."""
+    while line := file.readline():
+        name, digest, traits, names = json.loads(line)
+        yield Encoded(name, digest, traits, {array: np.load(file) for array in names})
+
+
+def encode(graph: EventGraph) -> Encoded:
+    order = np.argsort(graph.receivers, kind="stable").astype(np.int32)
+    graph = graph.take_edges(order)
+    optional = {"edges/labels": graph.labels, "edges/features": graph.edge_features}
+    arrays = {
+        "nodes/features": graph.nodes,
+        "nodes/incoming": _ranges(graph.receivers, graph.n_nodes),
+        "nodes/outgoing": _ranges(graph.senders, graph.n_nodes),
+        "edges/senders": graph.senders,
+        "edges/receivers": graph.receivers,
+        "edges/input_row": order,
+        "edges/by_sender": np.argsort(graph.senders, kind="stable").astype(np.int32),
+    } | {name: array for name, array in optional.items() if array is not None}
+    for kind, columns in (
+        ("nodes", graph.node_columns),
+        ("edges", graph.edge_columns),
+        ("particles", graph.particle_columns),
+    ):
+        for name, column in columns.items():
+            # Widened, so that files which differ only in precision share a store.
+            wide = np.float64 if column.dtype.kind == "f" else np.int64
+            keep = column.dtype in (np.uint64, np.bool_)
+            arrays[f"{kind}/columns/{name}"] = column if keep else column.astype(wide)
+    digest = hashlib.blake2b(digest_size=8)
+    for name in _DIGESTED:
+        if name in arrays:
+            digest.update(name.encode())
+            digest.update(np.ascontiguousarray(arrays[name]).data)
+    traits = {
+        "node features": graph.nodes.shape[1],
+        "edge features": 0 if graph.edge_features is None else graph.edge_features.shape[1],
+        "coordinates": graph.coordinates and dataclasses.asdict(graph.coordinates),
+    }
+    return Encoded(graph.name, int.from_bytes(digest.digest(), "little"), traits, arrays)
+
+
+def _ranges(ends: np.ndarray, n_nodes: int) -> np.ndarray:
+    """[N, 2]: where each node's edges start once sorted by `ends`, and how many they are."""
+    counts = np.bincount(ends, minlength=n_nodes)
+    return np.stack([np.cumsum(counts) - counts, counts], axis=1).astype(np.int32)

@@ -1,0 +1,89 @@
+"""Opening gzip and zip files without trusting the sizes that they declare."""
+
+import gzip
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Self
+
+from heptrkx.errors import InputError
+
+MAX_BYTES = 4 << 30  # of one file's arrays, one record or one table, unpacked
+_BLOCK = 1 << 24
+
+
+def check_size(what: str, size: int) -> None:
+    if size > MAX_BYTES:
+        raise InputError(f"{what} declares {size:,} bytes, past the limit of {MAX_BYTES:,}")
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[IO[bytes]]:
+    """The file's bytes, through gzip if it starts as gzip does."""
+    with path.open("rb") as file:
+        packed = file.read(2) == b"\x1f\x8b"
+        file.seek(0)
+        yield gzip.GzipFile(fileobj=file) if packed else file  # type: ignore[misc]
+
+
+def blocks(file: IO[bytes], what: str) -> Iterator[bytes]:
+    """All that is left of a file, up to the limit."""
+    size = 0
+    while block := file.read(_BLOCK):
+        size += len(block)
+        if size > MAX_BYTES:
+            raise InputError(f"{what} unpacks to more than the limit of {MAX_BYTES:,} bytes")
+        yield block
+
+
+def read_exactly(file: IO[bytes], size: int, what: str) -> bytearray:
+    """Memory grows with the bytes that are really there."""
+    check_size(what, size)
+    data = bytearray()
+    while len(data) < size:
+        block = file.read(min(_BLOCK, size - len(data)))
+        if not block:
+            raise InputError(f"{what} is truncated: it has {len(data):,} of {size:,} bytes")
+        data += block
+    return data
+
+
+class Zip:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._stack = ExitStack()
+        self._file = file
+
+    def __enter__(self) -> Self:
+        file = self._file
+        with ExitStack() as stack:
+            if isinstance(file, gzip.GzipFile):  # a zip is read from its end
+                unpacked = stack.enter_context(tempfile.TemporaryFile())
+                unpacked.writelines(blocks(file, "the file"))
+                file = unpacked
+            try:
+                self._archive = stack.enter_context(zipfile.ZipFile(file))
+            except (ValueError, OverflowError) as error:
+                raise zipfile.BadZipFile(str(error)) from None
+            self.sizes = {entry.filename: entry.file_size for entry in self._archive.infolist()}
+            if len(self.sizes) < len(self._archive.infolist()):
+                raise InputError("two of its entries have one name")
+            if self.sizes:
+                largest = max(self.sizes, key=self.sizes.__getitem__)
+                check_size(f"the file, mostly in {largest},", sum(self.sizes.values()))
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def open(self, name: str) -> IO[bytes]:
+        try:
+            return self._archive.open(name)
+        except (KeyError, RuntimeError, ValueError, OverflowError) as error:
+            raise InputError(f"cannot open its entry {name}: {error}") from None
+
+    def read(self, name: str) -> bytearray:
+        with self.open(name) as entry:
+            return read_exactly(entry, self.sizes[name], name)

@@ -1,0 +1,201 @@
+"""Many inputs into one store: on all cores and ranks, and resumable.
+
+Each input becomes a part file in a folder beside the store, named after the input's size and time
+and the settings. An interrupted job finds its finished parts there. Rank 0 then joins them.
+"""
+
+import json
+import logging
+import multiprocessing
+import os
+import shutil
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from heptrkx import __version__
+from heptrkx.atomic import replacing, write_text
+from heptrkx.cache import digest
+from heptrkx.data.encoding import Encoded, encode, load_all
+from heptrkx.data.store_writer import write_store
+from heptrkx.distributed.team import Team
+from heptrkx.errors import InputError
+from heptrkx.graph import EventGraph
+from heptrkx.progress import progress
+
+log = logging.getLogger(__name__)
+
+Report = dict[str, Any]
+
+_WORTH_WORKERS = 1 << 20  # bytes of input
+
+
+class Input(NamedTuple):
+    path: Path
+    files: Sequence[Path]  # all that its events depend on
+
+    def stamp(self) -> list[Any]:
+        try:
+            return [
+                (os.path.abspath(f), f.stat().st_size, f.stat().st_mtime_ns) for f in self.files
+            ]
+        except OSError as error:
+            raise InputError(f"{error.filename}: cannot read it: {error.strerror}") from None
+
+
+# Yields an input's events, and may put figures that JSON can hold into the report.
+Producer = Callable[[Input, Report], Iterable[EventGraph]]
+
+
+def ingest(
+    inputs: Sequence[Input],
+    produce: Producer,
+    output: Path,
+    *,
+    settings: Any,
+    skip_bad: bool,
+    team: Team,
+    summarise: Callable[[list[Report]], Report] = lambda _: {},
+) -> None:
+    """Write the store. Its notes get the summary of the reports, and what was skipped."""
+    folder = output.with_name(f".{output.name}.parts")
+    parts = [folder / digest([__version__, settings, each.stamp()]) for each in inputs]
+    mine = list(zip(inputs, parts, strict=True))[team.rank :: team.size]
+    problems = team.together(lambda: _make_parts(mine, produce, folder, skip_bad, team.cores))
+    skipped = {path: why for rank in team.allgather(problems) for path, why in rank.items()}
+    notes: Report = {}
+
+    def events() -> Iterator[Encoded]:
+        reports, first = [], None
+        for each, part in zip(inputs, parts, strict=True):
+            if str(each.path) in skipped:
+                continue
+            if not part.exists():
+                raise InputError(f"{folder}: is not shared by all ranks; write to a folder that is")
+            try:
+                with part.open("rb") as file:
+                    for event in load_all(file):
+                        first = first or event._replace(arrays={})
+                        event.check_like(first)
+                        yield event
+            except InputError as error:
+                if not skip_bad:
+                    raise InputError(f"{each.path}: {error}") from None
+                skipped[str(each.path)] = f"{each.path}: {error}"
+            else:
+                reports.append(json.loads(part.with_suffix(".json").read_text()))
+        if not reports:
+            raise InputError(f"every input was skipped; the first: {next(iter(skipped.values()))}")
+        messages = dict.fromkeys(tuple(m) for report in reports for m in report.pop("messages"))
+        notes.update(summarise(reports), messages=list(messages), skipped=sorted(skipped.values()))
+
+    def join() -> None:
+        write_store(events(), output, notes)
+        shutil.rmtree(folder, ignore_errors=True)
+
+    team.from_first(join)
+
+
+def tell(notes: Report) -> None:
+    """Log what the readers had to say of a store's inputs, once for all of them."""
+    for level, message in notes.get("messages", []):
+        log.log(level, "%s", message)
+    for problem in notes.get("skipped", []):
+        log.warning("skipped %s", problem)
+
+
+def _make_parts(
+    work: Sequence[tuple[Input, Path]], produce: Producer, folder: Path, skip_bad: bool, cores: int
+) -> dict[str, str]:
+    """Returns the problem with each input that was skipped."""
+    todo = [(each, part) for each, part in work if not part.exists()]
+    if len(todo) < len(work):
+        log.info("resuming: %d of %d inputs are done", len(work) - len(todo), len(work))
+    skipped = {}
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for path, problem in progress(
+            _outcomes(todo, produce, cores), "reading", "file", total=len(todo)
+        ):
+            if problem and not skip_bad:
+                raise InputError(problem)
+            if problem:
+                skipped[str(path)] = problem
+    except OSError as error:
+        raise InputError(f"{folder}: cannot write: {error.strerror}") from None
+    except BrokenProcessPool:
+        raise InputError(
+            "a worker was killed, probably for memory; run the same command with fewer --workers"
+        ) from None
+    return skipped
+
+
+def _outcomes(
+    todo: Sequence[tuple[Input, Path]], produce: Producer, cores: int
+) -> Iterator[tuple[Path, str | None]]:
+    size = sum(stamp[1] for each, _ in todo for stamp in each.stamp())
+    if min(cores, len(todo)) < 2 or size < _WORTH_WORKERS:
+        yield from (_make_part(produce, each, part) for each, part in todo)
+        return
+    # Forked, since spawning would run a script that has no main guard again.
+    context = multiprocessing.get_context("fork")
+    pool = ProcessPoolExecutor(min(cores, len(todo)), context, _end_with_parent)
+    try:
+        tasks = [pool.submit(_make_part, produce, each, part) for each, part in todo]
+        yield from (task.result() for task in as_completed(tasks))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _end_with_parent() -> None:
+    """A worker would otherwise wait for ever for a parent that was killed."""
+
+    def watch() -> None:
+        multiprocessing.parent_process().join()  # type: ignore[union-attr]
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _make_part(produce: Producer, each: Input, part: Path) -> tuple[Path, str | None]:
+    path = each.path
+    report: Report = {}
+    try:
+        with _messages() as report["messages"], replacing(part) as partial:
+            with partial.open("wb") as file:
+                first = None
+                for event in map(encode, produce(each, report)):
+                    first = first or event._replace(arrays={})
+                    event.check_like(first)
+                    event.dump(file)
+            write_text(part.with_suffix(".json"), json.dumps(report))
+    except InputError as error:
+        return path, str(error) if str(error).startswith(
+            tuple(map(str, (path, *each.files)))
+        ) else f"{path}: {error}"
+    return path, None
+
+
+@contextmanager
+def _messages() -> Iterator[list[tuple[int, str]]]:
+    """Hold back what readers log, which would otherwise repeat for every file."""
+    held: list[tuple[int, str]] = []
+
+    class Holder(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            held.append((record.levelno, record.getMessage()))
+
+    readers, holder = logging.getLogger("heptrkx.data.formats"), Holder()
+    level, readers.propagate = readers.level, False
+    readers.addHandler(holder)
+    readers.setLevel(logging.INFO)
+    try:
+        yield held
+    finally:
+        readers.removeHandler(holder)
+        readers.setLevel(level)
+        readers.propagate = True

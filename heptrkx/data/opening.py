@@ -1,0 +1,94 @@
+"""Opening any data as a Dataset. Stores are read in place; other files go through the cache."""
+
+import functools
+import itertools
+import logging
+import shutil
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from heptrkx import __version__
+from heptrkx.cache import cache_dir, digest, making
+from heptrkx.config import DataSettings
+from heptrkx.data.dataset import Dataset
+from heptrkx.data.formats import read_file
+from heptrkx.data.ingest import Input, Report, ingest, tell
+from heptrkx.data.sources import DataSource, expand
+from heptrkx.data.store import Store, is_store
+from heptrkx.distributed.team import Team
+from heptrkx.errors import InputError
+from heptrkx.graph import EventGraph
+from heptrkx.machine import cores_per_rank
+
+log = logging.getLogger(__name__)
+
+_CACHE_DAYS = 30
+_READING = {"attributes", "edge_feature_layout", "coordinates"}
+
+
+def open_dataset(data: DataSource, label: str, settings: DataSettings) -> Dataset:
+    # The cache holds what the files say. A run applies its own data.coordinates on top.
+    settings = settings.model_copy(update={"coordinates": "auto"})
+    stores: list[Store] = []
+    try:
+        for stored, group in itertools.groupby(expand(data), lambda p: p.is_file() and is_store(p)):
+            files = list(group)
+            stores += map(Store, files) if stored else [_converted(files, settings)]
+    except InputError as error:
+        raise InputError(f"{label}: {error}" if label != "data" else str(error)) from None
+    return Dataset(stores, label)
+
+
+def convert_files(files: Sequence[Path], output: Path, settings: DataSettings, team: Team) -> None:
+    ingest(
+        _inputs(files),
+        functools.partial(_read, settings),
+        output,
+        settings=settings.model_dump(include=_READING),
+        skip_bad=settings.skip_bad,
+        team=team,
+    )
+
+
+def cached_store(key: Any, what: str, write: Callable[[Path], None]) -> Store:
+    """The store for `key`, written by the first process to want it."""
+    path = cache_dir("stores") / f"{digest([__version__, key])}.h5"
+    if not path.exists():
+        with making(path):
+            if not path.exists():
+                _prune(path.parent)
+                write(path)
+                log.info("cached %s in %s", what, path)
+    path.touch()
+    return Store(path)
+
+
+def _inputs(files: Sequence[Path]) -> list[Input]:
+    return [Input(path, sorted(path.rglob("*.*")) if path.is_dir() else [path]) for path in files]
+
+
+def _read(settings: DataSettings, each: Input, _: Report) -> Iterator[EventGraph]:
+    return read_file(each.path, settings)
+
+
+def _converted(files: list[Path], settings: DataSettings) -> Store:
+    key = (
+        [each.stamp() for each in _inputs(files)],
+        settings.model_dump(include={*_READING, "skip_bad"}),
+    )
+    what = f"{len(files)} file(s) from {files[0].parent}"
+    team = Team(cores_per_rank(1))  # the other ranks wait meanwhile
+    store = cached_store(key, what, lambda path: convert_files(files, path, settings, team))
+    tell(store.notes)
+    return store
+
+
+def _prune(folder: Path) -> None:
+    for path in folder.iterdir():
+        try:
+            if time.time() - path.stat().st_mtime > _CACHE_DAYS * 86400:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+        except OSError as error:
+            log.debug("left %s in the cache: %s", path, error)

@@ -1,0 +1,1 @@
+"""Raw TrackML events: reading their CSV, and building graphs from their hits."""
