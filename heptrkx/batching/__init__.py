@@ -1,0 +1,1 @@
+"""Stores to batches: the size filter, the step plan, shapes and loading. No TensorFlow."""

@@ -1,0 +1,205 @@
+"""Which events a run trains and validates on: the held-out share, the size filter, the splits."""
+
+import logging
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from heptrkx.config import Config, DataSettings
+from heptrkx.data.dataset import Dataset
+from heptrkx.data.inspection import oversize
+from heptrkx.data.opening import open_dataset
+from heptrkx.data.simulator import simulated_dataset
+from heptrkx.data.splitting import Sector, Splitter
+from heptrkx.errors import InputError
+from heptrkx.graph import Coordinates, Inputs
+from heptrkx.progress import progress
+
+log = logging.getLogger(__name__)
+
+_HELD_OUT = 0.1
+_LARGEST_RADIUS = 20_000  # mm
+_SECTOR_SUFFIX = re.compile(r"_g\d+$")  # event000001000_g003
+
+
+@dataclass(frozen=True)
+class Work:
+    """Events of a dataset as items of work. An item is a whole event, or a piece of a split one."""
+
+    dataset: Dataset
+    events: np.ndarray  # [events] rows of the dataset
+    starts: np.ndarray  # [events + 1] each event's first item
+    n_nodes: np.ndarray  # [items]
+    n_edges: np.ndarray  # [items]
+    sectors: dict[int, Sector]  # by item, for pieces
+    coordinates: Coordinates | None
+    halo: int
+
+    @classmethod
+    def of(
+        cls,
+        dataset: Dataset,
+        events: np.ndarray,
+        splits: dict[int, list[Sector]],
+        coordinates: Coordinates | None,
+        halo: int,
+    ) -> "Work":
+        """`splits` has the sectors of those rows of the dataset that are split."""
+        counts = np.ones(len(dataset), int)
+        counts[list(splits)] = [len(sectors) for sectors in splits.values()]
+        starts = np.concatenate([[0], np.cumsum(counts[events])])
+        n_nodes, n_edges = (
+            np.repeat(sizes[events], counts[events]) for sizes in (dataset.n_nodes, dataset.n_edges)
+        )
+        sectors = {}
+        for at in np.flatnonzero(np.isin(events, list(splits))):
+            for item, sector in enumerate(splits[events[at]], starts[at]):
+                sectors[item], n_nodes[item], n_edges[item] = sector, sector.n_nodes, sector.n_edges
+        return cls(dataset, events, starts, n_nodes, n_edges, sectors, coordinates, halo)
+
+    def items(self, positions: Iterable[int] | np.ndarray) -> np.ndarray:
+        """The items of the events at these places in `events`."""
+        at = np.asarray(positions, int)
+        counts = self.starts[at + 1] - self.starts[at]
+        return np.repeat(self.starts[at] - np.cumsum(counts) + counts, counts) + np.arange(
+            counts.sum()
+        )
+
+    def event_of(self, item: int) -> int:
+        return int(self.events[np.searchsorted(self.starts, item, side="right") - 1])
+
+    def name_of(self, item: int) -> str:
+        return self.dataset.names[self.event_of(item)]
+
+
+@dataclass(frozen=True)
+class Selection:
+    train: Work
+    valid: Dataset
+    valid_events: np.ndarray
+    dropped: np.ndarray  # rows of the training dataset that the size filter left out
+    inputs: Inputs
+
+    @property
+    def dropped_edge_share(self) -> float:
+        dropped, kept = (
+            self.train.dataset.n_edges[e].sum() for e in (self.dropped, self.train.events)
+        )
+        return float(dropped / max(dropped + kept, 1))
+
+
+def select(config: Config) -> Selection:
+    """Open and check the data, and decide what becomes of each event."""
+    data = config.data
+    if data.train is None:
+        log.info("data.train is not set, so this run uses simulated events")
+        train = simulated_dataset(config.simulation)
+    else:
+        train = open_dataset(data.train, "data.train", data)
+    if data.valid is None:
+        valid = train
+        events, valid_events = _hold_out(train.names, config.train.seed)
+    else:
+        valid = open_dataset(data.valid, "data.valid", data)
+        events, valid_events = np.arange(len(train)), np.arange(len(valid))
+    for dataset in (train, valid):
+        dataset.require("edges/labels", "edge labels")
+    inputs = _inputs(config, train)
+    valid.check_readable_by(inputs, train.coordinates)
+
+    over = events[oversize(train, data)[events]]
+    halo = config.model.reach if data.halo is None else data.halo
+    splits = _handle_oversize(config, train, over, inputs.coordinates, halo or 0)
+    dropped = over if data.oversize == "drop" else over[:0]
+    if len(dropped) == len(events):
+        smallest = events[np.argmin(train.n_edges[events])]
+        raise InputError(
+            f"{_limits(data)} leaves none of the {len(events)} training events: the one with "
+            f"fewest edges has {train.n_nodes[smallest]:,} nodes and {train.n_edges[smallest]:,} "
+            "edges. Raise the limit, or set data.oversize=split."
+        )
+    work = Work.of(train, np.setdiff1d(events, dropped), splits, inputs.coordinates, halo or 0)
+    selection = Selection(work, valid, valid_events, dropped, inputs)
+    if len(dropped):
+        log.warning(
+            "%s leaves out %d of %d training events, with %.1f%% of the edges",
+            *(_limits(data), len(dropped), len(events), 100 * selection.dropped_edge_share),
+        )
+    elif _limits(data) and not splits:
+        log.info("%s leaves out 0 of %d training events", _limits(data), len(events))
+    return selection
+
+
+def _inputs(config: Config, train: Dataset) -> Inputs:
+    coordinates = config.data.resolve_coordinates(train.coordinates)
+    if coordinates is not None and max(coordinates.columns) >= train.node_features:
+        raise InputError(
+            f"data.coordinates ({coordinates}) needs more than the "
+            f"{train.node_features} node features that {train.names[0]} has"
+        )
+    if coordinates and config.data.coordinates == "auto" and not _plausible(train, coordinates):
+        log.warning(
+            "the features of %s cannot be the format's usual coordinates (%s), so they are used "
+            "as given; data.coordinates can say what they are",
+            *(train.names[0], coordinates),
+        )
+        coordinates = None
+    log.info("coordinates: %s", coordinates or "none, so features are used as given")
+    edge_features = train.edge_features if config.data.edge_features else 0
+    return Inputs(train.node_features, edge_features, coordinates)
+
+
+def _plausible(dataset: Dataset, coordinates: Coordinates) -> bool:
+    r, phi, _ = coordinates.of(dataset.rows("nodes/features", 0))
+    return bool(((r >= 0) & (r < _LARGEST_RADIUS) & (np.abs(phi) < 2.01 * np.pi)).all())
+
+
+def _hold_out(names: list[str], seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Rows to train on and rows to validate on. The sectors of one event stay together."""
+    events, which = np.unique([_SECTOR_SUFFIX.sub("", name) for name in names], return_inverse=True)
+    if len(events) < 2:
+        log.warning("there is one event and no data.valid, so nothing is held out to validate on")
+        return np.arange(len(names)), np.arange(0)
+    count = max(1, round(_HELD_OUT * len(events)))
+    held = np.isin(which, np.random.default_rng(seed).permutation(len(events))[:count])
+    log.info("data.valid is not set, so %d of %d graphs are held out", held.sum(), len(names))
+    return np.flatnonzero(~held), np.flatnonzero(held)
+
+
+def _limits(data: DataSettings) -> str:
+    limits = {"data.max_nodes": data.max_nodes, "data.max_edges": data.max_edges}
+    return " with ".join(f"{key}={value}" for key, value in limits.items() if value)
+
+
+def _handle_oversize(
+    config: Config, dataset: Dataset, over: np.ndarray, coordinates: Coordinates | None, halo: int
+) -> dict[int, list[Sector]]:
+    data = config.data
+    if not len(over) or data.oversize == "drop":
+        return {}
+    if data.oversize == "error":
+        raise InputError(
+            f"{len(over)} events are over {_limits(data)} and data.oversize=error; the first is "
+            f"{dataset.names[over[0]]}, with {dataset.n_nodes[over[0]]:,} nodes and "
+            f"{dataset.n_edges[over[0]]:,} edges"
+        )
+    limits = data.max_nodes or math.inf, data.max_edges or math.inf
+    splits = {
+        int(event): Splitter(dataset.read(event, ()), coordinates, halo).divide(*limits)
+        for event in progress(over, "splitting", "event")
+    }
+    pieces = [sector for sectors in splits.values() for sector in sectors]
+    log.info(
+        "%s splits %d events into %d pieces, whose halos of %d hops add %.0f%% to their edges",
+        *(_limits(data), len(over), len(pieces), halo),
+        100 * (sum(piece.n_edges for piece in pieces) / max(dataset.n_edges[over].sum(), 1) - 1),
+    )
+    if halo < (config.model.reach or 0):
+        log.warning(
+            "data.halo=%d is less than the model's depth of %d, so splitting changes the result",
+            *(halo, config.model.reach),
+        )
+    return splits
