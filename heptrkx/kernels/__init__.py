@@ -1,0 +1,1 @@
+"""The fused C++ op: its source, its build and its Python wrapper."""

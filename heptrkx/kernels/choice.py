@@ -1,0 +1,26 @@
+"""Which engine the settings mean on this machine."""
+
+from heptrkx.config import Config
+from heptrkx.errors import InputError
+from heptrkx.kernels.build import compiler
+
+
+def expected_engine(config: Config, accelerator: bool) -> tuple[str, str]:
+    """The engine and why, as far as can be told without TensorFlow."""
+    runtime = config.runtime
+    if runtime.engine == "fused" and accelerator:
+        raise InputError(
+            "runtime.engine=fused runs on CPUs only, and this run has an accelerator; "
+            "use runtime.engine=xla, or hide GPUs with CUDA_VISIBLE_DEVICES="
+        )
+    if runtime.engine != "auto":
+        return runtime.engine, "as set"
+    if not config.model.built_in and config.distributed.mode != "tpu":
+        return "tf", "which runs any module; runtime.engine=xla compiles it"
+    if accelerator:
+        return "xla", "for the accelerator"
+    if runtime.precision == "bfloat16":
+        return "xla", "for bfloat16"
+    if compiler() is None:
+        return "xla", "because the fused op needs a C++ compiler and none was found"
+    return "fused", "the fastest on CPUs"

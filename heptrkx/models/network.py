@@ -1,0 +1,84 @@
+"""A model with its variables, as training and evaluation use it."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import tensorflow as tf
+
+from heptrkx.batching.batch import Batch
+from heptrkx.config import ModelSettings
+from heptrkx.graph import Inputs
+from heptrkx.kernels.engine import FusedEngine
+from heptrkx.models.block import Engine, Links
+from heptrkx.models.dropout import Dropout
+from heptrkx.models.graph_input import Architecture, GraphInput
+from heptrkx.models.interaction import Interaction
+from heptrkx.models.original import Original
+from heptrkx.models.plain_engine import ACCELERATOR_CHUNK_ROWS, CHUNK_ROWS, PlainEngine
+from heptrkx.models.user_module import UserNetwork
+
+ARCHITECTURES: dict[str, Callable[[ModelSettings, Inputs], Architecture]] = {
+    "interaction": Interaction,
+    "heptrkx": Original,
+}
+
+
+class Execution(NamedTuple):
+    """How a network is run."""
+
+    engine: str  # fused, xla or tf
+    precision: str = "float32"
+    accelerator: bool = False
+
+    @property
+    def padded(self) -> bool:
+        return self.engine == "xla"
+
+    def block_engine(self, lean: bool) -> Engine:
+        if self.engine == "fused":
+            return FusedEngine(lean)
+        rows = ACCELERATOR_CHUNK_ROWS if self.accelerator else CHUNK_ROWS
+        return PlainEngine(lean, tf.as_dtype(self.precision), rows)
+
+
+class Network(Protocol):
+    variables: dict[str, tf.Variable]
+
+    def __call__(self, batch: Batch, activations: str, training: bool) -> Sequence[tf.Tensor]:
+        """Logits. The losses of all count, and the last is the prediction."""
+
+
+def build_network(
+    settings: ModelSettings, inputs: Inputs, execution: Execution, seed: int
+) -> Network:
+    if settings.built_in:
+        return _BuiltIn(settings, inputs, execution, seed)
+    return UserNetwork(settings, inputs, execution.padded, seed)
+
+
+class _BuiltIn:
+    def __init__(
+        self, settings: ModelSettings, inputs: Inputs, execution: Execution, seed: int
+    ) -> None:
+        self._architecture = ARCHITECTURES[settings.name](settings, inputs)
+        self._execution, self._dropout = execution, settings.dropout
+        arrays = self._architecture.initial_weights(np.random.default_rng(seed))
+        self.variables = {name: tf.Variable(value, name=name) for name, value in arrays.items()}
+
+    def __call__(self, batch: Batch, activations: str, training: bool) -> Sequence[tf.Tensor]:
+        real, n_nodes = None, tf.shape(batch.nodes)[0]
+        if self._execution.padded:
+            n_nodes = batch.nodes.shape[0]
+            real = tf.range(batch.senders.shape[0]) < tf.reduce_sum(batch.n_edge[:-1])
+        graph = GraphInput(
+            batch.nodes,
+            batch.edge_features,
+            Links((batch.receivers, batch.senders), n_nodes, real),
+            Dropout(self._dropout if training else 0.0, batch.node_keys),
+            invert=activations == "invert",
+        )
+        weights = {name: tf.convert_to_tensor(value) for name, value in self.variables.items()}
+        return self._architecture(
+            weights, graph, self._execution.block_engine(activations != "keep")
+        )

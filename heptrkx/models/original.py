@@ -1,0 +1,67 @@
+"""The original HEP.TrkX architecture (`vary2`), factored.
+
+Every step reads the encoder's output beside the current state. That half of each first layer is
+the same at every step, so it is computed once and passed along as the blocks' addend.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from heptrkx.config import ModelSettings
+from heptrkx.graph import Inputs
+from heptrkx.models.block import Engine, Form, Operands, Weights, at_ends
+from heptrkx.models.graph_input import GraphInput
+from heptrkx.models.weights import Arrays, matrix, perceptron
+
+_NODE = Form("relu", "relu")
+_EDGE = Form("relu", "relu", summed=True)
+
+
+class Original:
+    def __init__(self, settings: ModelSettings, inputs: Inputs) -> None:
+        assert settings.hidden is not None and settings.steps is not None
+        self._width, self._steps, self._inputs = settings.hidden, settings.steps, inputs
+
+    def initial_weights(self, rng: np.random.Generator) -> Arrays:
+        w, hidden = self._width, 2 * self._width
+        node_inputs, edge_inputs, _ = self._inputs
+        return (
+            perceptron(rng, "encode_node", (node_inputs, hidden, w), norm=False)
+            | perceptron(
+                rng, "encode_edge", (edge_inputs, hidden, w), norm=False, receiver=w, sender=w
+            )
+            | perceptron(rng, "node", (3 * w, hidden, w), norm=False, encoded=3 * w)
+            | perceptron(rng, "edge", (w, hidden, w), norm=False, encoded=w, receiver=w, sender=w)
+            | {"score/w": matrix(rng, (w,), w), "score/b": np.zeros(1, np.float32)}
+        )
+
+    def __call__(self, weights: Weights, graph: GraphInput, engine: Engine) -> Sequence[tf.Tensor]:
+        links = graph.links
+        nodes = engine.run(_NODE, Operands.of(weights, "encode_node", [graph.nodes]), links).out
+        given = [graph.edge_features] if self._inputs.edge_features else []
+        gathered = at_ends(engine, weights, "encode_edge", nodes)
+        encode = Operands.of(weights, "encode_edge", given, gathered=gathered)
+        edges, sums, *_ = engine.run(_EDGE, encode, links)
+
+        node_term = engine.project(tf.concat([*sums, nodes], axis=1), [weights["node/encoded"]])
+        edge_term = engine.project(edges, [weights["edge/encoded"]])
+        logits = []
+        for step in range(self._steps):
+            seen = graph.dropout(nodes, step)
+            update = Operands.of(weights, "node", [*sums, seen], addend=node_term)
+            nodes, _, _, node_term = engine.run(_NODE, update, links)
+            gathered = at_ends(engine, weights, "edge", nodes)
+            update = Operands.of(
+                weights,
+                "edge",
+                [edges],
+                addend=edge_term,
+                gathered=gathered,
+                head=[weights["score/w"]],
+            )
+            form = _EDGE._replace(summed=step + 1 < self._steps)
+            edges, sums, (scores,), edge_term = engine.run(form, update, links)
+            logits.append(scores + weights["score/b"])
+        return logits

@@ -1,0 +1,96 @@
+"""A user's own Sonnet module over `graph_nets.graphs.GraphsTuple`. docs/models.md has the rules."""
+
+import inspect
+import os
+import pkgutil
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from heptrkx.batching.batch import Batch, Layout, Part, assemble
+from heptrkx.config import ModelSettings
+from heptrkx.errors import InputError
+from heptrkx.graph import EventGraph, Inputs
+
+
+class UserNetwork:
+    def __init__(self, settings: ModelSettings, inputs: Inputs, padded: bool, seed: int) -> None:
+        self._name, self._steps, self._padded = settings.name, settings.steps, padded
+        tf.random.set_seed(seed)
+        try:
+            self._module = self._construct(settings)
+            self._check_output(inputs)  # the first call makes the variables
+            found = self._module.variables
+        except InputError:
+            raise
+        except Exception as error:  # the user's code may raise anything
+            cause = f"{type(error).__name__}: {error}"
+            raise InputError(f"model.name {self._name}: cannot build it: {cause}") from error
+        self.variables = {f"{at}/{v.name.removesuffix(':0')}": v for at, v in enumerate(found)}
+        if not any(variable.trainable for variable in found):
+            raise InputError(f"model.name {self._name}: has no trainable variables")
+
+    def _construct(self, settings: ModelSettings) -> Any:
+        if os.getcwd() not in sys.path:
+            sys.path.append(os.getcwd())
+        factory = pkgutil.resolve_name(self._name)
+        options = dict(settings.options)
+        if settings.hidden is not None:
+            options["hidden"] = settings.hidden
+        if settings.steps is not None and "num_processing_steps" not in _call_parameters(factory):
+            options["steps"] = settings.steps
+        return factory(**options)
+
+    def _check_output(self, inputs: Inputs) -> None:
+        rng = np.random.default_rng(0)
+        probe = EventGraph(
+            rng.random((3, inputs.node_features)),
+            np.array([0, 1, 2, 0, 1]),
+            np.array([1, 2, 0, 2, 0]),
+            edge_features=rng.random((5, inputs.edge_features)),
+        )
+        layout = Layout(inputs.node_features, inputs.edge_features, graphs=1)
+        batch = assemble([Part(probe, np.zeros(5), np.ones(5), np.zeros(3))], layout, None)
+        for output in self._outputs(tf.nest.map_structure(tf.constant, batch), False, True):
+            if getattr(output, "shape", None) not in ([5], [5, 1]):
+                raise InputError(
+                    f"model.name {self._name}: must return one logit an edge, but for 5 edges "
+                    f"gave {getattr(output, 'shape', type(output).__name__)}"
+                )
+
+    def __call__(self, batch: Batch, activations: str, training: bool) -> Sequence[tf.Tensor]:
+        return [tf.reshape(x, [-1]) for x in self._outputs(batch, self._padded, training)]
+
+    def _outputs(self, batch: Batch, padded: bool, training: bool) -> list[Any]:
+        from graph_nets.graphs import GraphsTuple
+
+        n_node, n_edge = (n if padded else n[:-1] for n in (batch.n_node, batch.n_edge))
+        edges = batch.edge_features
+        if not edges.shape[1]:
+            edges = tf.zeros_like(batch.senders, tf.float32)[:, None]
+        graph = GraphsTuple(
+            nodes=batch.nodes,
+            edges=edges,
+            senders=batch.senders,
+            receivers=batch.receivers,
+            globals=tf.zeros_like(n_node, tf.float32)[:, None],
+            n_node=n_node,
+            n_edge=n_edge,
+        )
+        offered = {"is_training": training, "num_processing_steps": self._steps}
+        wanted = _call_parameters(type(self._module))
+        result = self._module(
+            graph, **{k: v for k, v in offered.items() if k in wanted and v is not None}
+        )
+        several = isinstance(result, list | tuple) and not isinstance(result, GraphsTuple)
+        return [
+            x.edges if isinstance(x, GraphsTuple) else x for x in (result if several else [result])
+        ]
+
+
+def _call_parameters(kind: Any) -> set[str]:
+    """Modules built on graph_nets' own base class take their arguments in `_build`."""
+    return set(inspect.signature(getattr(kind, "_build", kind.__call__)).parameters)
