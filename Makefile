@@ -1,0 +1,49 @@
+PYTHON ?= $(shell command -v python3.11 || command -v python3)
+# The real events that benchmarks run on; data/README.md says how to get them.
+DATA ?= ../shared/data
+
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+export PIP_CONSTRAINT := $(PIP_CONSTRAINT) constraints.txt
+RUN := .venv/bin/python -m
+
+.PHONY: setup demo test test-quick lint bench bench-memory bench-building bench-quality
+
+setup: .venv/.ready
+
+.venv/.ready: pyproject.toml constraints.txt
+	test -x .venv/bin/python || "$(PYTHON)" -m venv .venv
+	$(RUN) pip install -e '.[dev]'
+	$(RUN) heptrkx install-horovod
+	$(RUN) heptrkx doctor
+	touch $@
+
+.venv/.bench: .venv/.ready
+	$(RUN) pip install -e '.[bench]'
+	touch $@
+
+demo: setup
+	.venv/bin/horovodrun -np 2 python scripts/hvd_distributed.py configs/gnn.yaml \
+		--set output.dir=runs/demo
+
+test: setup
+	$(RUN) pytest
+
+test-quick: setup
+	$(RUN) pytest -m 'not slow'
+
+lint: setup
+	$(RUN) ruff check .
+	$(RUN) ruff format --check .
+	$(RUN) mypy
+
+bench: .venv/.bench
+	$(RUN) benchmarks.speed $(DATA)/trackml-1gev
+
+bench-memory: .venv/.bench
+	$(RUN) benchmarks.memory
+
+bench-building: .venv/.bench
+	$(RUN) benchmarks.building $(DATA)/raw/full-no-truth
+
+bench-quality: .venv/.bench
+	$(RUN) benchmarks.quality $(DATA)/trackml-1gev

@@ -1,0 +1,44 @@
+"""Build graphs from raw TrackML CSV files. An interrupted job resumes."""
+
+import argparse
+from typing import Any
+
+import heptrkx
+from heptrkx.cli import options
+from heptrkx.cli.inspect import counts
+from heptrkx.cli.text import number, table
+
+EXAMPLE = "heptrkx build-graphs raw/ -o train.h5 --set build.pt_min=1"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("raw", metavar="RAW_DIR", help="a folder of eventNNN-hits.csv and its kin")
+    options.add_store_output(parser)
+    options.add_settings(parser)
+
+
+def run(arguments: argparse.Namespace) -> dict[str, Any]:
+    return heptrkx.build_graphs(
+        arguments.raw,
+        arguments.output,
+        arguments.config,
+        options.overrides(arguments),
+        workers=arguments.workers,
+        overwrite=arguments.overwrite,
+    )
+
+
+def show(result: dict[str, Any]) -> str:
+    cut = result["truth_pt_cut"]
+    rows = [
+        *counts(result),
+        ("hits kept", f"{result['kept_hits']:,} of {result['raw_hits']:,}"),
+        ("truth pT cut", f"{cut:g} GeV: all figures here depend on truth" if cut else "none"),
+        ("cuts aim at", f"pT above {result['aims_at_pt']:.2f} GeV"),
+        ("purity", result["purity"]),
+        ("efficiency", result["efficiency"]),
+    ]
+    for each in result["efficiency_by_pt"]:
+        figure = f"{number(each['efficiency'])} of {each['segments']:,} segments"
+        rows.append((f"  pT from {each['pt_from']:g}", figure))
+    return table(rows)

@@ -1,0 +1,71 @@
+"""Flags that several commands take, and the settings that they stand for."""
+
+import argparse
+from typing import Any
+
+_SHORTHANDS = {
+    "max_nodes": "data.max_nodes",
+    "max_edges": "data.max_edges",
+    "skip_bad": "data.skip_bad",
+    "profile": "runtime.profile",
+}
+
+
+def add_settings(parser: argparse.ArgumentParser, config: str | None = "--config") -> None:
+    """`config` is how the YAML file is named: `--config`, `config` (positional) or not at all."""
+    if config:
+        count = {"nargs": "?"} if config == "config" else {}
+        parser.add_argument(config, metavar="CONFIG", help="a YAML file of settings", **count)  # type: ignore[arg-type]
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="a dotted key and a YAML value; may be repeated",
+    )
+    parser.add_argument(
+        "--skip-bad", action="store_true", help="go on past bad files, and list them"
+    )
+
+
+def add_limits(parser: argparse.ArgumentParser) -> None:
+    for what in ("nodes", "edges"):
+        parser.add_argument(
+            f"--max-{what}", type=int, metavar="N", help=f"events with more {what} are oversize"
+        )
+
+
+def add_store_output(parser: argparse.ArgumentParser, workers: bool = True) -> None:
+    parser.add_argument("-o", "--output", required=True, metavar="STORE.h5", help="what to write")
+    parser.add_argument("--overwrite", action="store_true", help="replace it if it exists")
+    if workers:
+        parser.add_argument("--workers", type=int, metavar="N", help="processes; default all cores")
+
+
+def add_run(parser: argparse.ArgumentParser, data_required: bool = True) -> None:
+    parser.add_argument("run", metavar="RUN_DIR", help="a run folder")
+    parser.add_argument(
+        "--data", nargs="+", required=data_required, metavar="DATA", help="files, folders or globs"
+    )
+    add_checkpoint(parser)
+    add_settings(parser, config=None)
+
+
+def add_checkpoint(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--checkpoint",
+        choices=("latest", "best"),
+        default="latest",
+        help="the last weights (default), or those with the lowest validation loss",
+    )
+
+
+def overrides(arguments: argparse.Namespace) -> dict[str, Any]:
+    from heptrkx.config_loading import parse_setting
+
+    settings = dict(map(parse_setting, arguments.set))
+    for flag, key in _SHORTHANDS.items():
+        value = getattr(arguments, flag, None)
+        if value is not None and value is not False:
+            settings[key] = value
+    return settings

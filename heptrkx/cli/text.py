@@ -1,0 +1,18 @@
+"""Results as lines for a terminal."""
+
+from collections.abc import Iterable
+from typing import Any
+
+
+def number(value: Any) -> str:
+    if value is None:
+        return "undefined"
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.5g}"
+    return f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def table(rows: Iterable[tuple[str, Any]]) -> str:
+    pairs = list(rows)
+    width = max(len(name) for name, _ in pairs)
+    return "\n".join(f"{name:{width}}  {number(value)}" for name, value in pairs)

@@ -1,0 +1,36 @@
+"""Train a model, or resume the run that the same command began."""
+
+import argparse
+from typing import Any
+
+import heptrkx
+from heptrkx.cli import options
+from heptrkx.cli.text import table
+
+EXAMPLE = "heptrkx train configs/gnn.yaml --max-edges 400000 --set train.epochs=5"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_settings(parser, "config")
+    options.add_limits(parser)
+    parser.add_argument("--profile", action="store_true", help="write a TensorBoard trace")
+
+
+def run(arguments: argparse.Namespace) -> dict[str, Any]:
+    return heptrkx.train(arguments.config, options.overrides(arguments))
+
+
+def show(summary: dict[str, Any]) -> str:
+    state = "finished" if summary["finished"] else f"stopped by {summary['stopped_by']}"
+    rows = [
+        ("run", summary["dir"]),
+        ("steps", f"{summary['steps']} of {summary['total_steps']}, {state}"),
+        ("ranks", f"{summary['ranks']} ({summary['mode']}, engine {summary['engine']})"),
+        ("edges a second", summary["edges_per_second"]),
+        ("peak memory, MB", round(summary["peak_memory_mb"])),
+    ]
+    valid = summary["valid"] or {}
+    rows += [
+        (f"valid {name}", value) for name, value in valid.items() if not isinstance(value, dict)
+    ]
+    return table(rows)

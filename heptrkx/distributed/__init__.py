@@ -1,0 +1,1 @@
+"""One small interface over a single process, Horovod and tf.distribute."""

@@ -1,0 +1,51 @@
+"""Horovod, over MPI or Gloo. Sums are taken on the host, outside any compiled function."""
+
+import os
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from heptrkx.distributed.backend import Backend
+from heptrkx.distributed.launch import Launch
+from heptrkx.distributed.mpi_setup import prepare_mpi
+from heptrkx.distributed.team import T
+from heptrkx.errors import InputError
+
+
+class HorovodBackend(Backend):
+    mode = "horovod"
+
+    def __init__(self, device: str, launch: Launch) -> None:
+        super().__init__(device)
+        # Horovod's thread polls its peers every cycle, on a core that training needs.
+        os.environ.setdefault("HOROVOD_CYCLE_TIME", "2")
+        prepare_mpi()
+        try:
+            import horovod.tensorflow as hvd
+        except (ImportError, tf.errors.NotFoundError) as error:
+            raise InputError(
+                f"distributed.mode=horovod needs a working Horovod ({error}). "
+                "Run `heptrkx install-horovod`, or choose another distributed.mode."
+            ) from None
+        hvd.init()
+        self._hvd = hvd
+        self.rank, self.size = hvd.rank(), hvd.size()
+        if self.size != launch.size:
+            raise InputError(
+                f"{launch.launcher} started {launch.size} processes, but Horovod sees a world of "
+                f"{self.size}. This is an MPI mismatch: the launcher is not from the MPI that "
+                "Horovod was built with. Launch with that MPI or with `horovodrun --gloo`, or run "
+                "`heptrkx install-horovod --force` with the launcher's MPI on the PATH."
+            )
+
+    def allreduce(self, vectors: Sequence[tf.Tensor]) -> tf.Tensor:
+        with tf.device("/CPU:0"):
+            return self._hvd.allreduce(tf.identity(vectors[0]), op=self._hvd.Sum, name="step")
+
+    def allgather(self, value: T) -> list[T]:
+        with tf.device("/CPU:0"):
+            return self._hvd.allgather_object(value, name="values")
+
+    def broadcast(self, value: T) -> T:
+        with tf.device("/CPU:0"):
+            return self._hvd.broadcast_object(value, name="value")

@@ -1,0 +1,70 @@
+"""What the launcher's environment says about this process. No TensorFlow, no MPI."""
+
+import json
+import os
+import re
+from dataclasses import dataclass
+
+from heptrkx.errors import InputError
+
+
+@dataclass(frozen=True)
+class Launch:
+    launcher: str | None = None
+    rank: int = 0
+    size: int = 1
+    local_rank: int = 0
+    local_size: int = 1
+
+
+# Launcher: variables for rank, size, local rank and local size. The innermost launcher comes first,
+# since mpirun or torchrun may itself run inside a Slurm step.
+_VARIABLES = {
+    "gloo": ("HOROVOD_RANK", "HOROVOD_SIZE", "HOROVOD_LOCAL_RANK", "HOROVOD_LOCAL_SIZE"),
+    "torchrun": ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"),
+    "mpirun": tuple(f"OMPI_COMM_WORLD_{x}" for x in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE")),
+    "mpiexec": ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
+    "srun": ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE"),
+}
+
+
+def detect() -> Launch:
+    env = os.environ
+    for launcher, names in _VARIABLES.items():
+        if all(name in env for name in names):
+            values = [env[name] for name in names]
+            try:
+                if launcher == "srun":
+                    values[3] = _tasks_per_node(values[3])[int(env.get("SLURM_NODEID", 0))]
+                return Launch(launcher, *map(int, values))
+            except (ValueError, IndexError):
+                given = " ".join(f"{name}={env[name]}" for name in names)
+                raise InputError(f"cannot read a rank from the environment: {given}") from None
+    return from_tf_config() or Launch()
+
+
+def from_tf_config() -> Launch | None:
+    """The place of this process in TF_CONFIG's cluster, where the chief comes first."""
+    if not os.environ.get("TF_CONFIG"):
+        return None
+    try:
+        config = json.loads(os.environ["TF_CONFIG"])
+        cluster, task = config["cluster"], config["task"]
+        tasks = [
+            (kind, at) for kind in ("chief", "worker") for at in range(len(cluster.get(kind, [])))
+        ]
+        hosts = [cluster[kind][at].rpartition(":")[0] for kind, at in tasks]
+        rank = tasks.index((task["type"], int(task["index"])))
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(
+            "TF_CONFIG must be JSON with a `cluster` of workers and this process's `task` "
+            f"in it ({type(error).__name__}: {error})"
+        ) from None
+    here = hosts[rank]
+    return Launch("TF_CONFIG", rank, len(tasks), hosts[:rank].count(here), hosts.count(here))
+
+
+def _tasks_per_node(text: str) -> list[str]:
+    """Slurm's `2(x3),1` as one count for each node."""
+    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", text)
+    return [count for count, times in runs for _ in range(int(times or 1))]

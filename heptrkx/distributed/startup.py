@@ -1,0 +1,31 @@
+"""Checking input before TensorFlow's slow import, without leaving other ranks waiting."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, TypeVar
+
+from heptrkx.config import Config
+from heptrkx.distributed.launch import Launch
+from heptrkx.errors import InputError
+from heptrkx.tensorflow_setup import prepare_tensorflow
+
+if TYPE_CHECKING:
+    from heptrkx.distributed.backend import Backend
+
+T = TypeVar("T")
+
+
+def connect_after(prepare: Callable[[], T], config: Config, launch: Launch) -> tuple[T, "Backend"]:
+    """Run `prepare`, then start the backend. A rank with bad input joins in order to say so."""
+    outcome: Future[T] = Future()
+    try:
+        outcome.set_result(prepare())
+    except InputError as error:
+        if launch.size == 1:
+            raise
+        outcome.set_exception(error)
+    prepare_tensorflow()
+    from heptrkx.distributed.connect import connect
+
+    backend = connect(config, launch)
+    return backend.together(outcome.result), backend

@@ -1,0 +1,98 @@
+"""tf.distribute: mirrored devices, several workers, or a TPU."""
+
+import contextlib
+import functools
+import pickle
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from heptrkx.distributed.backend import Backend
+from heptrkx.distributed.launch import Launch
+from heptrkx.distributed.team import T
+from heptrkx.errors import InputError
+
+
+class StrategyBackend(Backend):
+    def __init__(
+        self, mode: str, device: str, strategy: tf.distribute.Strategy, launch: Launch
+    ) -> None:
+        super().__init__(device)
+        self.mode, self._strategy = mode, strategy
+        self.rank, self.size = launch.rank, launch.size
+        self.local_replicas = strategy.num_replicas_in_sync // self.size
+        self._sum = tf.function(
+            lambda vectors: strategy.reduce("SUM", self._spread(vectors), axis=None),
+            autograph=False,
+            reduce_retracing=True,
+        )
+
+    def scope(self) -> contextlib.AbstractContextManager[Any]:
+        return self._strategy.scope()
+
+    def on_replicas(self, function: Any) -> Callable[[Sequence[Any]], Sequence[Any]]:
+        def run(arguments: Sequence[Any]) -> Sequence[Any]:
+            # Given the tf.function itself, `run` would hand it all replicas' arguments at once.
+            results = self._strategy.run(lambda own: function(own), (self._spread(arguments),))
+            return self._strategy.experimental_local_results(results)
+
+        # Without a signature each shape is traced apart, so shapes are static, as a TPU needs.
+        spec = function.input_signature
+        signature = spec and [list(spec) * self.local_replicas]
+        return tf.function(run, input_signature=signature, autograph=False)
+
+    def allreduce(self, vectors: Sequence[tf.Tensor]) -> tf.Tensor:
+        return self._sum(list(vectors))
+
+    def allgather(self, value: T) -> list[T]:
+        """By two sums, of lengths and then of words, where each rank fills its own stretch."""
+        if self.size == 1:
+            return [value]
+        data = pickle.dumps(value)
+        words = np.frombuffer(data + bytes(-len(data) % 2), np.uint16)  # exact in float32
+        lengths = np.zeros((self.size, 2))
+        lengths[self.rank] = divmod(len(words), 65536)
+        ends = np.cumsum(self._sum_ranks(lengths.ravel()).reshape(-1, 2) @ [65536, 1]).astype(int)
+        joined = np.zeros(ends[-1])
+        joined[ends[self.rank] - len(words) : ends[self.rank]] = words
+        stretches = np.split(self._sum_ranks(joined).astype(np.uint16), ends[:-1])
+        return [pickle.loads(stretch.tobytes()) for stretch in stretches]
+
+    def _sum_ranks(self, values: np.ndarray) -> np.ndarray:
+        mine = tf.constant(values, tf.float32)
+        # Called eagerly: a traced collective keeps the shape that it first ran with.
+        spread = self._spread([mine] + [tf.zeros_like(mine)] * (self.local_replicas - 1))
+        return self._strategy.reduce("SUM", spread, axis=None).numpy()
+
+    def _spread(self, values: Sequence[Any]) -> Any:
+        return self._strategy.experimental_distribute_values_from_function(
+            lambda context: values[context.replica_id_in_sync_group % self.local_replicas]
+        )
+
+
+def mirrored(device: str, names: list[str] | None) -> Backend:
+    # Gradients are small, so summing them on one device is as fast as NCCL and needs no NCCL.
+    strategy = tf.distribute.MirroredStrategy(names, tf.distribute.ReductionToOneDevice())
+    return StrategyBackend("mirrored", device, strategy, Launch())
+
+
+@functools.cache  # a process can join its cluster only once
+def multi_worker(device: str, launch: Launch) -> Backend:
+    try:
+        strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    except RuntimeError as error:
+        raise InputError(f"distributed.mode=multi_worker cannot start: {error}") from None
+    return StrategyBackend("multi_worker", device, strategy, launch)
+
+
+def tpu(name: str | None, zone: str | None) -> Backend:
+    try:
+        resolver = tf.distribute.cluster_resolver.TPUClusterResolver(name or "local", zone)
+        tf.config.experimental_connect_to_cluster(resolver)
+        tf.tpu.experimental.initialize_tpu_system(resolver)
+    except (ValueError, RuntimeError, ImportError, OSError, tf.errors.OpError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"distributed.tpu={name or 'local'}: cannot reach it: {cause}") from None
+    return StrategyBackend("tpu", "TPU", tf.distribute.TPUStrategy(resolver), Launch())

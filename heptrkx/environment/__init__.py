@@ -1,0 +1,1 @@
+"""Checking this machine's set-up and building what it lacks."""

@@ -1,0 +1,1 @@
+"""The step, the loop, the optimiser and the run folder."""

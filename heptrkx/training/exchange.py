@@ -1,0 +1,43 @@
+"""The one allreduce of a step: gradients, the loss and its weight, and what each rank must say."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from heptrkx.distributed.backend import Backend
+
+
+class News(NamedTuple):
+    """A rank's own; after the exchange, whether any rank's flag was set and the longest time."""
+
+    stop: bool
+    failed: bool
+    compiled: bool
+    busy: float  # seconds from the last exchange to this one
+
+
+class Totals(NamedTuple):
+    gradient: np.ndarray  # of the loss below
+    loss: float  # weighted mean over the step's real edges on all ranks
+    weight: float
+    news: News
+
+
+def exchange(backend: Backend, sums: Sequence[tf.Tensor], news: News) -> Totals:
+    """`sums` has what `Steps.gradients` returns, for each local replica."""
+    extra = np.zeros((len(sums), 3 + backend.size), np.float32)
+    extra[0, :3] = news[:3]
+    extra[0, 3 + backend.rank] = news.busy  # a slot for each rank, since only sums are taken
+    vectors = [tf.concat([own, more], 0) for own, more in zip(sums, extra, strict=True)]
+    total, extra = np.split(backend.allreduce(vectors).numpy(), [-extra.shape[1]])
+    stop, failed, compiled = (extra[:3] > 0).tolist()
+    weight = total[-1]
+    mean = total / weight if weight else total
+    return Totals(
+        mean[:-2],
+        float(mean[-2]),
+        float(weight),
+        News(stop, failed, compiled, float(extra[3:].max())),
+    )

@@ -1,0 +1,45 @@
+"""Reasons to stop before the end: the time limit, a signal, or a stop file."""
+
+import signal
+import threading
+import time
+from pathlib import Path
+from typing import Any, Self
+
+_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
+_FILE_INTERVAL = 0.5  # seconds between looks, to spare a shared file system
+
+
+class StopRequests:
+    """One rank's view. The loop shares it with the gradients, so all stop at the same step."""
+
+    def __init__(self, deadline: float | None, stop_file: Path | None) -> None:
+        self._deadline, self._stop_file = deadline, stop_file
+        self._reason: str | None = None
+        self._looked = 0.0
+        self._replaced: dict[int, Any] = {}
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            self._replaced = {number: signal.signal(number, self._note) for number in _SIGNALS}
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._replaced.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    def reason(self) -> str | None:
+        now = time.monotonic()
+        if self._reason is None and self._deadline is not None and now >= self._deadline:
+            self._reason = "train.time_limit"
+        if self._reason is None and self._stop_file and now - self._looked > _FILE_INTERVAL:
+            self._looked = now
+            if self._stop_file.exists():
+                self._reason = "the stop file"
+        return self._reason
+
+    def _note(self, number: int, _: object) -> None:
+        name = signal.Signals(number).name
+        if self._reason == name == "SIGINT":
+            raise KeyboardInterrupt  # a second Ctrl-C does not wait
+        self._reason = name
