@@ -1,0 +1,119 @@
+"""One training step (forward, backward and Adam) of each thing that is compared."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from benchmarks.weights import unfactored
+from heptrkx.batching.batch import Layout
+from heptrkx.batching.ladder import Shape
+from heptrkx.batching.loader import Item, as_part, assemble_round
+from heptrkx.config import Config
+from heptrkx.graph import Coordinates, EventGraph, Inputs
+from heptrkx.tensorflow_setup import prepare_tensorflow
+
+INPUTS = Inputs(3, 0, Coordinates())
+
+
+class Stepper(NamedTuple):
+    """`prepare` turns an event into the framework's own input, outside the timing."""
+
+    prepare: Callable[[EventGraph], Any]
+    step: Callable[[Any], float]  # returns the loss
+
+
+def first_weights(config: Config) -> dict[str, np.ndarray]:
+    """Those that our trainer starts from, so that every case's first loss is the same."""
+    from heptrkx.models.original import Original
+
+    rng = np.random.default_rng(config.train.seed)
+    return unfactored(Original(config.model, INPUTS).initial_weights(rng))
+
+
+def ours(config: Config, ladder: list[Shape]) -> Stepper:
+    prepare_tensorflow()
+    from heptrkx.batching.memory import MemoryPlan
+    from heptrkx.distributed.connect import connect
+    from heptrkx.distributed.launch import Launch
+    from heptrkx.training.exchange import News, exchange
+    from heptrkx.training.optimiser import Adam
+    from heptrkx.training.runtime import start_runtime
+    from heptrkx.training.step import Steps
+
+    backend = connect(config, Launch())
+    runtime, layout = start_runtime(config, INPUTS, backend, Launch()), Layout(3, 0, 1)
+    memory, steps = MemoryPlan(config, runtime.footprint, runtime.budget), Steps(runtime, layout)
+    adam, taken = Adam(steps.trainable, config.train.clip_norm or 0), [0]
+
+    def prepare(graph: EventGraph) -> Any:
+        parts = [[as_part(Item(0, graph), config)]]
+        batches, shape = assemble_round(parts, layout, ladder * runtime.execution.padded)
+        return batches, memory.activations(*shape)
+
+    def step(prepared: Any) -> float:
+        totals = exchange(backend, steps.gradients(*prepared), News(False, False, False, 0))
+        taken[0] += 1
+        adam.apply(totals.gradient, config.train.learning_rate or 0, taken[0])
+        return totals.loss
+
+    return Stepper(prepare, step)
+
+
+def stock(config: Config) -> Stepper:
+    """As graph_nets' own demos train: one tf.function over graphs of any size, with no padding."""
+    import sonnet as snt
+    import tensorflow as tf
+    from graph_nets import utils_tf
+
+    from benchmarks.stock_model import StockModel, graphs_tuple
+
+    assert config.model.hidden and config.model.steps
+    model = StockModel(config.model.hidden, config.model.steps)
+    example = graphs_tuple(EventGraph(np.zeros((2, 3)), np.array([0]), np.array([1])))
+    model(example)
+    for name, value in first_weights(config).items():
+        model.named_variables()[name].assign(value)
+    adam = snt.optimizers.Adam(config.train.learning_rate)
+
+    @tf.function(input_signature=[utils_tf.specs_from_graphs_tuple(example), tf.TensorSpec([None])])
+    def step(graph: Any, labels: Any) -> Any:
+        weights = 1 + labels
+        with tf.GradientTape() as tape:
+            losses = [tf.nn.sigmoid_cross_entropy_with_logits(labels, z) for z in model(graph)]
+            loss = tf.reduce_sum(tf.add_n(losses) * weights) / tf.reduce_sum(weights) / len(losses)
+        adam.apply(tape.gradient(loss, model.trainable_variables), model.trainable_variables)
+        return loss
+
+    return Stepper(
+        lambda graph: (graphs_tuple(graph), tf.cast(graph.labels, tf.float32)),
+        lambda prepared: float(step(*prepared)),
+    )
+
+
+def pytorch(config: Config, weights: dict[str, np.ndarray], variant: str) -> Stepper:
+    import torch
+
+    from benchmarks.torch_model import TorchModel
+
+    assert config.model.steps
+    model = TorchModel(weights, config.model.steps, checkpointed=variant == "checkpoint")
+    forward = torch.compile(model, dynamic=True) if variant == "compile" else model
+    adam = torch.optim.Adam(model.parameters(), config.train.learning_rate or 0)
+
+    def prepare(graph: EventGraph) -> Any:
+        ends = (torch.tensor(end).long() for end in (graph.senders, graph.receivers))
+        return torch.tensor(graph.nodes), *ends, torch.tensor(graph.labels).float()
+
+    def step(prepared: Any) -> float:
+        *inputs, labels = prepared
+        logits, edge_weights = forward(*inputs), 1 + labels
+        loss = torch.nn.functional.binary_cross_entropy_with_logits(
+            logits, labels.expand_as(logits), edge_weights / edge_weights.mean()
+        )
+        adam.zero_grad()
+        loss.backward()
+        adam.step()
+        return loss.item()
+
+    return Stepper(prepare, step)

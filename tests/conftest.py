@@ -1,0 +1,65 @@
+import logging
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import heptrkx
+from heptrkx.cache import cache_dir
+from heptrkx.environment.probes import tool_path
+from heptrkx.tensorflow_setup import prepare_tensorflow
+from tests.support import ROOT, small_run
+
+prepare_tensorflow()
+os.environ["PATH"] = tool_path()
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Converted data goes to a fresh cache. Builds stay: their keys cover their source."""
+    folder = tmp_path_factory.mktemp("cache")
+    for kind in ("kernels", "horovod"):
+        (folder / kind).symlink_to(cache_dir(kind))
+    os.environ["HEPTRKX_CACHE"] = str(folder)
+
+
+@pytest.fixture(autouse=True)
+def plain_logging(caplog):
+    """Undo the command line's set-up of the log, which would hide it from caplog."""
+    logger = logging.getLogger("heptrkx")
+    logger.handlers, logger.propagate = [], True
+    caplog.set_level(logging.INFO, "heptrkx")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(os.environ.get("HEPTRKX_TEST_DATA") or ROOT.parent / "shared/data")
+    if not folder.is_dir():
+        message = f"the real events are not at {folder}; set HEPTRKX_TEST_DATA"
+        pytest.fail(message) if os.environ.get("CI") else pytest.skip(message)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def events(tmp_path_factory):
+    """A store of seven small simulated events, each of its own size."""
+    path = tmp_path_factory.mktemp("events") / "events.h5"
+    heptrkx.simulate(path, events=7, particles=90, seed=1)
+    return path
+
+
+@pytest.fixture
+def small(events, tmp_path):
+    """Settings of a five-step run of a small model."""
+    return small_run(events, tmp_path / "run")

@@ -1,0 +1,72 @@
+import json
+
+import pytest
+
+import heptrkx
+from heptrkx.distributed.devices import gpus_for
+from heptrkx.distributed.launch import Launch, detect
+
+SLURM = {
+    "SLURM_PROCID": "6",
+    "SLURM_STEP_NUM_TASKS": "7",
+    "SLURM_LOCALID": "0",
+    "SLURM_NODEID": "2",
+    "SLURM_STEP_TASKS_PER_NODE": "3(x2),1",
+}
+OPEN_MPI = {
+    f"OMPI_COMM_WORLD_{k}": v
+    for k, v in zip(("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE"), "3412", strict=True)
+}
+CLUSTER = {"chief": ["a:1"], "worker": ["b:1", "a:2"]}
+
+
+@pytest.mark.parametrize(
+    ("env", "expected"),
+    [
+        ({}, Launch()),
+        (
+            {"SLURM_PROCID": "0", "SLURM_NTASKS": "8", "SLURM_LOCALID": "0"},
+            Launch(),
+        ),  # sbatch alone
+        (SLURM, Launch("srun", 6, 7, 0, 1)),
+        (SLURM | OPEN_MPI, Launch("mpirun", 3, 4, 1, 2)),
+        (
+            {"TF_CONFIG": json.dumps({"cluster": CLUSTER, "task": {"type": "worker", "index": 1}})},
+            Launch("TF_CONFIG", 2, 3, 1, 2),
+        ),
+    ],
+)
+def test_rank_from_the_environment(monkeypatch, env, expected):
+    for name, value in env.items():
+        monkeypatch.setenv(name, value)
+    assert detect() == expected
+
+
+def test_a_broken_tf_config_is_named(monkeypatch):
+    monkeypatch.setenv("TF_CONFIG", '{"cluster": {}}')
+    with pytest.raises(heptrkx.InputError, match="TF_CONFIG"):
+        detect()
+
+
+def test_each_local_rank_takes_one_visible_gpu():
+    def taken(visible):
+        return [gpus_for(Launch("mpirun", 4 + at, 8, at, 4), visible, None) for at in range(4)]
+
+    assert taken(4) == [[0], [1], [2], [3]]
+    assert taken(1) == [[0]] * 4  # Slurm has given each task its own
+    assert taken(0) == [[]] * 4
+    assert gpus_for(Launch(), 4, None) == [0, 1, 2, 3]
+    with pytest.raises(heptrkx.InputError, match=r"distributed\.replicas"):
+        gpus_for(Launch(), 2, 4)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"distributed.mode": "multi_worker"}, "TF_CONFIG"),
+        ({"distributed.mode": "single", "distributed.replicas": 2}, "mirrored"),
+    ],
+)
+def test_a_named_mode_that_cannot_work_is_an_error(small, settings, message):
+    with pytest.raises(heptrkx.InputError, match=message):
+        heptrkx.train(None, small | settings)

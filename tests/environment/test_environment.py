@@ -1,0 +1,40 @@
+import os
+
+import pytest
+
+import heptrkx
+from heptrkx.environment import horovod_install, probes
+
+
+@pytest.mark.slow
+def test_doctor_finds_the_real_stack_and_flags_a_gpu_that_tensorflow_misses(tmp_path, monkeypatch):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: A card (UUID: 1)'\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    result = heptrkx.doctor()
+    gpu = result["checks"].pop("gpu")
+    assert result["can_train"]
+    assert {check["status"] for check in result["checks"].values()} == {"ok"}
+    assert "MPI and Gloo" in result["checks"]["horovod"]["detail"]
+    assert gpu["status"] == "broken"
+    assert "nvidia-smi lists 1, but TensorFlow sees none" in gpu["detail"]
+    assert "CUDA_VISIBLE_DEVICES" in gpu["remedy"]
+
+
+@pytest.mark.slow
+def test_a_working_horovod_is_left_alone():
+    assert heptrkx.install_horovod()["wheel"] == "already installed"
+
+
+def test_a_probe_reports_a_missing_package_and_survives_a_crash():
+    assert probes.ask("import no_such_package")["error"].startswith("ModuleNotFoundError")
+    assert probes.ask("import os; os.abort()") == {"error": "status -6"}
+
+
+def test_a_failed_build_ends_in_its_first_error_and_not_in_compiler_output(tmp_path):
+    script = (
+        "echo '[ 40%] Building'; echo 'a.cc:3: error: no luck'; echo 'b.cc:9: error: more'; exit 1"
+    )
+    with pytest.raises(heptrkx.InputError, match=r"did not build \(a.cc:3: error: no luck\); see"):
+        horovod_install._follow(["sh", "-c", script], dict(os.environ), tmp_path / "build.log")
+    assert "b.cc:9" in (tmp_path / "build.log").read_text()

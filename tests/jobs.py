@@ -1,0 +1,17 @@
+"""Trains every job of a folder's jobs.json in turn, so that one launch serves many assertions."""
+
+import json
+import sys
+from pathlib import Path
+
+import heptrkx
+from heptrkx.distributed.launch import detect
+
+folder, rank, results = Path(sys.argv[1]), detect().rank, {}
+for name, settings in json.loads((folder / "jobs.json").read_text()).items():
+    on_second_rank = settings.pop("rank 1", {})
+    try:
+        results[name] = heptrkx.train(None, settings | (on_second_rank if rank else {}))
+    except (heptrkx.InputError, heptrkx.TrainingError) as error:
+        results[name] = {"error": str(error)}
+(folder / f"rank{rank}.json").write_text(json.dumps(results))

@@ -1,0 +1,165 @@
+// The kernel's own tests, with no TensorFlow, so that they can run under sanitizers.
+// Every buffer has its exact size, so any overrun is caught.
+#include <atomic>
+#include <cmath>
+#include <cstdio>
+#include <cstring>
+#include <deque>
+#include <random>
+#include <thread>
+
+#include "kernel.h"
+
+using namespace heptrkx;
+using Buffers = std::deque<std::vector<float>>;
+
+namespace {
+
+int failures = 0;
+
+void expect(bool condition, const char* what, int seed) {
+  if (!condition) std::printf("case %d: %s\n", seed, what), ++failures;
+}
+
+// New threads each time, so that their scratch memory has the exact size too.
+Workers workers(int count) {
+  return {count, [count](int tasks, const std::function<void(int)>& task) {
+            std::atomic<int> next{0};
+            std::vector<std::thread> threads;
+            for (int t = 0; t < count; ++t)
+              threads.emplace_back([&] {
+                for (int i; (i = next++) < tasks;) task(i);
+              });
+            for (auto& thread : threads) thread.join();
+          }};
+}
+
+float* make(Buffers& buffers, size_t size, std::mt19937* random = nullptr) {
+  auto& buffer = buffers.emplace_back(size, NAN);
+  buffer.reserve(1);
+  if (random)
+    for (size_t i = 0; i < size; ++i)
+      buffer[i] = i % 4 == 1 ? 0 : std::uniform_real_distribution<float>(-1, 1)(*random);
+  return buffer.data();
+}
+
+// One row of a block, by its definition, in double precision.
+std::vector<double> plain_row(const Block& b, int64_t row) {
+  std::vector<double> out(b.b2, b.b2 + b.width);
+  for (int h = 0; h < b.hidden; ++h) {
+    double x = b.b1[h] + b.addend[row * b.hidden + h];
+    for (int end = 0; end < kEnds; ++end)
+      x += b.gathered[end][b.edges.ends[end][row] * b.hidden + h];
+    int depth = 0;
+    for (const Matrix& input : b.inputs)
+      for (int k = 0; k < input.width; ++k)
+        x += input.data[row * input.width + k] * b.w1[depth++ * b.hidden + h];
+    x = b.activation == Activation::kSilu ? x / (1 + std::exp(-x)) : std::max(x, 0.);
+    for (int c = 0; c < b.width; ++c) out[c] += x * b.w2[h * b.width + c];
+  }
+  double mean = 0, variance = 0;
+  for (double y : out) mean += y / b.width;
+  for (double y : out) variance += (y - mean) * (y - mean) / b.width;
+  for (int c = 0; c < b.width; ++c) {
+    if (b.finish == Finish::kRelu) out[c] = std::max(out[c], 0.);
+    if (b.finish == Finish::kNorm)
+      out[c] = (out[c] - mean) / std::sqrt(variance + kNormEpsilon) * b.gain[c] + b.shift[c];
+    if (b.base) out[c] += b.base[row * b.width + c];
+  }
+  return out;
+}
+
+// Everything that the kernel computes for one random case.
+Buffers run_case(int seed, int64_t rows, int threads, bool keep) {
+  std::mt19937 random(seed);
+  const int sizes[] = {1, 5, 16, 17, 32, 34, 64, 67};
+  Buffers given, found;
+  auto in = [&](size_t size) { return make(given, size, &random); };
+  auto out = [&](size_t size) { return make(found, size); };
+  const int64_t nodes = 1 + random() % 200;
+  std::vector<int32_t> ends[kEnds];
+  for (auto& end : ends)
+    for (int64_t row = 0; row < rows; ++row) end.push_back(random() % nodes);
+  for (auto& end : ends) end.shrink_to_fit();
+
+  Block b{};
+  b.rows = rows;
+  const int hidden = b.hidden = sizes[random() % 8], width = b.width = sizes[random() % 8];
+  int depth = 0;
+  for (int k = seed % 2; k < 2; ++k) {
+    const int columns = sizes[random() % 8];
+    b.inputs.push_back({in(rows * columns), columns});
+    depth += columns;
+  }
+  b.w1 = in(depth * hidden), b.b1 = in(hidden), b.w2 = in(hidden * width), b.b2 = in(width);
+  b.addend = in(rows * hidden);
+  for (auto& table : b.gathered) table = in(nodes * hidden);
+  b.edges = {{ends[0].data(), ends[1].data()}, nodes};
+  b.finish = Finish(seed % 3);
+  const bool relu = b.finish == Finish::kRelu, norm = b.finish == Finish::kNorm;
+  b.activation = relu ? Activation::kRelu : Activation::kSilu;
+  if (norm) b.gain = in(width), b.shift = in(width);
+  (relu ? b.head : b.base) = in(relu ? width : rows * width);
+
+  Results r{
+      out(rows * width), {out(nodes * width), out(nodes * width)}, relu ? out(rows) : nullptr};
+  if (keep)
+    r.first = make(given, rows * hidden), r.second = norm ? make(given, rows * width) : nullptr;
+  forward(b, r, workers(threads));
+  for (int64_t row = 0; row < rows; row += 1 + rows / 100) {
+    const std::vector<double> expected = plain_row(b, row);
+    for (int c = 0; c < width; ++c)
+      expect(std::abs(r.out[row * width + c] - expected[c]) < 1e-3, "wrong output", seed);
+  }
+
+  const Upstream up{in(rows * width),
+                    {in(nodes * width), in(nodes * width)},
+                    relu ? in(rows) : nullptr,
+                    in(rows * hidden),
+                    r.first,
+                    keep && relu ? r.out : r.second};
+  Gradients g{{}, out(depth * hidden), out(hidden), out(hidden * width), out(width)};
+  for (const Matrix& input : b.inputs) g.inputs.push_back(out(rows * input.width));
+  if (norm) g.gain = out(width), g.shift = out(width);
+  g.addend = out(rows * hidden);
+  for (auto& table : g.gathered) table = out(nodes * hidden);
+  const float* base = b.base;
+  if (relu)
+    g.head = out(width);
+  else
+    g.base = out(rows * width), g.rewound = out(rows * width), b.base = r.out;
+  backward(b, up, g, workers(threads));
+  for (int64_t i = 0; base && i < rows * width; ++i)
+    expect(std::abs(g.rewound[i] - base[i]) < 1e-3, "wrong base after rewinding", seed);
+
+  const Matrix input = b.inputs[0];
+  const std::vector<Matrix> weights{{in(input.width * hidden), hidden},
+                                    {in(input.width * width), width}};
+  project(input, rows, weights, {out(rows * hidden), out(rows * width)}, workers(threads));
+  project_backward(input, rows, weights, {up.addend, up.out}, out(rows * input.width),
+                   {out(input.width * hidden), out(input.width * width)}, workers(threads));
+  float* const sums[kEnds] = {out(nodes * input.width), out(nodes * input.width)};
+  sum_edges(input, rows, b.edges, sums, workers(threads));
+  expect(first_bad_edge(b.edges, rows) == -1, "a good edge was refused", seed);
+  if (rows) ends[1].back() = nodes;
+  expect(first_bad_edge(b.edges, rows) == rows - 1, "a bad edge was missed", seed);
+  return found;
+}
+
+}  // namespace
+
+int main() {
+  int seed = 0;
+  for (int64_t rows : {0, 1, 7, 95, 96, 97, 385, 1540, 12289, 25000})
+    for (int repeat = 0; repeat < (rows < 2000 ? 6 : 2); ++repeat, ++seed) {
+      Buffers runs[3];
+      std::thread([&] { runs[0] = run_case(seed, rows, 1, true); }).join();
+      std::thread([&] { runs[1] = run_case(seed, rows, 2, false); }).join();
+      std::thread([&] { runs[2] = run_case(seed, rows, 9, true); }).join();
+      // Buffers start as NaN, which equals nothing, so one left unwritten fails here too.
+      expect(runs[0] == runs[2], "the bits depend on the threads", seed);
+      expect(runs[0] == runs[1], "the bits depend on whether values were kept", seed);
+    }
+  std::printf("%d cases, %d failures, %d lanes\n", seed, failures, vector_lanes());
+  return failures != 0;
+}

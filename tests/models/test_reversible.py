@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import heptrkx
+from heptrkx.batching.ladder import Shape
+from tests.models.helpers import batch_of, joined, logits_and_gradients, network_for
+from tests.support import random_graph, relative_error
+
+slow = pytest.mark.slow
+REVERSIBLE = {"reversible": True, "dropout": 0.2}
+AFFINE = {"reversible": True, "coupling": "affine"}
+
+
+@pytest.mark.parametrize(
+    ("engine", "activations", "model"),
+    [
+        ("fused", "invert", REVERSIBLE),
+        ("fused", "invert", AFFINE),
+        ("fused", "recompute", {"dropout": 0.2}),
+        ("fused", "recompute", {"name": "heptrkx"}),
+        pytest.param("tf", "invert", AFFINE, marks=slow),
+        pytest.param("tf", "recompute", {"name": "heptrkx"}, marks=slow),
+        pytest.param("xla", "invert", REVERSIBLE, marks=slow),
+        pytest.param("xla", "recompute", {"dropout": 0.2}, marks=slow),
+    ],
+)
+def test_gradients_match_keep_at_8_steps(engine, activations, model):
+    """With dropout too: a rebuilt step must get the mask that it had."""
+    graph = random_graph(1500, 9001)  # three chunks, the last with repeated rows
+    model = model | {"steps": 8, "hidden": 16}
+    logits, expected = logits_and_gradients(network_for(graph, **model), batch_of(graph))
+    batch = batch_of(graph, Shape(1510, 9050) if engine == "xla" else None)
+    network = network_for(graph, engine, **model)
+    found_logits, found = logits_and_gradients(network, batch, activations, jit=engine == "xla")
+    assert relative_error(found_logits[:, :9001], logits) < 1e-5
+    assert relative_error(joined(found), joined(expected)) < 1e-4
+    if model.get("name") != "heptrkx":  # rounding may tip a ReLU, and with it a small gradient
+        assert max(relative_error(found[name], expected[name]) for name in found) < 1e-4
+
+
+def state(n_nodes, n_edges, width):
+    rng = np.random.default_rng(0)
+    nodes, edges = (rng.normal(size=(n, width)).astype(np.float32) for n in (n_nodes, n_edges))
+    return nodes, edges, rng.integers(n_nodes, size=(2, n_edges))
+
+
+@pytest.mark.parametrize("coupling", ["additive", "affine"])
+def test_inverse_returns_the_input_after_32_steps(coupling):
+    nodes, edges, ends = state(200, 1200, 32)
+    layers = [heptrkx.GraphCoupling(32, coupling, seed=seed) for seed in range(32)]
+    now, total = (nodes, edges), 0
+    for layer in layers:
+        *now, log_det = layer.forward(*now, *ends)
+        total += log_det
+    assert np.abs(now[1] - edges).mean() > 1
+    for layer in reversed(layers):
+        *now, log_det = layer.inverse(*now, *ends)
+        total += log_det
+    np.testing.assert_allclose(now[0], nodes, atol=1e-3, rtol=0)
+    np.testing.assert_allclose(now[1], edges, atol=1e-3, rtol=0)
+    assert abs(total) < 0.01
+
+
+@pytest.mark.parametrize("coupling", ["additive", "affine"])
+def test_log_determinant_matches_the_jacobian(coupling):
+    nodes, edges, ends = state(3, 5, 6)
+    layer = heptrkx.GraphCoupling(6, coupling, seed=0)
+    for variable in layer.trainable_variables:
+        if "gain" in variable.name:
+            variable.assign(tf.ones_like(variable))
+    flat = tf.constant(np.concatenate([nodes, edges]))
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(flat)
+        *out, log_det = layer(flat[:3], flat[3:], *ends)
+        values = tf.unstack(tf.reshape(tf.concat(out, 0), [-1]))
+    jacobian = np.array([tape.gradient(value, flat).numpy().ravel() for value in values], float)
+    assert float(log_det) == pytest.approx(np.linalg.slogdet(jacobian)[1], abs=1e-3)
+    assert (abs(log_det) > 0.05) == (coupling == "affine")
+
+
+def test_the_affine_scale_is_bounded():
+    nodes, edges, ends = state(10, 30, 4)
+    layer = heptrkx.GraphCoupling(4, "affine", scale_bound=0.3, seed=0)
+    for variable in layer.trainable_variables:
+        if "shift" in variable.name:
+            variable.assign(tf.fill(variable.shape, 1000.0))
+    assert float(layer(nodes, edges, *ends)[2]) == pytest.approx(0.3 * 40 * 4)
+
+
+def test_the_layer_refuses_an_odd_width_and_a_wrong_state():
+    with pytest.raises(heptrkx.InputError, match="even"):
+        heptrkx.GraphCoupling(5)
+    nodes, edges, ends = state(3, 5, 6)
+    with pytest.raises(heptrkx.InputError, match=r"\[rows, 4\]"):
+        heptrkx.GraphCoupling(4)(nodes, edges, *ends)

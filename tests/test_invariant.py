@@ -1,0 +1,125 @@
+"""How a run is executed never changes what it computes. Every such option belongs here."""
+
+import numpy as np
+import pytest
+
+import heptrkx
+from tests.support import last_checkpoint, losses, relative_error, run_jobs, small_run
+
+pytestmark = pytest.mark.slow
+
+# What is computed. Seven events, three a step, leave one replica two and then none.
+MODELS = {
+    "interaction": {"model.dropout": 0.2},
+    "reversible": {"model.reversible": True, "model.dropout": 0.2},
+    "affine": {"model.reversible": True, "model.coupling": "affine"},
+    "heptrkx": {"model.name": "heptrkx"},
+    "own": {"model.name": "tests.user_models:Awkward"},
+}
+XLA = {"runtime.engine": "xla"}
+# How it is computed.
+WAYS = {
+    "tf": {"runtime.engine": "tf"},
+    "fused": {"runtime.engine": "fused"},
+    "fused pack": {"runtime.engine": "fused", "batching.mode": "pack"},
+    "tf pack": {"runtime.engine": "tf", "batching.mode": "pack"},
+    "pad": XLA | {"batching.mode": "pad"},
+    "bucket": XLA | {"batching.mode": "bucket"},
+    "pack": XLA | {"batching.mode": "pack"},
+    "split": {"runtime.engine": "fused", "data.oversize": "split", "data.max_edges": 250},
+} | {
+    f"{engine} {mode}": {
+        "runtime.engine": engine,
+        "runtime.activations": mode,
+        "batching.mode": "pad",
+    }
+    for engine in ("fused", "xla", "tf")
+    for mode in ("recompute", "invert")
+}
+BACKENDS = {
+    "single": {},
+    "horovod": {"distributed.mode": "horovod"},
+    "gloo": {"distributed.mode": "horovod"},
+    "mirrored": {"distributed.mode": "mirrored", "distributed.replicas": 2},
+    "multi_worker": {"distributed.mode": "multi_worker"},
+}
+EVERYWHERE = [
+    ("interaction", "fused"),
+    ("interaction", "split"),
+    ("heptrkx", "fused recompute"),
+    ("reversible", "fused invert"),
+    ("own", "tf pack"),
+]
+CASES = {
+    "single": [
+        *EVERYWHERE,
+        *(("interaction", way) for way in ("pad", "bucket", "pack", "fused pack", "tf recompute")),
+        *(("reversible", way) for way in ("fused", "tf invert", "fused recompute", "split")),
+        *(("heptrkx", way) for way in ("fused", "xla recompute", "split")),
+        ("affine", "fused invert"),
+        ("own", "pad"),
+    ],
+    "horovod": [*EVERYWHERE, ("interaction", "bucket")],
+    "gloo": [("interaction", "fused pack")],
+    # With `pad`, this is the step that a TPU runs.
+    "mirrored": [*EVERYWHERE, ("interaction", "pad"), ("reversible", "xla invert")],
+    "multi_worker": [*EVERYWHERE, ("interaction", "pack")],
+}
+
+
+def settings(events, folder, model, way):
+    own = small_run(events, folder / f"{model} {way}") | {"batching.graphs_per_step": 3}
+    return own | MODELS[model] | WAYS[way]
+
+
+@pytest.fixture(scope="module")
+def reference(events, tmp_path_factory):
+    """Plain TensorFlow in one process, keeping everything and padding nothing."""
+    folder = tmp_path_factory.mktemp("reference")
+    return {model: heptrkx.train(None, settings(events, folder, model, "tf")) for model in MODELS}
+
+
+@pytest.fixture(scope="module")
+def launched(events, tmp_path_factory):
+    done = {}
+
+    def summaries(backend):
+        if backend not in done:
+            folder = tmp_path_factory.mktemp(backend)
+            jobs = {
+                str(c): settings(events, folder, *c) | BACKENDS[backend] for c in CASES[backend]
+            }
+            done[backend] = {}  # a launch that fails is not repeated for each case
+            done[backend] = run_jobs(backend, jobs, folder)
+        return done[backend]
+
+    return summaries
+
+
+@pytest.mark.parametrize(
+    ("backend", "model", "way"), [(name, *case) for name, cases in CASES.items() for case in cases]
+)
+def test_same_losses_weights_and_validation(reference, launched, backend, model, way):
+    found, expected = launched(backend)[str((model, way))][0], reference[model]
+
+    assert "error" not in found
+    assert found["ranks"] == (1 if backend == "single" else 2)
+    assert found["engine"] == WAYS[way]["runtime.engine"]
+    assert found["activations"] == [WAYS[way].get("runtime.activations", "keep")]
+    assert len(losses(found["dir"])) == 5
+    np.testing.assert_allclose(losses(found["dir"]), losses(expected["dir"]), rtol=1e-4)
+    weights, expected_weights = (
+        np.concatenate(
+            [v.ravel() for k, v in last_checkpoint(run["dir"]).items() if "weights/" in k]
+        )
+        for run in (found, expected)
+    )
+    assert relative_error(weights, expected_weights) < 1e-3
+    for name in ("graphs", "edges", "loss"):
+        assert found["valid"][name] == pytest.approx(expected["valid"][name], rel=1e-4)
+
+
+def test_the_split_cases_really_split(events, tmp_path):
+    plan = heptrkx.plan(None, 1, settings(events, tmp_path, "interaction", "split"))
+    assert plan["split"] >= 4
+    assert plan["pieces"] >= 2 * plan["split"]
