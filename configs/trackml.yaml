@@ -7,5 +7,5 @@ batching:
 model:
   name: interaction
 train:
-  epochs: 100
+  epochs: 70
   validate_epochs: 10

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from heptrkx.environment.doctor import doctor
     from heptrkx.environment.horovod_install import install_horovod
     from heptrkx.errors import InputError, TrainingError
-    from heptrkx.evaluation.evaluate import evaluate, score_edges
+    from heptrkx.evaluation.evaluate import evaluate
+    from heptrkx.evaluation.prediction import predict, score_edges
     from heptrkx.graph import Coordinates, EventGraph
     from heptrkx.models.coupling_layer import GraphCoupling
     from heptrkx.training.start import train
@@ -41,8 +42,9 @@ _HOMES = {
     "install_horovod": "environment.horovod_install",
     "load_config": "config_loading",
     "plan": "batching.preview",
+    "predict": "evaluation.prediction",
     "read_graphs": "data.sources",
-    "score_edges": "evaluation.evaluate",
+    "score_edges": "evaluation.prediction",
     "simulate": "data.simulator",
     "train": "training.start",
 }
@@ -62,6 +64,7 @@ __all__ = [
     "install_horovod",
     "load_config",
     "plan",
+    "predict",
     "read_graphs",
     "score_edges",
     "simulate",

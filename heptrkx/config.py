@@ -93,8 +93,6 @@ class AttributeSettings(Section):
     """[E] 1 for a true edge, 0 for a fake."""
     edge_weight: str | None = None
     """[E] factors of each edge's loss."""
-    node_labels: str | None = None
-    """[N] classes from 0, for `model.task: node`."""
     particle_id: str | None = None
     """[N] each hit's particle."""
     hit_id: str | None = None

@@ -16,7 +16,6 @@ MAX_NODES = 20_000_000
 MAX_EDGES = 200_000_000
 
 NOISE = -1  # the particle_id of a hit that no particle made
-SPLITS = {"train": 0, "valid": 1, "test": 2}  # values of the node column `split`
 
 
 @dataclass(frozen=True)

@@ -106,7 +106,7 @@ def select(config: Config) -> Selection:
         valid = open_dataset(data.valid, "data.valid", data)
         events, valid_events = np.arange(len(train)), np.arange(len(valid))
     for dataset in (train, valid):
-        dataset.require("edges/labels", "edge labels")
+        dataset.require_labels()
     inputs = _inputs(config, train)
     valid.check_readable_by(inputs, train.coordinates)
 

@@ -15,6 +15,7 @@ COMMANDS = (
     "simulate",
     "build-graphs",
     "evaluate",
+    "predict",
     "doctor",
     "install-horovod",
 )

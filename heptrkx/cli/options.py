@@ -42,22 +42,16 @@ def add_store_output(parser: argparse.ArgumentParser, workers: bool = True) -> N
         parser.add_argument("--workers", type=int, metavar="N", help="processes; default all cores")
 
 
-def add_run(parser: argparse.ArgumentParser, data_required: bool = True) -> None:
+def add_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN_DIR", help="a run folder")
-    parser.add_argument(
-        "--data", nargs="+", required=data_required, metavar="DATA", help="files, folders or globs"
-    )
-    add_checkpoint(parser)
-    add_settings(parser, config=None)
-
-
-def add_checkpoint(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--data", nargs="+", required=True, help="files, folders or globs")
     parser.add_argument(
         "--checkpoint",
         choices=("latest", "best"),
         default="latest",
         help="the last weights (default), or those with the lowest validation loss",
     )
+    add_settings(parser, config=None)
 
 
 def overrides(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """Several stores read as one list of events."""
 
 import hashlib
+import logging
+from collections import Counter
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -8,6 +10,8 @@ import numpy as np
 from heptrkx.data.store import Store
 from heptrkx.errors import InputError
 from heptrkx.graph import Coordinates, EventGraph, Inputs
+
+log = logging.getLogger(__name__)
 
 _VERIFIED_ROWS, _VERIFIED_EVENTS = 50_000_000, 2000  # each about a second's reading
 
@@ -37,7 +41,18 @@ class Dataset:
         self.n_edges = np.concatenate([np.diff(store.offsets["edges"]) for store in stores])
         self.true_edges = np.concatenate([store.true_edges for store in stores])
         self._digests = np.concatenate([store.digests for store in stores])
+        self._warn_of_repeats()
         self._starts = np.cumsum([0, *map(len, stores)])
+
+    def _warn_of_repeats(self) -> None:
+        """As when a folder holds files and also the store that was made from them."""
+        events = list(zip(self.names, self._digests.tolist(), strict=True))
+        if repeats := len(events) - len(set(events)):
+            example = Counter(events).most_common(1)[0][0][0]
+            log.warning(
+                "%s: %d events, such as %s, are there twice, and count twice",
+                *(self.label, repeats, example),
+            )
 
     def __len__(self) -> int:
         return len(self.names)
@@ -66,11 +81,11 @@ class Dataset:
     def has(self, name: str) -> np.ndarray:
         return np.concatenate([store.has(name) for store in self.stores])
 
-    def require(self, name: str, what: str) -> None:
-        lacking = np.flatnonzero(~self.has(name))
+    def require_labels(self) -> None:
+        lacking = np.flatnonzero(~self.has("edges/labels"))
         if len(lacking):
             raise InputError(
-                f"{self.label}: {len(lacking)} of {len(self)} events have no {what}, "
+                f"{self.label}: {len(lacking)} of {len(self)} events have no edge labels, "
                 f"the first being {self.names[lacking[0]]}"
             )
 

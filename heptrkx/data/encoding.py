@@ -8,7 +8,6 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from heptrkx.errors import InputError
 from heptrkx.graph import EventGraph
 
 # The arrays that training reads. A run knows its data by their digest, so this list is fixed.
@@ -19,8 +18,6 @@ _DIGESTED = (
     "edges/labels",
     "edges/features",
     "edges/columns/weight",
-    "nodes/columns/label",
-    "nodes/columns/split",
 )
 
 
@@ -30,13 +27,12 @@ class Encoded(NamedTuple):
     traits: dict[str, Any]  # what all events of a store share, so that one model reads them
     arrays: dict[str, np.ndarray]
 
-    def check_like(self, first: "Encoded") -> None:
+    def difference(self, other: "Encoded") -> str | None:
+        """Why the two cannot share a store, if so."""
         for what, mine in self.traits.items():
-            if mine != first.traits[what]:
-                raise InputError(
-                    f"{what} differ: {self.name} has {mine}, "
-                    f"but {first.name} has {first.traits[what]}"
-                )
+            if mine != (theirs := other.traits[what]):
+                return f"{what} differ: {self.name} has {mine}, but {other.name} has {theirs}"
+        return None
 
     def dump(self, file: IO[bytes]) -> None:
         file.write(json.dumps([*self[:3], list(self.arrays)]).encode() + b"\n")

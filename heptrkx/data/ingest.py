@@ -10,6 +10,7 @@ import multiprocessing
 import os
 import shutil
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
@@ -67,37 +68,43 @@ def ingest(
     mine = list(zip(inputs, parts, strict=True))[team.rank :: team.size]
     problems = team.together(lambda: _make_parts(mine, produce, folder, skip_bad, team.cores))
     skipped = {path: why for rank in team.allgather(problems) for path, why in rank.items()}
-    notes: Report = {}
-
-    def events() -> Iterator[Encoded]:
-        reports, first = [], None
-        for each, part in zip(inputs, parts, strict=True):
-            if str(each.path) in skipped:
-                continue
-            if not part.exists():
-                raise InputError(f"{folder}: is not shared by all ranks; write to a folder that is")
-            try:
-                with part.open("rb") as file:
-                    for event in load_all(file):
-                        first = first or event._replace(arrays={})
-                        event.check_like(first)
-                        yield event
-            except InputError as error:
-                if not skip_bad:
-                    raise InputError(f"{each.path}: {error}") from None
-                skipped[str(each.path)] = f"{each.path}: {error}"
-            else:
-                reports.append(json.loads(part.with_suffix(".json").read_text()))
-        if not reports:
-            raise InputError(f"every input was skipped; the first: {next(iter(skipped.values()))}")
-        messages = dict.fromkeys(tuple(m) for report in reports for m in report.pop("messages"))
-        notes.update(summarise(reports), messages=list(messages), skipped=sorted(skipped.values()))
 
     def join() -> None:
-        write_store(events(), output, notes)
+        made = {e.path: p for e, p in zip(inputs, parts, strict=True) if str(e.path) not in skipped}
+        if not made:
+            raise InputError(f"every input was skipped; the first: {next(iter(skipped.values()))}")
+        if not all(part.exists() for part in made.values()):
+            raise InputError(f"{folder}: is not shared by all ranks; write to a folder that is")
+        reports = {path: json.loads(p.with_suffix(".json").read_text()) for path, p in made.items()}
+        for path, problem in _misfits(reports):
+            if not skip_bad:
+                raise InputError(problem)
+            skipped[str(path)] = problem
+            del made[path], reports[path]
+        messages = dict.fromkeys(
+            tuple(m) for report in reports.values() for m in report["messages"]
+        )
+        notes = summarise(list(reports.values()))
+        notes |= {"messages": list(messages), "skipped": sorted(skipped.values())}
+        write_store(_events(made.values()), output, notes)
         shutil.rmtree(folder, ignore_errors=True)
 
     team.from_first(join)
+
+
+def _misfits(reports: dict[Path, Report]) -> list[tuple[Path, str]]:
+    """Inputs whose events one model could not read beside those of most inputs."""
+    firsts = {path: Encoded(*report["first"], arrays={}) for path, report in reports.items()}
+    commonest = Counter(str(first.traits) for first in firsts.values()).most_common(1)[0][0]
+    usual = next(first for first in firsts.values() if str(first.traits) == commonest)
+    problems = ((path, first.difference(usual)) for path, first in firsts.items())
+    return [(path, f"{path}: {problem}") for path, problem in problems if problem]
+
+
+def _events(parts: Iterable[Path]) -> Iterator[Encoded]:
+    for part in parts:
+        with part.open("rb") as file:
+            yield from load_all(file)
 
 
 def tell(notes: Report) -> None:
@@ -167,10 +174,10 @@ def _make_part(produce: Producer, each: Input, part: Path) -> tuple[Path, str | 
     try:
         with _messages() as report["messages"], replacing(part) as partial:
             with partial.open("wb") as file:
-                first = None
                 for event in map(encode, produce(each, report)):
-                    first = first or event._replace(arrays={})
-                    event.check_like(first)
+                    first = Encoded(*report.setdefault("first", event[:3]), arrays={})
+                    if problem := event.difference(first):
+                        raise InputError(problem)
                     event.dump(file)
             write_text(part.with_suffix(".json"), json.dumps(report))
     except InputError as error:

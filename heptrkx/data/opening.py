@@ -6,6 +6,7 @@ import logging
 import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,9 +34,11 @@ def open_dataset(data: DataSource, label: str, settings: DataSettings) -> Datase
     settings = settings.model_copy(update={"coordinates": "auto"})
     stores: list[Store] = []
     try:
-        for stored, group in itertools.groupby(expand(data), lambda p: p.is_file() and is_store(p)):
+        for stored, group in itertools.groupby(expand(data), is_store):
             files = list(group)
-            stores += map(Store, files) if stored else [_converted(files, settings)]
+            stores += _opened(files, settings.skip_bad) if stored else [_converted(files, settings)]
+        if not stores:
+            raise InputError("every file was skipped")
     except InputError as error:
         raise InputError(f"{label}: {error}" if label != "data" else str(error)) from None
     return Dataset(stores, label)
@@ -61,12 +64,23 @@ def cached_store(key: Any, what: str, write: Callable[[Path], None]) -> Store:
                 _prune(path.parent)
                 write(path)
                 log.info("cached %s in %s", what, path)
-    path.touch()
+    with suppress(OSError):  # its time keeps it from being pruned
+        path.touch()
     return Store(path)
 
 
+def _opened(files: Sequence[Path], skip_bad: bool) -> Iterator[Store]:
+    for path in files:
+        try:
+            yield Store(path)
+        except InputError as error:
+            if not skip_bad:
+                raise
+            log.warning("skipped %s", error)
+
+
 def _inputs(files: Sequence[Path]) -> list[Input]:
-    return [Input(path, sorted(path.rglob("*.*")) if path.is_dir() else [path]) for path in files]
+    return [Input(path, [path]) for path in files]
 
 
 def _read(settings: DataSettings, each: Input, _: Report) -> Iterator[EventGraph]:

@@ -26,7 +26,7 @@ def write_store(
     """Write `events` to `path`, which appears whole or not at all.
 
     Arrays go to unnamed files first, because a contiguous HDF5 dataset needs its length up front.
-    `notes` says how the events were made, and is read once they are exhausted.
+    `notes` says how the events were made.
     """
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -86,14 +86,15 @@ class _Contents:
 
     def add(self, event: Encoded) -> None:
         self.first = self.first or event._replace(arrays={})
-        event.check_like(self.first)
+        if problem := event.difference(self.first):
+            raise InputError(problem)
         rows = dict.fromkeys(self._offsets, 0)
         for name, array in event.arrays.items():
             self._append(name, array, event.name)
             rows[name.partition("/")[0]] = len(array)
         for kind, offsets in self._offsets.items():
             offsets.append(offsets[-1] + rows[kind])
-        self._names.append(event.name or f"event{len(self._names):09d}")
+        self._names.append(event.name)
         self._digests.append(event.digest)
         self._true_edges.append(int(np.sum(event.arrays.get("edges/labels", 0))))
 

@@ -1,5 +1,6 @@
 """Processes that act together, with no TensorFlow: the base of backends and of MPI conversion."""
 
+import sys
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -55,6 +56,14 @@ class MpiTeam(Team):
         super().__init__(cores)
         self._world = mpi_world(launch, "sharing this command among ranks")
         self.rank, self.size = self._world.rank, self._world.size
+        report = sys.excepthook
+
+        def abort(*error: Any) -> None:
+            """A rank that crashed would otherwise wait in MPI_Finalize, and the others for it."""
+            report(*error)
+            self._world.Abort(1)
+
+        sys.excepthook = abort
 
     def allgather(self, value: T) -> list[T]:
         # Arrive by polling: MPI's own wait spins, on a core that a busy rank could use.

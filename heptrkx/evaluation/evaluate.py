@@ -1,29 +1,12 @@
-"""Running a trained model over events."""
+"""`heptrkx evaluate`: a trained model's metrics on labelled events."""
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any
 
-import numpy as np
-
-from heptrkx.config import Config
-from heptrkx.config_loading import Overrides, load_config, parse_setting
+from heptrkx.config_loading import Overrides
 from heptrkx.data.dataset import Dataset
-from heptrkx.data.opening import open_dataset
 from heptrkx.data.sources import DataSource
-from heptrkx.distributed.launch import detect
-from heptrkx.distributed.startup import connect_after
-from heptrkx.errors import InputError
-from heptrkx.training.checkpoints import Checkpoint
-from heptrkx.training.run_folder import Record, RunFolder
-
-if TYPE_CHECKING:
-    from heptrkx.training.scoring import Scorer
-
-Which = Literal["latest", "best"]
-_READING = ("data.attributes", "data.edge_feature_layout", "data.skip_bad")
-_ADJUSTABLE = ("runtime.", "distributed.", "batching.mode", "data.halo", *_READING)
+from heptrkx.evaluation.trained_run import Which, open_scorer
 
 
 def evaluate(
@@ -34,74 +17,5 @@ def evaluate(
     overrides: Overrides = (),
 ) -> dict[str, Any]:
     """Edge metrics of a run's model on every event of `data`, shared among ranks if launched so."""
-    with _opened(run, data, checkpoint, overrides, labelled=True) as (scorer, _):
+    with open_scorer(run, data, checkpoint, overrides, Dataset.require_labels) as scorer:
         return scorer.metrics()
-
-
-def score_edges(
-    run: str | os.PathLike[str],
-    data: DataSource,
-    *,
-    checkpoint: Which = "latest",
-    overrides: Overrides = (),
-) -> Iterator[tuple[str, np.ndarray]]:
-    """Yield each event's name and scores in [0, 1], in the input's own edge order.
-
-    Under a launcher each rank yields its share of the events.
-    """
-    from scipy.special import expit
-
-    with _opened(run, data, checkpoint, overrides, labelled=False) as (scorer, dataset):
-        for event, logits, *_ in scorer.scores():
-            yield dataset.names[event], expit(logits[dataset.input_order(event)])
-
-
-@contextmanager
-def _opened(
-    run: str | os.PathLike[str],
-    data: DataSource,
-    which: Which,
-    overrides: Overrides,
-    labelled: bool,
-) -> Iterator[tuple["Scorer", Dataset]]:
-    folder, launch = RunFolder(run), detect()
-    record = folder.record()
-    config = _settings(record, overrides)
-
-    def prepare() -> tuple[Dataset, Checkpoint]:
-        saved = _checkpoint(folder, which)
-        dataset = open_dataset(data, "data", config.data)
-        dataset.check_readable_by(record.inputs, record.data_coordinates)
-        if labelled:
-            dataset.require("edges/labels", "edge labels")
-        return dataset, saved
-
-    (dataset, saved), backend = connect_after(prepare, config, launch)
-    from heptrkx.training.runtime import assign_variables, start_runtime
-    from heptrkx.training.scoring import Scorer
-
-    with closing(dataset):
-        runtime = start_runtime(config, record.inputs, backend, launch)
-        assign_variables(runtime.network.variables, saved.weights)
-        yield Scorer(config, runtime, dataset, np.arange(len(dataset))), dataset
-
-
-def _settings(record: Record, overrides: Overrides) -> Config:
-    """The run's settings, but run as suits this machine: only its memory budget carries over."""
-    given = dict(overrides if isinstance(overrides, Mapping) else map(parse_setting, overrides))
-    for key in given:
-        if not key.startswith(_ADJUSTABLE):
-            raise InputError(f"{key} is fixed by the run; only {', '.join(_ADJUSTABLE)} can be set")
-    tree = record.config.model_dump(exclude={"runtime", "distributed"})
-    tree["runtime"] = {"memory_budget": record.config.runtime.memory_budget}
-    tree["data"]["skip_bad"] = False
-    return load_config(tree, given)
-
-
-def _checkpoint(folder: RunFolder, which: Which) -> Checkpoint:
-    if which not in ("latest", "best"):
-        raise InputError(f"checkpoint is {which!r}, but should be 'latest' or 'best'")
-    saved = folder.checkpoints.best() if which == "best" else folder.checkpoints.latest()
-    if saved is None:
-        raise InputError(f"{folder.path}: has no {which} checkpoint yet")
-    return saved

@@ -37,13 +37,20 @@ def target_flags() -> list[str]:
     return shlex.split(os.environ.get("HEPTRKX_KERNEL_FLAGS") or native)
 
 
-def library() -> Path:
-    """The op's shared library for this CPU and TensorFlow, compiled if the cache lacks it."""
+def library_path() -> Path:
+    """Where the cache keeps the op for this CPU and TensorFlow."""
     import tensorflow as tf
 
     sources = {path.name: path.read_text() for path in sorted(SOURCES.iterdir())}
     key = digest([sources, tf.__version__, tf.__git_version__, _cpu_type(), target_flags()])
-    path = cache_dir("kernels") / f"fused-{key}.so"
+    return cache_dir("kernels") / f"fused-{key}.so"
+
+
+def library() -> Path:
+    """The op's shared library, compiled if the cache lacks it."""
+    import tensorflow as tf
+
+    path = library_path()
     if not path.exists():
         with making(path):
             if not path.exists():

@@ -5,8 +5,8 @@ from heptrkx.errors import InputError
 from heptrkx.kernels.build import compiler
 
 
-def expected_engine(config: Config, accelerator: bool) -> tuple[str, str]:
-    """The engine and why, as far as can be told without TensorFlow."""
+def expected_engine(config: Config, accelerator: bool, built: bool = False) -> tuple[str, str]:
+    """The engine and why. `built` says that the cache has the op, so no compiler is needed."""
     runtime = config.runtime
     if runtime.engine == "fused" and accelerator:
         raise InputError(
@@ -21,6 +21,6 @@ def expected_engine(config: Config, accelerator: bool) -> tuple[str, str]:
         return "xla", "for the accelerator"
     if runtime.precision == "bfloat16":
         return "xla", "for bfloat16"
-    if compiler() is None:
+    if not built and compiler() is None:
         return "xla", "because the fused op needs a C++ compiler and none was found"
     return "fused", "the fastest on CPUs"

@@ -32,12 +32,11 @@ _RESULT = (
     "model.",
     "train.",
     "data.",
-    "sampling.",
     "batching.graphs_per_step",
     "runtime.precision",
 )
 _NOT_RESULT = (
-    *("train.time_limit", "train.validate_epochs", "data.train", "data.valid", "data.store"),
+    *("train.time_limit", "train.validate_epochs", "data.train", "data.valid"),
     *("data.attributes", "data.edge_feature_layout", "data.skip_bad"),
 )
 _OURS = ("config.yaml", "metrics.jsonl", "summary.json", "checkpoints")

@@ -16,6 +16,7 @@ from heptrkx.distributed.backend import Backend
 from heptrkx.distributed.launch import Launch
 from heptrkx.errors import InputError
 from heptrkx.graph import Inputs
+from heptrkx.kernels.build import library_path
 from heptrkx.kernels.choice import expected_engine
 from heptrkx.kernels.engine import ops
 from heptrkx.machine import memory_limit
@@ -87,7 +88,7 @@ def assign_variables(
 
 
 def _engine(config: Config, accelerator: bool) -> str:
-    engine, why = expected_engine(config, accelerator)
+    engine, why = expected_engine(config, accelerator, library_path().exists())
     if engine == "fused":
         try:
             ops()

@@ -32,20 +32,25 @@ class Scorer:
     def __init__(
         self, config: Config, runtime: Runtime, dataset: Dataset, events: np.ndarray
     ) -> None:
-        self._config, self._backend, self._dataset = config, runtime.backend, dataset
+        self._config, self.backend, self.dataset = config, runtime.backend, dataset
         self._plan = ScoringPlan(config, runtime.footprint, runtime.budget)
-        self._work = work = self._backend.together(lambda: self._plan.work(dataset, events))
+        self._work = work = self.backend.together(lambda: self._plan.work(dataset, events))
         self._layout = Layout(*runtime.inputs[:2], graphs=1)
         self._steps = Steps(runtime, self._layout)
         self._ladder = []
         if runtime.execution.padded and len(events):
             most = 1 if config.batching.mode == "pad" else _SHAPES
             self._ladder = fit_ladder(work.n_nodes, work.n_edges, most)
-        owners = steps.assign(dataset.n_edges[events], self._backend.size)
-        self._mine = np.flatnonzero(owners == self._backend.rank)
+        owners = steps.assign(dataset.n_edges[events], self.backend.size)
+        self._mine = np.flatnonzero(owners == self.backend.rank)
 
     def __len__(self) -> int:
         return len(self._work.events)
+
+    @property
+    def share(self) -> int:
+        """How many of the events this rank scores."""
+        return len(self._mine)
 
     def metrics(self) -> dict[str, Any]:
         """Over the events of all ranks, which call this together."""
@@ -53,15 +58,15 @@ class Scorer:
 
         def count() -> None:
             for event, logits, loss, weight in self.scores():
-                tally.add(logits, self._dataset.rows("edges/labels", event), loss, weight)
+                tally.add(logits, self.dataset.rows("edges/labels", event), loss, weight)
 
-        self._backend.together(count)
-        return EdgeTally.merged(self._backend.allgather(tally)).metrics()
+        self.backend.together(count)
+        return EdgeTally.merged(self.backend.allgather(tally)).metrics()
 
     def scores(self) -> Iterator[Scored]:
         """This rank's events, in order, with the pieces of a split one stitched together."""
         for event, pieces in itertools.groupby(self._pieces(), lambda piece: piece[0].event):
-            logits, loss, weight = np.empty(self._dataset.n_edges[event], np.float32), 0.0, 0.0
+            logits, loss, weight = np.empty(self.dataset.n_edges[event], np.float32), 0.0, 0.0
             for item, part, scores, part_loss in pieces:
                 if item.edge_rows is None:
                     logits[:] = scores
@@ -78,7 +83,7 @@ class Scorer:
                     yield item, part, logits.numpy()[: item.graph.n_edges], float(loss)
 
     def _rounds(self) -> Iterator[tuple[list[Item], list[Part], list[Batch]]]:
-        read, replicas = ItemReader(self._work), self._backend.local_replicas
+        read, replicas = ItemReader(self._work), self.backend.local_replicas
         mine = self._work.items(self._mine).tolist()
         for start in range(0, len(mine), replicas):
             items = [read(item) for item in mine[start : start + replicas]]

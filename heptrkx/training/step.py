@@ -1,6 +1,7 @@
 """What a replica computes from one batch: gradients, or logits."""
 
 import functools
+import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,6 +9,15 @@ import tensorflow as tf
 
 from heptrkx.batching.batch import Batch, Layout, assemble
 from heptrkx.training.runtime import Runtime
+
+
+def _not_our_retracing(record: logging.LogRecord) -> bool:
+    """On XLA each shape of the ladder is traced on purpose, and TensorFlow would warn of it."""
+    message = record.getMessage()
+    return "retracing" not in message or not ("Steps._" in message or "on_replicas" in message)
+
+
+tf.get_logger().addFilter(_not_our_retracing)
 
 
 def weighted_loss(logits: Sequence[tf.Tensor], batch: Batch) -> tf.Tensor:

@@ -31,6 +31,7 @@ def test_from_raw_files_to_metrics(capsys, tmp_path, monkeypatch, as_json):
         (f"plan --ranks 2 {settings}", "balance", "predicted peak"),
         (f"train {settings}", "edges_per_second", "valid purity"),
         ("evaluate run --data s.h5 b.h5", "auc", "efficiency"),
+        ("predict run --data b.h5 -o out", "tracks", "tracks"),
     ):
         status, out, _ = command(capsys, *line.split(), *["--json"] * as_json)
         assert status == 0

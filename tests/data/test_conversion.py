@@ -76,17 +76,17 @@ def test_an_interrupted_job_reads_only_what_is_left_or_has_changed(folder, tmp_p
 
 def test_skip_bad_goes_on_and_lists_what_it_skipped(folder, tmp_path, capsys):
     (folder / "e1.npz").write_bytes((folder / "e1.npz").read_bytes()[:300])
-    files.edge_index(GRAPHS[3], folder / "e3.npz", edge_attr=np.ones((9, 5)))
+    files.edge_index(GRAPHS[0], folder / "e0.npz", edge_attr=np.ones((9, 5)))
     arguments = "convert", folder, "-o", tmp_path / "s.h5", "--json"
     status, out, err = command(capsys, *arguments)
     assert (status, out) == (2, "")
     assert "e1.npz: the file is damaged or truncated" in err
     status, out, err = command(capsys, *arguments, "--skip-bad")
-    first, second = json.loads(out)["skipped"]
+    second, first = json.loads(out)["skipped"]
     assert "e1.npz" in first
-    assert "e3.npz: edge features differ: e3 has 5, but e0 has 2" in second
+    assert "e0.npz: edge features differ: e0 has 5, but e2 has 2" in second
     assert err.count("warning: skipped") == 2
-    assert_holds(tmp_path / "s.h5", [GRAPHS[at] for at in (0, 2, 4, 5)])
+    assert_holds(tmp_path / "s.h5", [GRAPHS[at] for at in (2, 3, 4, 5)])
 
 
 def test_any_iterable_of_graphs_becomes_a_store(tmp_path):
@@ -108,6 +108,12 @@ def test_the_cache_follows_a_changed_file(folder):
     assert heptrkx.inspect(folder)["edges"] == 54
     files.edge_index(GRAPHS[0].take_edges(np.arange(3)), folder / "e0.npz")
     assert heptrkx.inspect(folder)["edges"] == 48
+
+
+def test_events_that_are_there_twice_draw_a_warning(folder, caplog):
+    heptrkx.convert(folder, folder / "all.h5")
+    assert heptrkx.inspect(folder)["graphs"] == 12
+    assert "6 events, such as e0, are there twice" in caplog.text
 
 
 def test_inspect(tmp_path):

@@ -175,7 +175,10 @@ def test_nothing_in_a_file_is_executed(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.parametrize(("rows", "message"), [(10**12, "past the limit"), (10**8, "truncated")])
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [(10**12, "past the limit"), (10**8, "limit of 20,000,000 rows"), (10**7, "truncated")],
+)
 def test_a_small_file_that_declares_a_huge_array(tmp_path, rows, message):
     header = io.BytesIO()
     np.lib.format.write_array_header_1_0(
@@ -188,11 +191,23 @@ def test_a_small_file_that_declares_a_huge_array(tmp_path, rows, message):
         read(tmp_path / "g.npz")
 
 
-def test_a_broadcast_tensor_past_the_limit(tmp_path, monkeypatch):
-    files.pyg(random_graph(1000, 9, edge_features=np.ones((9, 1))), tmp_path / "g.pt")
+def test_a_small_pyg_file_that_declares_a_huge_tensor(tmp_path):
+    files.pyg(GRAPH, tmp_path / "g.pt")
+    with (
+        zipfile.ZipFile(tmp_path / "g.pt") as source,
+        zipfile.ZipFile(tmp_path / "h.pt", "w") as target,
+    ):
+        for name in source.namelist():  # x goes from 6 rows to 2**30
+            target.writestr(name, source.read(name).replace(b"K\x06K\x03", b"J\0\0\0\x40K\x03"))
+    with pytest.raises(InputError, match=r"x, of shape \(1073741824, 3\), .* past the limit"):
+        read(tmp_path / "h.pt")
+
+
+def test_a_gzip_that_unpacks_past_the_limit(tmp_path, monkeypatch):
+    (tmp_path / "g.npz.gz").write_bytes(gzip.compress(b"PK" + bytes(10_000)))
     monkeypatch.setattr("heptrkx.data.formats.containers.MAX_BYTES", 5000)
-    with pytest.raises(InputError, match="past the limit of 5,000"):
-        read(tmp_path / "g.pt")
+    with pytest.raises(InputError, match="unpacks to more than the limit of 5,000"):
+        read(tmp_path / "g.npz.gz")
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,6 @@ from sklearn.metrics import log_loss, precision_score, recall_score, roc_auc_sco
 import heptrkx
 from heptrkx.evaluation import edge_metrics
 from heptrkx.evaluation.edge_metrics import EdgeTally
-from tests.data import files
 from tests.support import small_run
 
 
@@ -53,25 +52,6 @@ def test_evaluation_covers_every_event_and_agrees_with_the_scores(run, events):
     assert (found["graphs"], found["edges"]) == (7, len(labels))
     assert found["auc"] == pytest.approx(roc_auc_score(labels, scores), abs=1e-6)
     assert found["loss"] == pytest.approx(log_loss(labels, scores), rel=1e-4)
-
-
-def test_scores_come_in_the_files_order_without_labels_and_with_unused_features(
-    run, events, tmp_path
-):
-    graph = next(heptrkx.read_graphs(events))
-    order = np.random.default_rng(0).permutation(graph.n_edges)
-    files.edge_index(
-        graph.take_edges(order),
-        tmp_path / "bare.npz",
-        y=None,
-        edge_attr=np.ones((graph.n_edges, 4)),
-    )
-    expected = dict(heptrkx.score_edges(run, events))[graph.name][order]
-    np.testing.assert_allclose(
-        dict(heptrkx.score_edges(run, tmp_path))["bare"], expected, atol=1e-5
-    )
-    with pytest.raises(heptrkx.InputError, match="no edge labels, the first being bare"):
-        heptrkx.evaluate(run, tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from heptrkx.config import DataSettings
-from heptrkx.data.formats import containers, csr, fields, npz, ogb, pyg, tfrecord
+from heptrkx.data.formats import containers, fields, npz, pyg, tfrecord
 from heptrkx.data.store import Store, is_store
 from heptrkx.errors import InputError
 from heptrkx.graph import EventGraph
@@ -21,8 +21,8 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, Unicod
 
 
 def read_file(path: Path, settings: DataSettings) -> Iterator[EventGraph]:
-    """The events of one file, or of an OGB folder. Errors name the path."""
-    if not path.is_dir() and is_store(path):
+    """The events of one file. Errors name the path."""
+    if is_store(path):
         with closing(Store(path)) as store:
             yield from store
         return
@@ -54,9 +54,6 @@ def is_data(path: Path) -> bool:
 
 
 def _graphs(path: Path, settings: DataSettings) -> Iterator[EventGraph]:
-    if path.is_dir():
-        yield ogb.read(path)
-        return
     with containers.opened(path) as file:
         start = file.read(12)
         file.seek(0)
@@ -81,11 +78,7 @@ def _from_zip(file: IO[bytes], settings: DataSettings) -> Iterator[EventGraph]:
                 yield fields.to_graph(arrays, settings, from_torch=True)
             return
         for arrays in npz.read(archive):
-            yield (
-                csr.to_graph(arrays)
-                if "adj_indptr" in arrays
-                else fields.to_graph(arrays, settings)
-            )
+            yield fields.to_graph(arrays, settings)
 
 
 def _named(graphs: Iterator[EventGraph], stem: str) -> Iterator[EventGraph]:

@@ -1,22 +1,34 @@
 """Opening gzip and zip files without trusting the sizes that they declare."""
 
 import gzip
+import math
+import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Self
 
 from heptrkx.errors import InputError
+from heptrkx.graph import MAX_EDGES, MAX_NODES
 
 MAX_BYTES = 4 << 30  # of one file's arrays, one record or one table, unpacked
 _BLOCK = 1 << 24
+_NODE_ARRAYS = ("X", "x", "nodes", "r", "phi", "z", "hit_r", "hit_phi", "hit_z")
 
 
 def check_size(what: str, size: int) -> None:
     if size > MAX_BYTES:
         raise InputError(f"{what} declares {size:,} bytes, past the limit of {MAX_BYTES:,}")
+
+
+def check_shape(name: str, shape: Sequence[int], itemsize: int) -> None:
+    """Refuse an array by what its file declares."""
+    check_size(f"{name}, of shape {tuple(shape)},", math.prod(shape) * itemsize)
+    most = MAX_NODES if name in _NODE_ARRAYS else MAX_EDGES
+    if not all(0 <= length <= most for length in shape):
+        raise InputError(f"{name} declares shape {tuple(shape)}, past the limit of {most:,} rows")
 
 
 @contextmanager
@@ -28,14 +40,15 @@ def opened(path: Path) -> Iterator[IO[bytes]]:
         yield gzip.GzipFile(fileobj=file) if packed else file  # type: ignore[misc]
 
 
-def blocks(file: IO[bytes], what: str) -> Iterator[bytes]:
-    """All that is left of a file, up to the limit."""
+def unpacked_size(file: IO[bytes]) -> int:
+    """Measured in a pass that keeps nothing, since gzip declares no size that can be trusted."""
     size = 0
     while block := file.read(_BLOCK):
         size += len(block)
         if size > MAX_BYTES:
-            raise InputError(f"{what} unpacks to more than the limit of {MAX_BYTES:,} bytes")
-        yield block
+            raise InputError(f"unpacks to more than the limit of {MAX_BYTES:,} bytes")
+    file.seek(0)
+    return size
 
 
 def read_exactly(file: IO[bytes], size: int, what: str) -> bytearray:
@@ -59,8 +72,9 @@ class Zip:
         file = self._file
         with ExitStack() as stack:
             if isinstance(file, gzip.GzipFile):  # a zip is read from its end
+                unpacked_size(file)
                 unpacked = stack.enter_context(tempfile.TemporaryFile())
-                unpacked.writelines(blocks(file, "the file"))
+                shutil.copyfileobj(file, unpacked)
                 file = unpacked
             try:
                 self._archive = stack.enter_context(zipfile.ZipFile(file))

@@ -7,7 +7,7 @@ import numpy as np
 
 from heptrkx.config import DataSettings
 from heptrkx.data.formats.arrays import Arrays
-from heptrkx.data.formats.truth import hit_columns, node_split
+from heptrkx.data.formats.truth import hit_columns
 from heptrkx.data.segments import among
 from heptrkx.errors import InputError
 from heptrkx.graph import Coordinates, EventGraph, as_indices
@@ -34,18 +34,13 @@ def to_graph(arrays: Arrays, settings: DataSettings, from_torch: bool = False) -
     nodes, usual = _nodes(arrays, named.nodes, from_torch)
     senders, receivers = _ends(arrays, find, len(nodes))
     n_nodes, n_edges = len(nodes), len(senders)
-    node_columns = hit_columns(arrays, find, n_nodes, from_torch) | node_split(arrays, n_nodes)
+    node_columns = hit_columns(arrays, find, n_nodes, from_torch)
 
     labels, label_name = None, find("labels", "y", "labels", "edge_labels", "edge_y")
-    node_label_name = find("node_labels", "node_labels")
-    if label_name == "y" and not named.labels and _labels_nodes(arrays, n_nodes, n_edges):
-        label_name, node_label_name = None, node_label_name or "y"
     if label_name:
         labels = arrays.column(label_name, n_edges, "edges")
     elif "track_edges" in arrays:
         labels = _among(senders, receivers, arrays["track_edges"], n_nodes)
-    if node_label_name:
-        node_columns["label"] = arrays.column(node_label_name, n_nodes, "nodes")
     weight = find("edge_weight", "edge_weight", "edge_weights", *["weights"] * from_torch)
 
     graph = EventGraph(
@@ -167,14 +162,6 @@ def _edge_features(
     if len(array) != n_edges:
         raise InputError(f"{name} has shape {arrays[name].shape}, but there are {n_edges} edges")
     return array
-
-
-def _labels_nodes(arrays: Arrays, n_nodes: int, n_edges: int) -> bool:
-    """Whether `y` classifies nodes, as it does in PyG's node data sets."""
-    rows = arrays["y"].shape[:1]
-    return (
-        rows == (n_nodes,) and (n_nodes != n_edges or "train_mask" in arrays) and "X" not in arrays
-    )
 
 
 def _among(

@@ -11,9 +11,8 @@ from numpy.lib import format as npy
 
 from heptrkx.data.formats import pickles
 from heptrkx.data.formats.arrays import Arrays
-from heptrkx.data.formats.containers import Zip, check_size, read_exactly
+from heptrkx.data.formats.containers import Zip, check_shape, read_exactly
 from heptrkx.errors import InputError
-from heptrkx.graph import MAX_EDGES
 
 
 def read(archive: Zip) -> Iterator[Arrays]:
@@ -42,9 +41,7 @@ def _load(archive: Zip, entry: str) -> Any:
             content = pickles.unwrap(pickles.load(bytes(read_exactly(file, stored, name))), name)
             return content[0] if shape == () and isinstance(content, list) and content else content
         size = math.prod(shape) * dtype.itemsize
-        check_size(f"{name}, of shape {shape},", size)
-        if not all(0 <= length <= MAX_EDGES for length in shape):
-            raise InputError(f"{name} declares shape {shape}, past the limit of {MAX_EDGES:,} rows")
+        check_shape(name, shape, dtype.itemsize)
         if size != stored or not dtype.itemsize or dtype.shape:
             raise InputError(
                 f"{name} is truncated or damaged: shape {shape} needs {size:,} bytes, "

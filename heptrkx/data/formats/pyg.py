@@ -8,7 +8,7 @@ import numpy as np
 
 from heptrkx.data.formats import pickles
 from heptrkx.data.formats.arrays import Arrays
-from heptrkx.data.formats.containers import Zip, check_size
+from heptrkx.data.formats.containers import Zip, check_shape
 from heptrkx.errors import InputError
 
 _STORAGES = {
@@ -86,7 +86,7 @@ def _tensor(archive: Zip, folder: str, arguments: tuple[Any, ...], name: str) ->
         if not all(isinstance(n, int) and n >= 0 for n in numbers) or len(shape) != len(strides):
             raise ValueError("its layout is not valid")
         dtype = np.dtype("u2" if code == "bfloat16" else code)
-        check_size(f"{name}, of shape {tuple(shape)},", math.prod(shape) * dtype.itemsize)
+        check_shape(name, shape, dtype.itemsize)
         data = archive.read(f"{folder}/{key}")
         if not math.prod(shape):
             return np.empty(shape, np.float32 if code == "bfloat16" else dtype)

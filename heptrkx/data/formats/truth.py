@@ -1,4 +1,4 @@
-"""What files say of each hit beyond its features: ids, its particle's kinematics, its split."""
+"""What files say of each hit beyond its features: ids, and its particle's kinematics."""
 
 import logging
 from collections.abc import Callable
@@ -7,7 +7,7 @@ import numpy as np
 
 from heptrkx.data.formats.arrays import Arrays
 from heptrkx.errors import InputError
-from heptrkx.graph import NOISE, SPLITS, as_indices
+from heptrkx.graph import NOISE, as_indices
 
 log = logging.getLogger(__name__)
 
@@ -38,19 +38,6 @@ def hit_columns(
             values = np.where((values < 0) | ((values == 0) & zero_is_noise), NOISE, values)
         columns["weight" if role == "hit_weight" else role] = values
     return columns
-
-
-def node_split(arrays: Arrays, n_nodes: int) -> dict[str, np.ndarray]:
-    """PyG's three masks as one column."""
-    if "train_mask" not in arrays:
-        return {}
-    masks = [
-        arrays.column(name, n_nodes, "nodes") != 0 if name in arrays else np.zeros(n_nodes, bool)
-        for name in ("train_mask", "val_mask", "test_mask")
-    ]
-    if (np.sum(masks, axis=0) > 1).any():
-        raise InputError("train_mask, val_mask and test_mask share a node")
-    return {"split": np.select(masks, list(SPLITS.values()), -1)}
 
 
 def _by_hit(arrays: Arrays, name: str, n_nodes: int, role: str) -> np.ndarray:

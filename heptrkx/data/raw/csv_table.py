@@ -35,7 +35,7 @@ def read_table(
 def _text(path: Path) -> str:
     try:
         with containers.opened(path) as file:
-            raw = b"".join(containers.blocks(file, "the file"))
+            raw = file.read(containers.unpacked_size(file))
     except (EOFError, zlib.error) as error:
         raise InputError(f"the file is damaged or truncated ({error})") from None
     except OSError as error:

@@ -1,0 +1,29 @@
+"""Write each event's edge scores and track ids. The events need no labels."""
+
+import argparse
+from typing import Any
+
+import heptrkx
+from heptrkx.cli import options
+from heptrkx.cli.text import table
+
+EXAMPLE = "heptrkx predict runs/demo --data data/sample.h5 -o predictions"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_run(parser)
+    parser.add_argument("-o", "--output", required=True, metavar="OUT_DIR", help="where to write")
+
+
+def run(arguments: argparse.Namespace) -> dict[str, Any]:
+    return heptrkx.predict(
+        arguments.run,
+        arguments.data,
+        arguments.output,
+        checkpoint=arguments.checkpoint,
+        overrides=options.overrides(arguments),
+    )
+
+
+def show(result: dict[str, Any]) -> str:
+    return table(result.items())
