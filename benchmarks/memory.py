@@ -34,10 +34,18 @@ CASES = {
     ON_XLA: Case("ours", _REVERSIBLE | {"runtime.activations": "invert", "runtime.engine": "xla"}),
 }
 DEPTHS, SIZES = (4, 8, 16, 32), (30_000, 400_000, 3_000_000)
-MIDDLE = SIZES[1]
-# Edges and steps.
-GRID = [(SIZES[0], 4), (SIZES[0], 32), *((MIDDLE, steps) for steps in DEPTHS), (SIZES[2], 4)]
-DEEP_AND_LARGE = (SIZES[2], 32)
+SMALL, MIDDLE, LARGE = SIZES
+# Edges and steps. The baselines' memory an edge hardly depends on size, and they are slow, so
+# their depths are swept on the small event.
+_BASELINE = [*((SMALL, steps) for steps in DEPTHS), (MIDDLE, 4), (LARGE, 4)]
+POINTS = {
+    "stock graph_nets": _BASELINE,
+    "PyTorch, checkpointed": _BASELINE,
+    "heptrkx, recompute": [(SMALL, 4), (MIDDLE, 4), (MIDDLE, 32)],
+    KEEP: [(MIDDLE, 4), (MIDDLE, 16)],
+    INVERT: [(SMALL, 4), *((MIDDLE, steps) for steps in DEPTHS), (LARGE, 4)],
+    ON_XLA: [(MIDDLE, 4), (MIDDLE, 32), (LARGE, 4)],
+}
 
 
 class Peak(NamedTuple):
@@ -70,7 +78,9 @@ def measure(case: Case, store: Path, tiny: Path, weights: Any, valid: Path | Non
             settings = case.settings | {
                 "data.train": data,
                 "data.valid": valid if valid and data == store else tiny,
-                "train.max_steps": 2 if edges < 2 * MIDDLE and case.config.model.steps == 4 else 1,
+                "train.max_steps": 2
+                if edges < 2 * MIDDLE and case.settings["model.steps"] <= 8
+                else 1,
                 "output.dir": Path(folder, data.stem),
             }
             heptrkx.train(None, settings)
@@ -91,8 +101,11 @@ def main() -> None:
             heptrkx.convert([simulated_event(edges)], path)
         peaks: dict[str, dict[tuple[int, int], Peak]] = {name: {} for name in cases}
         for name, case in cases.items():
-            for edges, steps in GRID + [DEEP_AND_LARGE] * (name == INVERT):
-                if expected_bytes(peaks[name], edges, steps) < 0.7 * memory_limit():
+            for edges, steps in POINTS[name]:
+                if (
+                    edges < LARGE
+                    or peaks[name][MIDDLE, steps].per_edge * edges < memory_limit() / 2
+                ):
                     deep = with_settings(case, {"model.steps": steps})
                     peak = in_fresh_process(
                         measure, deep, stores[edges], stores[100], weights_for(deep)
@@ -100,21 +113,8 @@ def main() -> None:
                     peaks[name][edges, steps] = peak
                     print(name, steps, peak, flush=True)
         narrow = with_settings(CASES[INVERT], {"model.hidden": 32, "model.steps": 8})
-        whole = in_fresh_process(
-            measure, narrow, stores[SIZES[2]], stores[100], None, stores[SIZES[2]]
-        )
+        whole = in_fresh_process(measure, narrow, stores[LARGE], stores[100], None, stores[LARGE])
     report(peaks, whole, {engine: time_ratio(engine) for engine in ("fused", "xla")})
-
-
-def expected_bytes(peaks: dict[tuple[int, int], Peak], edges: int, steps: int) -> float:
-    """From the cases at the middle size so far, so that one which cannot fit is never started."""
-    known = sorted(
-        (depth, peak.per_edge) for (size, depth), peak in peaks.items() if size == MIDDLE
-    )
-    if len(known) < 2:
-        return 0
-    (low, at_low), (high, at_high) = known[0], known[-1]
-    return edges * (at_low + (at_high - at_low) * (steps - low) / (high - low))
 
 
 def time_ratio(engine: str) -> float:
@@ -134,12 +134,12 @@ def report(
 ) -> None:
     def cell(name: str, point: tuple[int, int]) -> str:
         if point not in peaks[name]:
-            return "not run" if point == DEEP_AND_LARGE else "does not fit"
+            return "too large" if point in POINTS[name] else ""
         peak = peaks[name][point]
         error = f" ({peak.predicted / peak.peak - 1:+.0%})" if peak.predicted else ""
         return f"{peak.per_edge / 1000:.2f}{error}"
 
-    points = [*GRID, DEEP_AND_LARGE]
+    points = sorted({point for each in POINTS.values() for point in each})
     rows = [
         (f"{edges:,}", steps, *(cell(n, (edges, steps)) for n in peaks)) for edges, steps in points
     ]
@@ -157,16 +157,15 @@ def report(
     figure = Figure((10, 4), layout="constrained")
     by_depth, by_size = figure.subplots(1, 2)
     for name, found in peaks.items():
-        depths = {
-            steps: p.per_edge / 1000 for (edges, steps), p in found.items() if edges == MIDDLE
-        }
-        by_depth.plot(list(depths), list(depths.values()), "o-", label=name)
+        size, style = (MIDDLE, "o-") if CASES[name].kind == "ours" else (SMALL, "o--")
+        depths = {steps: p.per_edge / 1000 for (edges, steps), p in found.items() if edges == size}
+        by_depth.plot(list(depths), list(depths.values()), style, label=name)
         sizes = {p.edges: p.peak / 1e9 for (edges, steps), p in found.items() if steps == 4}
         by_size.plot(list(sizes), list(sizes.values()), "o-")
     by_depth.set(xscale="log", yscale="log", xlabel="steps", ylabel="peak growth, KB an edge")
     by_depth.set_xticks(DEPTHS, list(map(str, DEPTHS)))
     by_depth.set_xticks([], minor=True)
-    by_depth.set_title(f"{MIDDLE:,} edges")
+    by_depth.set_title(f"{MIDDLE:,} edges (dashed: {SMALL:,})")
     by_size.set(
         xscale="log", yscale="log", xlabel="edges", ylabel="process peak, GB", title="4 steps"
     )

@@ -11,7 +11,7 @@ from benchmarks.publish import machine, publish, table
 from heptrkx.batching.selection import select
 from heptrkx.config_loading import with_model_defaults
 
-MODEL_STEPS, HALO_STEPS, PIECE_EDGES = 1400, 700, 15_000
+MODEL_STEPS, HALO_STEPS, PIECE_EDGES = 1400, 350, 15_000
 MODELS = {
     "default": {},
     "reversible, additive, `invert`": {"model.reversible": True, "runtime.activations": "invert"},

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -14,57 +15,62 @@ import h5py
 import numpy as np
 
 import heptrkx
-from benchmarks.publish import machine, publish, table
+from benchmarks.publish import DOCS, machine, publish, table
 from heptrkx.environment.probes import tool_path
 
-_ONE_CORE = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
-_TWO_CORES = ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))]
-_HOROVOD = [*_TWO_CORES, "mpirun", "--allow-run-as-root", "--bind-to", "none", "-np", "2"]
+_CORES = sorted(os.sched_getaffinity(0))[:2]
+_ALONE = [["taskset", "-c", str(core)] for core in _CORES]
+_BOTH = ["taskset", "-c", ",".join(map(str, _CORES))]
+_MPIRUN = [*_BOTH, "mpirun", "--allow-run-as-root", "--bind-to", "core", "-np", "2"]
 ONE, TWO = "1 rank on 1 core", "2 Horovod ranks, a core each"
-# Name: launcher, settings, rounds.
-JOBS = {
-    ONE: (_ONE_CORE, ["distributed.mode=horovod"], 3),
-    TWO: (_HOROVOD, ["distributed.mode=horovod"], 3),
-    "2 Horovod ranks, XLA, `bucket`": (_HOROVOD, ["runtime.engine=xla"], 1),
-    "2 mirrored replicas, XLA, `pad`": (
-        _TWO_CORES,
-        ["distributed.replicas=2", "runtime.engine=xla", "batching.mode=pad"],
-        1,
-    ),
+# Launchers that start together. Two jobs that never talk show what the machine itself allows.
+JOBS = {ONE: _ALONE[:1], TWO: [_MPIRUN], "2 unrelated jobs, a core each": _ALONE}
+STEPS = {"interaction": 70, "heptrkx": 12}
+ON_XLA = {
+    "2 Horovod ranks, XLA, `bucket`": (_MPIRUN, []),
+    "2 mirrored replicas, XLA, `pad`": (_BOTH, ["distributed.replicas=2", "batching.mode=pad"]),
 }
-EVENTS, RANKS = 100_000, 1024
+PHASES = ("loading", "compute", "communication", "waiting")
+ROUNDS, EVENTS, RANKS = 3, 100_000, 1024
+
+Summary = dict[str, Any]
 
 
 def run(data: Path) -> None:
-    runs: dict[str, list[dict[str, Any]]] = {name: [] for name in JOBS}
-    for number in range(max(rounds for *_, rounds in JOBS.values())):
-        for name, (launcher, settings, rounds) in JOBS.items():
-            if number < rounds:
-                runs[name].append(train(launcher, [f"data.train={data}", *settings]))
-    middle = {
-        name: sorted(summaries, key=lambda s: s["edges_per_second"])[len(summaries) // 2]
-        for name, summaries in runs.items()
-    }
-    phases = ("loading", "compute", "communication", "waiting")
+    runs: dict[tuple[str, str], list[Summary]] = {}
+    for model, steps in STEPS.items():
+        common = [f"data.train={data}", f"model.name={model}", f"train.max_steps={steps}"]
+        for name, launchers in list(JOBS.items()) * ROUNDS:
+            with ThreadPoolExecutor() as pool:
+                settings = [*common, "distributed.mode=horovod"]
+                summaries = list(pool.map(train, launchers, [settings] * len(launchers)))
+            total = sum(summary["edges_per_second"] for summary in summaries)
+            runs.setdefault((model, name), []).append(summaries[0] | {"edges_per_second": total})
+        for name, (launcher, more) in ON_XLA.items() if model == "interaction" else ():
+            runs[model, name] = [train(launcher, [*common, "runtime.engine=xla", *more])]
+
+    def rates(model: str, name: str) -> np.ndarray:
+        return np.array([summary["edges_per_second"] for summary in runs[model, name]])
+
+    middle = {key: runs[key][np.argsort(rates(*key))[len(runs[key]) // 2]] for key in runs}
     rows = []
-    for name, summary in middle.items():
-        rate, spent = summary["edges_per_second"], [summary["time"][phase] for phase in phases]
+    for (model, name), summary in middle.items():
+        rate, spent = summary["edges_per_second"], [summary["time"][phase] for phase in PHASES]
+        against = f"{rate / middle[model, ONE]['edges_per_second']:.2f}"
+        if name in JOBS and name != ONE:
+            by_round = rates(model, name) / rates(model, ONE)
+            against += f" ({by_round.min():.2f} to {by_round.max():.2f})"
         shares = (f"{seconds / sum(spent):.1%}" for seconds in spent)
-        rows.append(
-            (name, f"{rate:,.0f}", f"{rate / middle[ONE]['edges_per_second']:.2f}", *shares)
-        )
-    publish(
-        "speed.md",
-        "scaling",
-        table(["Job", "Edges/s", "Against 1 rank", *map(str.capitalize, phases)], rows),
-        machine("tensorflow", "horovod"),
-    )
-    project(data, middle[TWO])
+        rows.append((f"`{model}`", name, f"{rate:,.0f}", against, *shares))
+    header = ["Model", "Job", "Edges/s", "Against 1 rank", *map(str.capitalize, PHASES)]
+    publish("speed.md", "scaling", table(header, rows), machine("tensorflow", "horovod"))
+    project(data, middle["interaction", TWO])
 
 
-def train(launcher: list[str], settings: list[str]) -> dict[str, Any]:
+def train(launcher: list[str], settings: list[str]) -> Summary:
     with tempfile.TemporaryDirectory() as folder:
-        common = ["batching.graphs_per_step=2", "train.epochs=3", "train.validate_epochs=3"]
+        sample = DOCS.parent / "data/sample.h5"
+        common = ["batching.graphs_per_step=2", f"data.valid={sample}", "train.validate_epochs=9"]
         flags = [f"--set={each}" for each in (*settings, *common, f"output.dir={folder}")]
         command = [*launcher, sys.executable, "-m", "heptrkx", "train", "-v", "WARN", *flags]
         env = os.environ | {"PATH": tool_path()}
@@ -118,9 +124,7 @@ def project(data: Path, two_ranks: dict[str, Any]) -> None:
         balances = {ranks: heptrkx.plan(None, ranks, settings)["balance"] for ranks in (8, 64)}
         balances[RANKS] = json.loads(done.stdout)["balance"]
     spent = two_ranks["time"]
-    timed_edges = two_ranks["edges_per_second"] * sum(
-        spent[phase] for phase in ("loading", "compute", "communication", "waiting")
-    )
+    timed_edges = two_ranks["edges_per_second"] * sum(spent[phase] for phase in PHASES)
     step = (spent["compute"] + spent["loading"]) / (timed_edges / 2) * mean_edges
     allreduce = spent["communication"] / (two_ranks["steps"] - 1)
     rows = []

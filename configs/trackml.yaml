@@ -7,5 +7,5 @@ batching:
 model:
   name: interaction
 train:
-  epochs: 70
+  epochs: 50
   validate_epochs: 10
