@@ -3,7 +3,8 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ class Encoded(NamedTuple):
     name: str
     digest: int
     traits: dict[str, Any]  # what all events of a store share, so that one model reads them
-    arrays: dict[str, np.ndarray]
+    arrays: Mapping[str, np.ndarray] = MappingProxyType({})
 
     def difference(self, other: "Encoded") -> str | None:
         """Why the two cannot share a store, if so."""

@@ -94,7 +94,7 @@ def ingest(
 
 def _misfits(reports: dict[Path, Report]) -> list[tuple[Path, str]]:
     """Inputs whose events one model could not read beside those of most inputs."""
-    firsts = {path: Encoded(*report["first"], arrays={}) for path, report in reports.items()}
+    firsts = {path: Encoded(*report["first"]) for path, report in reports.items()}
     commonest = Counter(str(first.traits) for first in firsts.values()).most_common(1)[0][0]
     usual = next(first for first in firsts.values() if str(first.traits) == commonest)
     problems = ((path, first.difference(usual)) for path, first in firsts.items())
@@ -175,7 +175,7 @@ def _make_part(produce: Producer, each: Input, part: Path) -> tuple[Path, str | 
         with _messages() as report["messages"], replacing(part) as partial:
             with partial.open("wb") as file:
                 for event in map(encode, produce(each, report)):
-                    first = Encoded(*report.setdefault("first", event[:3]), arrays={})
+                    first = Encoded(*report.setdefault("first", event[:3]))
                     if problem := event.difference(first):
                         raise InputError(problem)
                     event.dump(file)
