@@ -1,12 +1,14 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 # The real events that benchmarks run on; data/README.md says how to get them.
 DATA ?= ../shared/data
+# A Python that has PyTorch Geometric and pyg-lib, for the sampler's peer.
+PYG_PYTHON ?= .venv/bin/python
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export PIP_CONSTRAINT := $(PIP_CONSTRAINT) constraints.txt
 RUN := .venv/bin/python -m
 
-.PHONY: setup demo test test-quick lint bench bench-memory bench-building bench-quality
+.PHONY: setup demo test test-quick lint bench bench-memory bench-building bench-quality bench-stores
 
 setup: .venv/.ready
 
@@ -29,7 +31,7 @@ test: setup
 	$(RUN) pytest
 
 test-quick: setup
-	$(RUN) pytest -m 'not slow'
+	$(RUN) pytest -m 'not slow and not extended'
 
 lint: setup
 	$(RUN) ruff check .
@@ -47,3 +49,8 @@ bench-building: .venv/.bench
 
 bench-quality: .venv/.bench
 	$(RUN) benchmarks.quality $(DATA)/trackml-1gev
+
+bench-stores: setup
+	$(RUN) benchmarks.stores
+	$(RUN) benchmarks.disk
+	$(RUN) benchmarks.sampler --pyg-python $(PYG_PYTHON)

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -15,67 +15,58 @@ import h5py
 import numpy as np
 
 import heptrkx
+from benchmarks import turns
 from benchmarks.publish import DOCS, machine, publish, table
-from heptrkx.environment.probes import tool_path
 
 _CORES = sorted(os.sched_getaffinity(0))[:2]
 _ALONE = [["taskset", "-c", str(core)] for core in _CORES]
 _BOTH = ["taskset", "-c", ",".join(map(str, _CORES))]
 _MPIRUN = [*_BOTH, "mpirun", "--allow-run-as-root", "--bind-to", "core", "-np", "2"]
-ONE, TWO = "1 rank on 1 core", "2 Horovod ranks, a core each"
-# Launchers that start together. Two jobs that never talk show what the machine itself allows.
-JOBS = {ONE: _ALONE[:1], TWO: [_MPIRUN], "2 unrelated jobs, a core each": _ALONE}
-STEPS = {"interaction": 70, "heptrkx": 12}
+ONE, TWO, APART = "1 rank on 1 core", "2 Horovod ranks, a core each", "2 unrelated jobs"
+TURNS = {"interaction": 1.0, "heptrkx": 1.5}  # seconds
+STEPS = {"interaction": 70, "heptrkx": 16}  # of the runs that say where the time goes
 ON_XLA = {
     "2 Horovod ranks, XLA, `bucket`": (_MPIRUN, []),
     "2 mirrored replicas, XLA, `pad`": (_BOTH, ["distributed.replicas=2", "batching.mode=pad"]),
 }
 PHASES = ("loading", "compute", "communication", "waiting")
-ROUNDS, EVENTS, RANKS = 3, 100_000, 1024
-
-Summary = dict[str, Any]
+ROUNDS, EVENTS, RANKS = 30, 100_000, 1024
 
 
 def run(data: Path) -> None:
-    runs: dict[tuple[str, str], list[Summary]] = {}
-    for model, steps in STEPS.items():
-        common = [f"data.train={data}", f"model.name={model}", f"train.max_steps={steps}"]
-        for name, launchers in list(JOBS.items()) * ROUNDS:
-            with ThreadPoolExecutor() as pool:
-                settings = [*common, "distributed.mode=horovod"]
-                summaries = list(pool.map(train, launchers, [settings] * len(launchers)))
-            total = sum(summary["edges_per_second"] for summary in summaries)
-            runs.setdefault((model, name), []).append(summaries[0] | {"edges_per_second": total})
+    ratios, shares, summaries = [], [], {}
+    for model in TURNS:
+        common = [f"data.train={data}", f"data.valid={DOCS.parent / 'data/sample.h5'}"]
+        common += [f"model.name={model}", "batching.graphs_per_step=2", "train.validate_epochs=999"]
+        rates = in_turns([*common, "distributed.mode=horovod"], TURNS[model])
+        for name, rate in rates.items():
+            error = np.std(rate - rates[ONE] * rate.sum() / rates[ONE].sum()) / math.sqrt(ROUNDS)
+            against = f"{rate.sum() / rates[ONE].sum():.2f}"
+            against += f" ± {error / rates[ONE].mean():.2f}" * (name != ONE)
+            ratios.append((f"`{model}`", name, f"{rate.mean():,.0f}", against))
+        common.append(f"train.max_steps={STEPS[model]}")
+        summaries[model, TWO] = turns.train(_MPIRUN, common)
         for name, (launcher, more) in ON_XLA.items() if model == "interaction" else ():
-            runs[model, name] = [train(launcher, [*common, "runtime.engine=xla", *more])]
-
-    def rates(model: str, name: str) -> np.ndarray:
-        return np.array([summary["edges_per_second"] for summary in runs[model, name]])
-
-    middle = {key: runs[key][np.argsort(rates(*key))[len(runs[key]) // 2]] for key in runs}
-    rows = []
-    for (model, name), summary in middle.items():
-        rate, spent = summary["edges_per_second"], [summary["time"][phase] for phase in PHASES]
-        against = f"{rate / middle[model, ONE]['edges_per_second']:.2f}"
-        if name in JOBS and name != ONE:
-            by_round = rates(model, name) / rates(model, ONE)
-            against += f" ({by_round.min():.2f} to {by_round.max():.2f})"
-        shares = (f"{seconds / sum(spent):.1%}" for seconds in spent)
-        rows.append((f"`{model}`", name, f"{rate:,.0f}", against, *shares))
-    header = ["Model", "Job", "Edges/s", "Against 1 rank", *map(str.capitalize, PHASES)]
-    publish("speed.md", "scaling", table(header, rows), machine("tensorflow", "horovod"))
-    project(data, middle["interaction", TWO])
+            summaries[model, name] = turns.train(launcher, [*common, "runtime.engine=xla", *more])
+    for (model, name), summary in summaries.items():
+        spent = [summary["time"][phase] for phase in PHASES]
+        parts = (f"{seconds / sum(spent):.1%}" for seconds in spent)
+        shares.append((f"`{model}`", name, f"{summary['edges_per_second']:,.0f}", *parts))
+    publish("speed.md", "scaling", table(["Model", "Job", "Edges/s", "Against 1 rank"], ratios))
+    header = ["Model", "Job", "Edges/s", *map(str.capitalize, PHASES)]
+    publish("speed.md", "phases", table(header, shares), machine("tensorflow", "horovod"))
+    project(data, summaries["interaction", TWO])
 
 
-def train(launcher: list[str], settings: list[str]) -> Summary:
-    with tempfile.TemporaryDirectory() as folder:
-        sample = DOCS.parent / "data/sample.h5"
-        common = ["batching.graphs_per_step=2", f"data.valid={sample}", "train.validate_epochs=9"]
-        flags = [f"--set={each}" for each in (*settings, *common, f"output.dir={folder}")]
-        command = [*launcher, sys.executable, "-m", "heptrkx", "train", "-v", "WARN", *flags]
-        env = os.environ | {"PATH": tool_path()}
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=env)
-        return json.loads(Path(folder, "summary.json").read_text())
+def in_turns(settings: list[str], turn: float) -> dict[str, np.ndarray]:
+    """One rank runs on each core in turn, since the two may differ in speed."""
+    with ExitStack() as stack:
+        first, second, both = (
+            stack.enter_context(turns.paused(launcher, settings)) for launcher in (*_ALONE, _MPIRUN)
+        )
+        cases = {"first": [first], TWO: [both], "second": [second], APART: [first, second]}
+        rates = turns.take_turns(cases, ROUNDS, turn)
+    return {ONE: (rates.pop("first") + rates.pop("second")) / 2, **rates}
 
 
 def index_only_store(real: Path, path: Path, count: int) -> float:

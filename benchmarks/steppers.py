@@ -7,8 +7,9 @@ import numpy as np
 
 from benchmarks.weights import unfactored
 from heptrkx.batching.batch import Layout
+from heptrkx.batching.items import Item
 from heptrkx.batching.ladder import Shape
-from heptrkx.batching.loader import Item, as_part, assemble_round
+from heptrkx.batching.loader import as_part, assemble_round
 from heptrkx.config import Config
 from heptrkx.graph import Coordinates, EventGraph, Inputs
 from heptrkx.tensorflow_setup import prepare_tensorflow

@@ -42,6 +42,12 @@ def _paths(value: Any) -> Any:
     return [_path(item) for item in (value if isinstance(value, list | tuple) else [value])]
 
 
+def _neighbours(value: Any) -> Any:
+    if value is not None and (type(value) is not int or value == 0 or value < -1):
+        raise ValueError("needs a count of neighbours, or -1 for all")
+    return value or -1
+
+
 Whole = Annotated[int, BeforeValidator(_not_bool), Field(ge=0)]
 Count = Annotated[int, BeforeValidator(_not_bool), Field(ge=1)]
 Amount = Annotated[float, BeforeValidator(_not_bool), Field(ge=0, allow_inf_nan=False)]
@@ -50,6 +56,8 @@ Share = Annotated[float, BeforeValidator(_not_bool), Field(ge=0, lt=1)]
 Size = Annotated[int, BeforeValidator(_bytes), Field(ge=1)]
 Folder = Annotated[str, BeforeValidator(_path)]
 Names = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+Fanout = Annotated[list[Annotated[int, BeforeValidator(_neighbours)]], Field(min_length=1)]
+Placement = Literal["disk", "memory", "shared", "sharded"]
 Data = Annotated[list[str], BeforeValidator(_paths), Field(min_length=1)]
 
 
@@ -93,6 +101,8 @@ class AttributeSettings(Section):
     """[E] 1 for a true edge, 0 for a fake."""
     edge_weight: str | None = None
     """[E] factors of each edge's loss."""
+    node_labels: str | None = None
+    """[N] each node's class from 0, or -1, for node tasks."""
     particle_id: str | None = None
     """[N] each hit's particle."""
     hit_id: str | None = None
@@ -128,6 +138,22 @@ class DataSettings(Section):
     """What training does with an oversize event. Evaluation covers every event."""
     halo: Whole | None = None
     """Hops of context around each piece of a split event. Null is the model's depth: exact."""
+    store: Placement = "disk"
+    """Where training reads from: the file, a copy a process, a copy a host, or a slice a rank."""
+    feature_store: Placement | None = None
+    """The same for node and edge features alone. Null is `data.store`."""
+    shared_dir: Folder = "/dev/shm"
+    """The memory file system that holds a `shared` store."""
+    node_target: Literal["auto", "label", "noise", "low_pt"] = "auto"
+    """What a node task predicts. `auto` is `low_pt` given a cut, else `label`, else `noise`."""
+    pt_cut: Positive | None = None
+    """For `low_pt`: noise and hits of particles below this pT, in GeV, are class 1."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.node_target != "auto" and (self.node_target == "low_pt") != bool(self.pt_cut):
+            raise ValueError("data.node_target=low_pt and data.pt_cut go together")
+        return self
 
     def resolve_coordinates(self, usual: Coordinates | None) -> Coordinates | None:
         if isinstance(self.coordinates, CoordinateSettings):
@@ -176,13 +202,24 @@ class BatchingSettings(Section):
     """Most shapes on the ladder. XLA compiles each once."""
 
 
+class SamplingSettings(Section):
+    fanout: Fanout | None = None
+    """Neighbours a node at each hop from the seeds, or -1 for all. Null trains on whole graphs."""
+    batch_size: Count = 1024
+    """Most seed edges or nodes in a sample. A sample counts as one graph of a step."""
+
+
 class ModelSettings(Section):
     name: str = "interaction"
-    """`interaction`, `heptrkx`, or your own Sonnet module as `package.module:Class`."""
+    """`interaction`, `heptrkx`, `gcn`, `sage`, `gat`, or your module as `package.module:Class`."""
+    task: Literal["edge", "node"] = "edge"
+    """Whether edges are scored or nodes are classified."""
     hidden: Count | None = None
     """Width of the node and edge state. Null is the model's own."""
     steps: Count | None = None
     """Message-passing steps. Null is the model's own."""
+    heads: Count | None = None
+    """Attention heads of `gat`, which share its width. Null is 4."""
     reversible: bool = False
     """Make the steps of `interaction` coupling layers, which `invert` can run backwards."""
     coupling: Literal["additive", "affine"] = "additive"
@@ -197,8 +234,12 @@ class ModelSettings(Section):
         return self.name in MODEL_DEFAULTS
 
     @property
+    def convolves(self) -> bool:
+        return self.name in CONVOLUTIONS
+
+    @property
     def reach(self) -> int | None:
-        """How many hops from an edge can affect its score. None for a user's module."""
+        """How many hops from a target can affect its score. None for a user's module."""
         if not self.built_in or self.steps is None:
             return None
         return self.steps * (2 if self.reversible else 1)
@@ -214,6 +255,10 @@ class ModelSettings(Section):
             raise ValueError("model.reversible halves the state, so model.hidden must be even")
         if self.coupling != "additive" and not self.reversible:
             raise ValueError("model.coupling needs model.reversible=true")
+        if self.heads and self.name != "gat":
+            raise ValueError(f"model.heads is for model.name=gat, not {self.name}")
+        if self.heads and self.hidden and self.hidden % self.heads:
+            raise ValueError(f"model.hidden must be a multiple of the {self.heads} model.heads")
         if self.options and self.built_in:
             raise ValueError(f"model.options is for your own module, not for {self.name}")
         if self.dropout and not self.built_in:
@@ -246,7 +291,7 @@ class TrainSettings(Section):
 
 class RuntimeSettings(Section):
     engine: Literal["auto", "fused", "xla", "tf"] = "auto"
-    """What runs the model. `auto` is `fused` on CPUs with a compiler, and otherwise `xla`."""
+    """What runs the model. `auto` is the fastest that serves this model on this machine."""
     activations: Literal["auto", "keep", "recompute", "invert"] = "auto"
     """How the backward pass gets its inputs. `auto` is the fastest that fits, shape by shape."""
     memory_budget: Size | None = None
@@ -286,6 +331,7 @@ class Config(Section):
     simulation: SimulationSettings = SimulationSettings()
     build: BuildSettings = BuildSettings()
     batching: BatchingSettings = BatchingSettings()
+    sampling: SamplingSettings = SamplingSettings()
     model: ModelSettings = Field(default_factory=ModelSettings)
     train: TrainSettings = TrainSettings()
     runtime: RuntimeSettings = RuntimeSettings()
@@ -298,6 +344,12 @@ class Config(Section):
         model, runtime = self.model, self.runtime
         if runtime.activations == "invert" and not model.reversible:
             raise ValueError("runtime.activations=invert needs model.reversible=true")
+        if model.convolves and runtime.engine == "fused":
+            raise ValueError(f"runtime.engine=fused has no edge update to run in {model.name}")
+        if self.sampling.fanout and self.data.oversize == "split":
+            raise ValueError("sampling.fanout and data.oversize=split are alternatives; set one")
+        if model.task == "edge" and (self.data.node_target != "auto" or self.data.pt_cut):
+            raise ValueError("data.node_target and data.pt_cut need model.task=node")
         if not model.built_in:
             for key, value in (
                 ("activations", "recompute"),
@@ -316,6 +368,15 @@ class Config(Section):
         return self
 
 
+CONVOLUTIONS = ("gcn", "sage", "gat")
+_CONVOLUTION_DEFAULTS = {
+    "model.hidden": 128,
+    "model.steps": 2,  # or the hops of sampling.fanout
+    "train.learning_rate": 1e-2,
+    "train.schedule": "linear",
+    "train.clip_norm": 1.0,
+    "train.true_edge_weight": 1.0,
+}
 # What null stands for. The `heptrkx` row is how the original was trained.
 MODEL_DEFAULTS: dict[str, dict[str, Any]] = {
     "interaction": {
@@ -334,6 +395,9 @@ MODEL_DEFAULTS: dict[str, dict[str, Any]] = {
         "train.clip_norm": 0.0,
         "train.true_edge_weight": 2.0,
     },
+    "gcn": _CONVOLUTION_DEFAULTS,
+    "sage": _CONVOLUTION_DEFAULTS,
+    "gat": _CONVOLUTION_DEFAULTS | {"model.heads": 4},
 }
 USER_MODEL_DEFAULTS: dict[str, Any] = {
     "train.learning_rate": 1e-3,

@@ -55,6 +55,8 @@ def load_config(source: ConfigSource = None, overrides: Overrides = ()) -> Confi
 def with_model_defaults(config: Config) -> Config:
     """The same settings with each "model's own" null filled in."""
     defaults = MODEL_DEFAULTS.get(config.model.name, USER_MODEL_DEFAULTS)
+    if config.model.convolves and config.sampling.fanout:
+        defaults = defaults | {"model.steps": len(config.sampling.fanout)}
     current = flatten(config.model_dump())
     return load_config(config, {k: v for k, v in defaults.items() if current[k] is None})
 

@@ -14,8 +14,10 @@ Columns = Mapping[str, np.ndarray]
 # Indices are int32. These limits are some 60 times the largest events in use.
 MAX_NODES = 20_000_000
 MAX_EDGES = 200_000_000
+MAX_CLASSES = 10_000
 
 NOISE = -1  # the particle_id of a hit that no particle made
+SPLITS = {"train": 0, "valid": 1, "test": 2}  # values of the node column `split`
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Inputs(NamedTuple):
     node_features: int
     edge_features: int
     coordinates: Coordinates | None
+    classes: int = 0  # of nodes; 0 where the model scores edges
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +68,9 @@ class EventGraph:
         edge_features: float32 [E, Fe], or None.
         name: the event's name in messages and outputs.
         coordinates: where r, phi and z are in `nodes`, or None.
-        node_columns: named [N] arrays, such as `hit_id` or `particle_id` (-1 for noise).
+        node_columns: named [N] arrays, such as `hit_id` or `particle_id` (-1 for noise). For
+            node tasks, `label` is a class from 0 and `split` is 0, 1 or 2 for training,
+            validation and test; -1 is none in both.
         edge_columns: named [E] arrays. `weight` multiplies each edge's loss.
         particle_columns: named arrays with a row for each particle, such as `pt`.
     """

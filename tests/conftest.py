@@ -9,7 +9,7 @@ import heptrkx
 from heptrkx.cache import cache_dir
 from heptrkx.environment.probes import tool_path
 from heptrkx.tensorflow_setup import prepare_tensorflow
-from tests.support import ROOT, small_run
+from tests.support import ROOT, needs, small_run
 
 prepare_tensorflow()
 os.environ["PATH"] = tool_path()
@@ -45,9 +45,7 @@ def plain_logging(caplog):
 @pytest.fixture(scope="session")
 def real_data():
     folder = Path(os.environ.get("HEPTRKX_TEST_DATA") or ROOT.parent / "shared/data")
-    if not folder.is_dir():
-        message = f"the real events are not at {folder}; set HEPTRKX_TEST_DATA"
-        pytest.fail(message) if os.environ.get("CI") else pytest.skip(message)
+    needs(folder.is_dir(), f"the real events at {folder}; set HEPTRKX_TEST_DATA")
     return folder
 
 

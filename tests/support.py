@@ -6,9 +6,11 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from heptrkx import Coordinates, EventGraph
 from heptrkx.cli import main
@@ -19,6 +21,11 @@ LAUNCHERS = {
     "gloo": ["horovodrun", "--gloo", "-np", "2"],
     "mpirun": ["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", "2"],
 }
+
+
+def needs(present, what):
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this test needs {what}")
 
 
 def small_run(data, folder):
@@ -62,6 +69,13 @@ def relative_error(found, expected):
 
 def metrics(folder):
     return [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
+
+
+def wait_for_step(folder, step, timeout=120):
+    path, deadline = Path(folder, "metrics.jsonl"), time.monotonic() + timeout
+    while not (path.exists() and f'{{"step": {step},' in path.read_text()):
+        assert time.monotonic() < deadline, f"no step {step} in {folder}"
+        time.sleep(0.02)
 
 
 def losses(folder):

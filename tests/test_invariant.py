@@ -8,6 +8,7 @@ from tests.support import last_checkpoint, losses, relative_error, run_jobs, sma
 
 pytestmark = pytest.mark.slow
 
+SAMPLED = {"sampling.fanout": [3, 2], "sampling.batch_size": 200}
 # What is computed. Seven events, three a step, leave one replica two and then none.
 MODELS = {
     "interaction": {"model.dropout": 0.2},
@@ -15,6 +16,10 @@ MODELS = {
     "affine": {"model.reversible": True, "model.coupling": "affine"},
     "heptrkx": {"model.name": "heptrkx"},
     "own": {"model.name": "tests.user_models:Awkward"},
+    "sampled": SAMPLED,
+    "sampled gat": SAMPLED | {"model.name": "gat", "model.task": "node", "model.dropout": 0.2},
+    "gcn": {"model.name": "gcn"},
+    "hits": {"model.task": "node"},
 }
 XLA = {"runtime.engine": "xla"}
 # How it is computed.
@@ -27,6 +32,11 @@ WAYS = {
     "bucket": XLA | {"batching.mode": "bucket"},
     "pack": XLA | {"batching.mode": "pack"},
     "split": {"runtime.engine": "fused", "data.oversize": "split", "data.max_edges": 250},
+    "tf split": {"runtime.engine": "tf", "data.oversize": "split", "data.max_edges": 250},
+    "memory": {"runtime.engine": "fused", "data.store": "memory"},
+    "shared": {"runtime.engine": "fused", "data.store": "shared"},
+    "sharded": {"runtime.engine": "fused", "data.store": "sharded"},
+    "mixed": {"runtime.engine": "tf", "data.store": "shared", "data.feature_store": "sharded"},
 } | {
     f"{engine} {mode}": {
         "runtime.engine": engine,
@@ -58,12 +68,21 @@ CASES = {
         *(("heptrkx", way) for way in ("fused", "xla recompute", "split")),
         ("affine", "fused invert"),
         ("own", "pad"),
+        ("sampled", "memory"),
+        *(("sampled gat", way) for way in ("pack", "tf pack", "tf recompute")),
+        ("gcn", "tf split"),
+        ("hits", "split"),
     ],
-    "horovod": [*EVERYWHERE, ("interaction", "bucket")],
-    "gloo": [("interaction", "fused pack")],
+    "horovod": [
+        *EVERYWHERE,
+        *(("interaction", way) for way in ("bucket", "memory", "shared", "sharded")),
+        ("sampled", "sharded"),
+        ("sampled gat", "mixed"),
+    ],
+    "gloo": [("interaction", "fused pack"), ("sampled", "shared")],
     # With `pad`, this is the step that a TPU runs.
     "mirrored": [*EVERYWHERE, ("interaction", "pad"), ("reversible", "xla invert")],
-    "multi_worker": [*EVERYWHERE, ("interaction", "pack")],
+    "multi_worker": [*EVERYWHERE, ("interaction", "pack"), ("sampled", "shared")],
 }
 
 
@@ -105,6 +124,7 @@ def test_same_losses_weights_and_validation(reference, launched, backend, model,
     assert "error" not in found
     assert found["ranks"] == (1 if backend == "single" else 2)
     assert found["engine"] == WAYS[way]["runtime.engine"]
+    assert found["store"] == WAYS[way].get("data.store", "disk")
     assert found["activations"] == [WAYS[way].get("runtime.activations", "keep")]
     assert len(losses(found["dir"])) == 5
     np.testing.assert_allclose(losses(found["dir"]), losses(expected["dir"]), rtol=1e-4)

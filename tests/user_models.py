@@ -36,6 +36,15 @@ class Linear(snt.Module):
         return self.score(tf.gather(graph.nodes, graph.senders))
 
 
+class NodeLinear(snt.Module):
+    def __init__(self, classes, **_):
+        super().__init__()
+        self.classify = snt.Linear(classes)
+
+    def __call__(self, graph):
+        return graph.replace(nodes=self.classify(graph.nodes))
+
+
 class Fails(Linear):
     """On rank 1, dies or raises on its fourth event."""
 

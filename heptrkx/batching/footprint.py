@@ -5,8 +5,9 @@ of whole training processes on a CPU; benchmarks/memory.py checks them.
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
-from heptrkx.config import ModelSettings
+from heptrkx.config import Config, ModelSettings
 from heptrkx.graph import Inputs
 
 SCORING = "scoring"  # a forward pass alone, beside the three activation modes
@@ -44,6 +45,11 @@ _KEEP: dict[tuple[str, str], _Rows] = {
     ("affine", "xla"): (14.0, 22.5, 15, 25),
     ("heptrkx", "xla"): (10.0, 11.5, 15, 13),
 }
+# A convolution that keeps everything, on an engine that skips what it need not compute (`tf`)
+# and on one that gathers a row for every message (`xla`). These are rough upper bounds.
+_CONVOLUTION: dict[str, _Rows] = {"tf": (0.2, 0.2, 3, 4), "xla": (4, 3, 4, 5)}
+_SAMPLED_CONVOLUTION: _Rows = (0.1, 0.05, 3, 0.2)  # on `tf`: most nodes feed one layer alone
+_EDGE_HEAD = 6  # rows for each edge that a convolution scores
 # Bytes for the loader's two batches and the event in hand, geometric features, and the loss.
 _EDGE_BYTES, _NODE_BYTES, _COPIES = 150, 60, 4
 
@@ -55,6 +61,12 @@ class Footprint:
     engine: str
     replicas: int = 1  # that share this memory
     on_host: bool = True
+    sampled: bool = False
+    held: int = 0  # bytes of the store in this memory
+
+    @classmethod
+    def of(cls, config: Config, inputs: Inputs, engine: str, **more: Any) -> "Footprint":
+        return cls(config.model, inputs, engine, sampled=bool(config.sampling.fanout), **more)
 
     @property
     def modes(self) -> list[str]:
@@ -69,18 +81,33 @@ class Footprint:
         edge = _EDGE_BYTES + 4 * _COPIES * self.inputs.edge_features
         if self.model.built_in:
             assert self.model.hidden and self.model.steps
-            kind = self.model.coupling if self.model.reversible else self.model.name
-            rows = _KEEP[kind, self.engine] if mode == "keep" else _LEAN[kind, mode]
+            rows = self._rows(mode)
             edge += round(4 * self.model.hidden * (rows[0] + rows[1] * self.model.steps))
             node += round(4 * self.model.hidden * (rows[2] + rows[3] * self.model.steps))
         return node * self.replicas, edge * self.replicas
+
+    def _rows(self, mode: str) -> _Rows:
+        model = self.model
+        if not model.convolves:
+            kind = model.coupling if model.reversible else model.name
+            return _KEEP[kind, self.engine] if mode == "keep" else _LEAN[kind, mode]
+        assert model.hidden
+        if self.sampled and self.engine == "tf" and mode != SCORING:
+            return _SAMPLED_CONVOLUTION
+        edge, edge_step, node, node_step = _CONVOLUTION[self.engine]
+        if self.engine == "xla":  # the first layer's messages are as wide as the features
+            edge += 2 * self.inputs.node_features / model.hidden
+        edge += _EDGE_HEAD * (mode == "keep" and not self.inputs.classes)
+        if mode == "keep":
+            return edge, edge_step, node, node_step
+        return edge + edge_step, 0, node + node_step, 0 if mode == SCORING else 1
 
     def peak(self, nodes: int, edges: int, mode: str) -> int:
         """Resident bytes of the process, or of the accelerator."""
         fixed = _DEVICE
         if self.on_host:
             unrolled = 1 if mode in ("invert", SCORING) else self.model.steps or 1
-            fixed = _PROCESS[self.engine] + _COMPILED_STEP[self.engine] * unrolled
+            fixed = _PROCESS[self.engine] + _COMPILED_STEP[self.engine] * unrolled + self.held
         per_node, per_edge = self.rates(mode)
         return int(fixed + per_node * nodes + per_edge * edges)
 

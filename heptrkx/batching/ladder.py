@@ -43,4 +43,8 @@ def fit_ladder(n_nodes: np.ndarray, n_edges: np.ndarray, most: int) -> list[Shap
 
 
 def shape_for(ladder: Sequence[Shape], nodes: int, edges: int) -> Shape:
-    return next(shape for shape in ladder if shape.holds(nodes, edges))
+    """The lowest that holds this size. A sample may outgrow the top, which then doubles."""
+    shape = next((shape for shape in ladder if shape.holds(nodes, edges)), ladder[-1])
+    while not shape.holds(nodes, edges):
+        shape = Shape(2 * shape.nodes, 2 * shape.edges)
+    return shape

@@ -8,24 +8,12 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from heptrkx.batching.batch import Batch, Layout, Part, assemble
+from heptrkx.batching.items import Item, ItemReader
 from heptrkx.batching.ladder import Shape, shape_for
 from heptrkx.batching.schedule import Schedule
-from heptrkx.batching.selection import Work
 from heptrkx.config import Config
-from heptrkx.data.splitting import Splitter
-from heptrkx.graph import EventGraph
 
 T = TypeVar("T")
-
-
-class Item(NamedTuple):
-    """A whole event or a piece of one, with edges in stored order."""
-
-    event: int
-    graph: EventGraph
-    node_rows: np.ndarray | None = None  # for a piece: its nodes' rows in the event
-    edge_rows: np.ndarray | None = None
-    owned: np.ndarray | None = None  # bool [E]: false on the halo
 
 
 class Round(NamedTuple):
@@ -36,36 +24,23 @@ class Round(NamedTuple):
     ends_step: bool
 
 
-class ItemReader:
-    def __init__(self, work: Work) -> None:
-        self._work = work
-        self._last: tuple[int, Splitter] | None = None
-
-    def __call__(self, item: int) -> Item:
-        work, event = self._work, self._work.event_of(item)
-        if item not in work.sectors:
-            self._last = None
-            return Item(event, work.dataset.read(event, ["weight"]))
-        if self._last is None or self._last[0] != event:
-            graph = work.dataset.read(event, ["weight"])
-            self._last = event, Splitter(graph, work.coordinates, work.halo)
-        return Item(event, *self._last[1].piece(work.sectors[item]))
-
-
 def as_part(item: Item, config: Config, step: int = 0) -> Part:
     graph, train = item.graph, config.train
-    labels = np.zeros(graph.n_edges, bool) if graph.labels is None else graph.labels
-    weights = np.where(
-        labels, np.float32(train.true_edge_weight), np.float32(train.fake_edge_weight)
-    )
-    for factor in (graph.edge_columns.get("weight"), item.owned):
-        if factor is not None:
-            weights *= factor
+    if item.classes is not None:
+        labels, weights = np.maximum(item.classes, 0), np.ones(graph.n_nodes, np.float32)
+    else:
+        labels = np.zeros(graph.n_edges, bool) if graph.labels is None else graph.labels
+        weights = np.where(
+            labels, np.float32(train.true_edge_weight), np.float32(train.fake_edge_weight)
+        )
+        weights *= graph.edge_columns.get("weight", 1)
+    if item.owned is not None:
+        weights *= item.owned
     keys = np.arange(graph.n_nodes) if item.node_rows is None else item.node_rows
     if config.model.dropout:
         rng = np.random.default_rng([train.seed, step, item.event, 1])
         keys = rng.integers(2**32, size=keys.max(initial=0) + 1)[keys]
-    return Part(graph, labels, weights, keys)
+    return Part(graph, labels, weights, keys, item.owned, item.degrees, item.drawn_by)
 
 
 def assemble_round(
@@ -85,14 +60,15 @@ def training_rounds(
     config: Config, schedule: Schedule, layout: Layout, replicas: range, padded: bool, first: int
 ) -> Iterator[Round]:
     """The rounds of these replicas, from step `first` to the end of the run."""
-    read = ItemReader(schedule.work)
+    read = ItemReader(config, schedule.work)
     for step in range(first, schedule.total_steps):
+        epoch = step // schedule.steps_per_epoch
         rounds = list(itertools.zip_longest(*schedule.shares(step, replicas), fillvalue=[]))
         if not rounds:
             yield Round([], "keep", True)
         for number, batches in enumerate(rounds, 1):
             yield _round(
-                [[as_part(read(item), config, step) for item in batch] for batch in batches],
+                [[as_part(read(item, epoch), config, step) for item in batch] for batch in batches],
                 schedule,
                 layout,
                 padded,

@@ -56,8 +56,12 @@ class MemoryPlan:
             named = self.config.runtime.activations != "auto"
             remedies.append("model.reversible=true" + " with runtime.activations=invert" * named)
         share = self.share_that_fits(nodes, edges, mode)
-        if share > 0.005:
+        if self.config.sampling.fanout:
+            remedies.append("a lower sampling.batch_size or sampling.fanout")
+        elif share > 0.005:
             remedies.append(f"data.oversize=split with data.max_edges={_round_down(share * edges)}")
+        if self.footprint.held > needed - self.budget:
+            remedies.append("data.store=disk")
         remedies.append(f"runtime.memory_budget={math.ceil(needed / 1e6)}MB, given the memory")
         raise InputError(
             f"{what} ({nodes:,} nodes, {edges:,} edges) needs about {needed / 1e6:,.0f} MB with "

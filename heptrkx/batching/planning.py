@@ -5,7 +5,7 @@ import numpy as np
 from heptrkx.batching.footprint import Footprint
 from heptrkx.batching.memory import MemoryPlan
 from heptrkx.batching.schedule import Schedule
-from heptrkx.batching.selection import Work
+from heptrkx.batching.work import Work
 from heptrkx.config import Config
 
 
@@ -15,6 +15,7 @@ def make_schedule(
     memory = MemoryPlan(config, footprint, budget)
     item = memory.largest(work.n_nodes, work.n_edges)
     what = "a piece of event" if item in work.sectors else "event"
+    what = "a sample of event" if work.is_sample(item) else what
     memory.check(int(work.n_nodes[item]), int(work.n_edges[item]), f"{what} {work.name_of(item)}")
     schedule = Schedule(config, work, replicas, memory)
     if footprint.engine == "xla":

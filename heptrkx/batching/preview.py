@@ -1,5 +1,6 @@
 """`heptrkx plan`: what training would do, worked out without TensorFlow."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from heptrkx.batching.planning import epoch_sizes, make_schedule, predicted_peak
 from heptrkx.batching.selection import select
 from heptrkx.config import Config
 from heptrkx.config_loading import ConfigSource, Overrides, load_config, with_model_defaults
+from heptrkx.data.placement import check_room, held_bytes
 from heptrkx.errors import InputError
 from heptrkx.kernels.choice import expected_engine
 from heptrkx.machine import memory_limit
@@ -29,7 +31,10 @@ def plan(
     selection = select(settings)
     engine = expected_engine(settings, accelerator=settings.distributed.mode == "tpu")[0]
     budget = settings.runtime.memory_budget or memory_limit() // local_ranks
-    footprint = Footprint(settings.model, selection.inputs, engine)
+    footprint = Footprint.of(settings, selection.inputs, engine)
+    held = held_bytes(settings, selection.datasets, ranks, local_ranks)
+    check_room(settings, held, budget - footprint.peak(0, 0, "keep"))
+    footprint = dataclasses.replace(footprint, held=held)
     work = selection.train
     schedule = make_schedule(settings, work, ranks, footprint, budget)
 
@@ -46,7 +51,8 @@ def plan(
         slots = int(edges[rung].sum())
     peak, modes = predicted_peak(schedule)
     return {
-        "graphs": len(work.events),
+        "graphs": len(selection.kept),
+        "samples": 0 if work.seeds is None else len(work.seeds),
         "dropped": len(selection.dropped),
         "dropped_edge_share": selection.dropped_edge_share,
         "split": len({work.event_of(item) for item in work.sectors}),
@@ -63,5 +69,6 @@ def plan(
         "engine": engine,
         "activations": modes,
         "peak_memory_mb": peak / 1e6,
+        "store_mb": held / 1e6,
         "memory_budget_mb": budget / 1e6,
     }

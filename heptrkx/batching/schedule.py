@@ -11,7 +11,7 @@ import numpy as np
 from heptrkx.batching import steps
 from heptrkx.batching.ladder import Shape, fit_ladder
 from heptrkx.batching.memory import MemoryPlan
-from heptrkx.batching.selection import Work
+from heptrkx.batching.work import Work
 from heptrkx.config import Config
 
 Share = list[list[int]]  # a replica's batches in one step, each a list of items
@@ -64,6 +64,8 @@ class Schedule:
 
     def _group(self, epoch: int) -> list[np.ndarray]:
         sizes = self.work.dataset.n_edges[self.work.events]
+        if self.work.seeds is not None:  # samples are of one size, so any may share a step
+            sizes = np.zeros_like(sizes)
         return steps.group(sizes, self.graphs_per_step, self._seed, epoch)
 
     def _batches(self, items: np.ndarray) -> Share:

@@ -7,7 +7,8 @@ import numpy as np
 
 from heptrkx.batching.footprint import SCORING, Footprint
 from heptrkx.batching.memory import MemoryPlan
-from heptrkx.batching.selection import Work
+from heptrkx.batching.seeds import with_samples
+from heptrkx.batching.work import Task, Work
 from heptrkx.config import Config
 from heptrkx.data.dataset import Dataset
 from heptrkx.data.splitting import Splitter
@@ -25,22 +26,33 @@ class ScoringPlan:
     def activations(self) -> str:
         """The mode whose forward pass needs least memory. On a CPU it is also the fastest."""
         model = self._config.model
+        if model.convolves:
+            return "keep"
         return "invert" if model.reversible else "recompute" if model.built_in else "keep"
 
-    def work(self, dataset: Dataset, events: np.ndarray) -> Work:
-        """Events stay whole if they fit. Others are split: exactly, if that can be done."""
-        coordinates = self._footprint.inputs.coordinates
+    def work(self, dataset: Dataset, events: np.ndarray, task: Task) -> Work:
+        """Events stay whole if they fit. Others are sampled if training samples, or else split:
+        exactly, if that can be done."""
+        coordinates, of_nodes = self._footprint.inputs.coordinates, task.nodes is not None
         per_node, per_edge = self._footprint.rates(SCORING)
         needs = per_node * dataset.n_nodes[events] + per_edge * dataset.n_edges[events]
         large = events[self._footprint.peak(0, 0, SCORING) + needs > self._memory.budget]
+        whole = Work.of(dataset, events, {}, coordinates, 0, task)
         if not len(large):
-            return Work.of(dataset, events, {}, coordinates, 0)
+            return whole
+        if self._config.sampling.fanout:
+            log.warning(
+                "%d graph(s) are too large to score whole in runtime.memory_budget, so they are "
+                "scored on samples with sampling.fanout=%s",
+                *(len(large), self._config.sampling.fanout),
+            )
+            return with_samples(self._config, whole, np.isin(events, large), apart=False)
         reach, halo = self._config.model.reach, self._config.data.halo
         problem = "data.halo is not set"
         for hops in dict.fromkeys(hops for hops in (reach, halo) if hops is not None):
             try:
                 splits = {
-                    event: Splitter(dataset.read(event, ()), coordinates, hops).divide(
+                    event: Splitter(dataset.read(event, ()), coordinates, hops, of_nodes).divide(
                         *self._limits(dataset, event)
                     )
                     for event in large.tolist()
@@ -53,7 +65,7 @@ class ScoringPlan:
                 "%d events are too large to score whole, so they are split with a halo of %d, %s",
                 *(len(large), hops, effect),
             )
-            return Work.of(dataset, events, splits, coordinates, hops)
+            return Work.of(dataset, events, splits, coordinates, hops, task)
         needed = self._footprint.peak(0, 0, SCORING) + needs.max()
         raise InputError(
             f"{dataset.label}: scoring event {dataset.names[events[needs.argmax()]]} whole needs "

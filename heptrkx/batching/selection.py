@@ -3,14 +3,16 @@
 import logging
 import math
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
+from heptrkx.batching.seeds import with_samples
+from heptrkx.batching.work import Task, Work
 from heptrkx.config import Config, DataSettings
 from heptrkx.data.dataset import Dataset
 from heptrkx.data.inspection import oversize
+from heptrkx.data.node_targets import NodeTargets
 from heptrkx.data.opening import open_dataset
 from heptrkx.data.simulator import simulated_dataset
 from heptrkx.data.splitting import Sector, Splitter
@@ -21,58 +23,9 @@ from heptrkx.progress import progress
 log = logging.getLogger(__name__)
 
 _HELD_OUT = 0.1
+_CHECKED_HITS = 1_000_000
 _LARGEST_RADIUS = 20_000  # mm
 _SECTOR_SUFFIX = re.compile(r"_g\d+$")  # event000001000_g003
-
-
-@dataclass(frozen=True)
-class Work:
-    """Events of a dataset as items of work. An item is a whole event, or a piece of a split one."""
-
-    dataset: Dataset
-    events: np.ndarray  # [events] rows of the dataset
-    starts: np.ndarray  # [events + 1] each event's first item
-    n_nodes: np.ndarray  # [items]
-    n_edges: np.ndarray  # [items]
-    sectors: dict[int, Sector]  # by item, for pieces
-    coordinates: Coordinates | None
-    halo: int
-
-    @classmethod
-    def of(
-        cls,
-        dataset: Dataset,
-        events: np.ndarray,
-        splits: dict[int, list[Sector]],
-        coordinates: Coordinates | None,
-        halo: int,
-    ) -> "Work":
-        """`splits` has the sectors of those rows of the dataset that are split."""
-        counts = np.ones(len(dataset), int)
-        counts[list(splits)] = [len(sectors) for sectors in splits.values()]
-        starts = np.concatenate([[0], np.cumsum(counts[events])])
-        n_nodes, n_edges = (
-            np.repeat(sizes[events], counts[events]) for sizes in (dataset.n_nodes, dataset.n_edges)
-        )
-        sectors = {}
-        for at in np.flatnonzero(np.isin(events, list(splits))):
-            for item, sector in enumerate(splits[events[at]], starts[at]):
-                sectors[item], n_nodes[item], n_edges[item] = sector, sector.n_nodes, sector.n_edges
-        return cls(dataset, events, starts, n_nodes, n_edges, sectors, coordinates, halo)
-
-    def items(self, positions: Iterable[int] | np.ndarray) -> np.ndarray:
-        """The items of the events at these places in `events`."""
-        at = np.asarray(positions, int)
-        counts = self.starts[at + 1] - self.starts[at]
-        return np.repeat(self.starts[at] - np.cumsum(counts) + counts, counts) + np.arange(
-            counts.sum()
-        )
-
-    def event_of(self, item: int) -> int:
-        return int(self.events[np.searchsorted(self.starts, item, side="right") - 1])
-
-    def name_of(self, item: int) -> str:
-        return self.dataset.names[self.event_of(item)]
 
 
 @dataclass(frozen=True)
@@ -84,10 +37,16 @@ class Selection:
     inputs: Inputs
 
     @property
+    def datasets(self) -> list[Dataset]:
+        return list(dict.fromkeys([self.train.dataset, self.valid]))
+
+    @property
+    def kept(self) -> np.ndarray:
+        return np.unique(self.train.events)
+
+    @property
     def dropped_edge_share(self) -> float:
-        dropped, kept = (
-            self.train.dataset.n_edges[e].sum() for e in (self.dropped, self.train.events)
-        )
+        dropped, kept = (self.train.dataset.n_edges[e].sum() for e in (self.dropped, self.kept))
         return float(dropped / max(dropped + kept, 1))
 
 
@@ -99,15 +58,16 @@ def select(config: Config) -> Selection:
         train = simulated_dataset(config.simulation)
     else:
         train = open_dataset(data.train, "data.train", data)
-    if data.valid is None:
-        valid = train
+    targets = NodeTargets.of(config, train) if config.model.task == "node" else None
+    valid = train if data.valid is None else open_dataset(data.valid, "data.valid", data)
+    events, valid_events = np.arange(len(train)), np.arange(len(valid))
+    if data.valid is None and not (targets and targets.is_split(train)):
         events, valid_events = _hold_out(train.names, config.train.seed)
-    else:
-        valid = open_dataset(data.valid, "data.valid", data)
-        events, valid_events = np.arange(len(train)), np.arange(len(valid))
     for dataset in (train, valid):
-        dataset.require_labels()
+        targets.check(dataset) if targets else dataset.require_labels()
     inputs = _inputs(config, train)
+    if targets:
+        inputs = inputs._replace(classes=targets.count_classes(list({train, valid})))
     valid.check_readable_by(inputs, train.coordinates)
 
     over = events[oversize(train, data)[events]]
@@ -121,7 +81,10 @@ def select(config: Config) -> Selection:
             f"fewest edges has {train.n_nodes[smallest]:,} nodes and {train.n_edges[smallest]:,} "
             "edges. Raise the limit, or set data.oversize=split."
         )
-    work = Work.of(train, np.setdiff1d(events, dropped), splits, inputs.coordinates, halo or 0)
+    kept, task = np.setdiff1d(events, dropped), Task(targets, "train")
+    work = Work.of(train, kept, splits, inputs.coordinates, halo or 0, task)
+    if config.sampling.fanout:
+        work = _sampled(config, work)
     selection = Selection(work, valid, valid_events, dropped, inputs)
     if len(dropped):
         log.warning(
@@ -131,6 +94,22 @@ def select(config: Config) -> Selection:
     elif _limits(data) and not splits:
         log.info("%s leaves out 0 of %d training events", _limits(data), len(events))
     return selection
+
+
+def _sampled(config: Config, whole: Work) -> Work:
+    work = with_samples(config, whole, np.ones(len(whole.events), bool), apart=True)
+    hops, reach = len(config.sampling.fanout or ()), config.model.reach
+    log.info(
+        "an epoch is %d samples, of up to about %d nodes and %d edges",
+        *(len(work.events), work.n_nodes.max(), work.n_edges.max()),
+    )
+    if reach and hops < reach:
+        log.warning(
+            "sampling.fanout has %d hops but the model's depth is %d, so it trains on less "
+            "context than it is evaluated on",
+            *(hops, reach),
+        )
+    return work
 
 
 def _inputs(config: Config, train: Dataset) -> Inputs:
@@ -153,7 +132,9 @@ def _inputs(config: Config, train: Dataset) -> Inputs:
 
 
 def _plausible(dataset: Dataset, coordinates: Coordinates) -> bool:
-    r, phi, _ = coordinates.of(dataset.rows("nodes/features", 0))
+    store = dataset.stores[0]
+    first = store.tables["nodes/features"].read(0, min(store.count("nodes", 0), _CHECKED_HITS))
+    r, phi, _ = coordinates.of(first)
     return bool(((r >= 0) & (r < _LARGEST_RADIUS) & (np.abs(phi) < 2.01 * np.pi)).all())
 
 
@@ -187,8 +168,9 @@ def _handle_oversize(
             f"{dataset.n_edges[over[0]]:,} edges"
         )
     limits = data.max_nodes or math.inf, data.max_edges or math.inf
+    of_nodes = config.model.task == "node"
     splits = {
-        int(event): Splitter(dataset.read(event, ()), coordinates, halo).divide(*limits)
+        int(event): Splitter(dataset.read(event, ()), coordinates, halo, of_nodes).divide(*limits)
         for event in progress(over, "splitting", "event")
     }
     pieces = [sector for sectors in splits.values() for sector in sectors]

@@ -36,6 +36,7 @@ def show(plan: dict[str, Any]) -> str:
             ("graphs", plan["graphs"]),
             ("dropped", f"{plan['dropped']:,} ({plan['dropped_edge_share']:.1%} of the edges)"),
             ("split", f"{plan['split']:,} (into {plan['pieces']:,} pieces)"),
+            *[("samples an epoch", plan["samples"])] * bool(plan["samples"]),
             ("validation graphs", plan["valid_graphs"]),
             ("graphs a step", plan["graphs_per_step"]),
             ("steps", f"{plan['steps_per_epoch']:,} an epoch, {plan['steps']:,} in all"),
@@ -45,6 +46,7 @@ def show(plan: dict[str, Any]) -> str:
             ("engine", plan["engine"]),
             ("activations", ", ".join(plan["activations"])),
             ("predicted peak", f"{plan['peak_memory_mb']:,.0f} MB a process"),
+            *[("of which the store", f"{plan['store_mb']:,.0f} MB")] * bool(plan["store_mb"]),
             ("memory budget", f"{plan['memory_budget_mb']:,.0f} MB"),
         ]
     )

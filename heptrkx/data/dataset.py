@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from heptrkx.data.segments import rows_of
 from heptrkx.data.store import Store
 from heptrkx.errors import InputError
 from heptrkx.graph import Coordinates, EventGraph, Inputs
@@ -74,6 +75,22 @@ class Dataset:
         store, local = self.locate(event)
         return store.rows(name, local)
 
+    def column(self, kind: str, name: str, event: int) -> np.ndarray | None:
+        """A named column of an event's nodes, edges or particles, if it has that."""
+        store, local = self.locate(event)
+        path = f"{kind}/columns/{name}"
+        return store.rows(path, local) if store.holds(path, local) else None
+
+    def hit_pt(self, event: int) -> np.ndarray | None:
+        """[N] the pT of each hit's particle, NaN where it has none; or None if none is known."""
+        if (pt := self.column("nodes", "pt", event)) is not None:
+            return pt
+        ids, pt = (self.column("particles", name, event) for name in ("particle_id", "pt"))
+        of_hits = self.column("nodes", "particle_id", event)
+        if ids is None or pt is None or of_hits is None:
+            return None
+        return np.append(pt, np.nan)[rows_of(of_hits, ids)]
+
     def input_order(self, event: int) -> np.ndarray:
         store, local = self.locate(event)
         return store.input_order(local)
@@ -84,9 +101,12 @@ class Dataset:
     def require_labels(self) -> None:
         lacking = np.flatnonzero(~self.has("edges/labels"))
         if len(lacking):
+            of_nodes = self.has("nodes/columns/label").any()
+            hint = "; for its node labels set model.task=node" if of_nodes else ""
             raise InputError(
                 f"{self.label}: {len(lacking)} of {len(self)} events have no edge labels, "
                 f"the first being {self.names[lacking[0]]}"
+                + hint
             )
 
     def check_readable_by(self, inputs: Inputs, declared: Coordinates | None) -> None:
@@ -112,7 +132,7 @@ class Dataset:
         the job. Every read is checked anyway; this finds damage before training starts."""
         if self.n_edges.sum() + self.n_nodes.sum() * self.node_features <= _VERIFIED_ROWS * ranks:
             for event in range(rank, min(len(self), _VERIFIED_EVENTS * ranks), ranks):
-                self.read(event, ["weight"])
+                self.read(event, ["edges/weight"])
 
     def fingerprint(self, events: np.ndarray) -> str:
         """Names these events by content, so data may move or be converted and stay the same."""

@@ -19,6 +19,8 @@ _DIGESTED = (
     "edges/labels",
     "edges/features",
     "edges/columns/weight",
+    "nodes/columns/label",
+    "nodes/columns/split",
 )
 
 

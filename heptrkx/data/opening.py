@@ -14,7 +14,7 @@ from heptrkx import __version__
 from heptrkx.cache import cache_dir, digest, making
 from heptrkx.config import DataSettings
 from heptrkx.data.dataset import Dataset
-from heptrkx.data.formats import read_file
+from heptrkx.data.formats import ogb, read_file
 from heptrkx.data.ingest import Input, Report, ingest, tell
 from heptrkx.data.sources import DataSource, expand
 from heptrkx.data.store import Store, is_store
@@ -80,7 +80,7 @@ def _opened(files: Sequence[Path], skip_bad: bool) -> Iterator[Store]:
 
 
 def _inputs(files: Sequence[Path]) -> list[Input]:
-    return [Input(path, [path]) for path in files]
+    return [Input(path, ogb.files(path) if path.is_dir() else [path]) for path in files]
 
 
 def _read(settings: DataSettings, each: Input, _: Report) -> Iterator[EventGraph]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from heptrkx.config_loading import ConfigSource, Overrides, load_config
-from heptrkx.data.formats import SUFFIXES, is_data, read_file
+from heptrkx.data.formats import SUFFIXES, is_data, ogb, read_file
 from heptrkx.errors import InputError
 from heptrkx.graph import EventGraph
 
@@ -27,7 +27,8 @@ def expand(data: DataSource) -> list[Path]:
             cause = "matches no file" if glob.has_magic(str(item)) else "no such file or folder"
             raise InputError(f"{item}: {cause}")
         for match in map(Path, matches):
-            files += _graph_files(match) if match.is_dir() else [match]
+            many = match.is_dir() and not ogb.recognises(match)
+            files += _graph_files(match) if many else [match if match.name else match.absolute()]
     if not files:
         raise InputError("no data was named")
     seen = set()

@@ -1,7 +1,7 @@
 """Dividing an oversize event into sectors, each with a halo of context around the edges it owns.
 
-An edge belongs to the sector that holds its receiver. The halo is counted in hops along edges, so
-it reaches across phi = ±pi as it does anywhere else.
+An edge belongs to the sector that holds its receiver; for a node task the sector owns its nodes.
+The halo is counted in hops along edges, so it reaches across phi = ±pi as it does anywhere else.
 """
 
 from dataclasses import dataclass
@@ -29,8 +29,12 @@ class Sector:
 class Splitter:
     """Sectors of one event: in phi and eta, or along a bandwidth-reducing order without them."""
 
-    def __init__(self, graph: EventGraph, coordinates: Coordinates | None, halo: int) -> None:
-        self._graph, self._halo = graph, halo
+    def __init__(
+        self, graph: EventGraph, coordinates: Coordinates | None, halo: int, of_nodes: bool = False
+    ) -> None:
+        self._graph, self._halo, self._of_nodes = graph, halo, of_nodes
+        # The node that places each thing that a sector can own.
+        self._anchors = np.arange(graph.n_nodes) if of_nodes else graph.receivers
         self._places = np.stack([np.argsort(order) for order in _orders(graph, coordinates)])
 
     def divide(self, max_nodes: float, max_edges: float) -> list[Sector]:
@@ -59,18 +63,21 @@ class Splitter:
         return done
 
     def piece(self, sector: Sector) -> tuple[EventGraph, np.ndarray, np.ndarray, np.ndarray]:
-        """The sector's graph, its nodes' and edges' rows in the event, and the edges it owns."""
+        """The sector's graph, its nodes' and edges' rows in the event, and which it owns."""
         owned = self._owned(sector.low, sector.high)
         nodes, edges = map(np.flatnonzero, self._with_halo(owned))
-        return self._graph.subgraph(nodes, edges), nodes, edges, owned[edges]
+        mine = owned[nodes if self._of_nodes else edges]
+        return self._graph.subgraph(nodes, edges), nodes, edges, mine
 
     def _owned(self, low: tuple[int, ...], high: tuple[int, ...]) -> np.ndarray:
         inside = (low <= self._places.T) & (high > self._places.T)
-        return np.take(inside.all(axis=1), self._graph.receivers)
+        return np.take(inside.all(axis=1), self._anchors)
 
-    def _with_halo(self, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _with_halo(self, owned: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         senders, receivers = self._graph.senders, self._graph.receivers
-        nodes = np.zeros(self._graph.n_nodes, bool)
+        nodes, edges = np.zeros(self._graph.n_nodes, bool), owned
+        if self._of_nodes:
+            nodes, edges = owned.copy(), np.zeros(len(senders), bool)
         for hop in range(self._halo + 1):
             if hop:
                 edges = nodes[senders] | nodes[receivers]
@@ -82,7 +89,7 @@ class Splitter:
         return Sector(low, high, int(nodes.sum()), int(edges.sum()))
 
     def _halves(self, sector: Sector, axis: int) -> list[Sector]:
-        places = self._places[axis][self._graph.receivers[self._owned(sector.low, sector.high)]]
+        places = self._places[axis][self._anchors[self._owned(sector.low, sector.high)]]
         if places.min() == places.max():
             return []
         cut = max(int(np.median(places)), int(places.min()) + 1)

@@ -19,6 +19,8 @@ _REQUIRED = ("nodes/features", "edges/senders", "edges/receivers", "edges/input_
 
 def is_store(path: Path) -> bool:
     """Whether the file starts as HDF5 does, so that a damaged store is reported as one."""
+    if path.is_dir():
+        return False
     try:
         with path.open("rb") as file:
             return file.read(8) == b"\x89HDF\r\n\x1a\n"
@@ -91,12 +93,29 @@ class Store:
         start, stop = self.offsets[name.partition("/")[0]][event : event + 2]
         return self.tables[name].read(int(start), int(stop))
 
+    def count(self, kind: str, event: int) -> int:
+        return int(self.offsets[kind][event + 1] - self.offsets[kind][event])
+
+    def gather(self, name: str, event: int, rows: np.ndarray) -> np.ndarray:
+        """Some of an event's rows, counted within it."""
+        kind = name.partition("/")[0]
+        if len(rows) and not 0 <= rows.min() <= rows.max() < self.count(kind, event):
+            raise InputError(
+                f"{self.path}: event {self.names[event]}: is damaged: its index of neighbours "
+                f"points outside {name}"
+            )
+        return self.tables[name].gather(rows + self.offsets[kind][event])
+
     def read(self, event: int, columns: Collection[str] | None = None) -> EventGraph:
-        """An event with its edges in receiver order, and these named columns or all of them."""
+        """An event with its edges in receiver order, and these named columns or all of them.
+
+        A column is named as `edges/weight`.
+        """
         named: dict[str, dict[str, np.ndarray]] = {kind: {} for kind in KINDS}
         for name in self.tables:
             kind, is_column, column = name.partition("/columns/")
-            if is_column and (columns is None or column in columns) and self.holds(name, event):
+            wanted = columns is None or f"{kind}/{column}" in columns
+            if is_column and wanted and self.holds(name, event):
                 named[kind][column] = self.rows(name, event)
         nodes, senders, receivers = (self.rows(name, event) for name in _REQUIRED[:3])
         labels, edge_features = (

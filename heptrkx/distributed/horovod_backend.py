@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Sequence
+from typing import Any
 
 import tensorflow as tf
 
 from heptrkx.distributed.backend import Backend
 from heptrkx.distributed.launch import Launch
 from heptrkx.distributed.mpi_setup import prepare_mpi
+from heptrkx.distributed.rendezvous import arrange_gloo
 from heptrkx.distributed.team import T
 from heptrkx.errors import InputError
 
@@ -17,18 +19,7 @@ class HorovodBackend(Backend):
 
     def __init__(self, device: str, launch: Launch) -> None:
         super().__init__(device)
-        # Horovod's thread polls its peers every cycle, on a core that training needs.
-        os.environ.setdefault("HOROVOD_CYCLE_TIME", "2")
-        prepare_mpi()
-        try:
-            import horovod.tensorflow as hvd
-        except (ImportError, tf.errors.NotFoundError) as error:
-            raise InputError(
-                f"distributed.mode=horovod needs a working Horovod ({error}). "
-                "Run `heptrkx install-horovod`, or choose another distributed.mode."
-            ) from None
-        hvd.init()
-        self._hvd = hvd
+        self._hvd = hvd = _start(launch)
         self.rank, self.size = hvd.rank(), hvd.size()
         if self.size != launch.size:
             raise InputError(
@@ -49,3 +40,31 @@ class HorovodBackend(Backend):
     def broadcast(self, value: T) -> T:
         with tf.device("/CPU:0"):
             return self._hvd.broadcast_object(value, name="value")
+
+
+def _start(launch: Launch) -> Any:
+    # Horovod's thread polls its peers every cycle, on a core that training needs.
+    os.environ.setdefault("HOROVOD_CYCLE_TIME", "2")
+    # Gloo gives up after 30 s, and ranks that load or convert data start further apart.
+    os.environ.setdefault("HOROVOD_GLOO_TIMEOUT_SECONDS", "600")
+    prepare_mpi()
+    try:
+        import horovod.tensorflow as hvd
+    except (ImportError, tf.errors.NotFoundError) as error:
+        raise InputError(
+            f"distributed.mode=horovod needs a working Horovod ({error}). "
+            "Run `heptrkx install-horovod`, or choose another distributed.mode."
+        ) from None
+    # An MPI that was not built for this Slurm aborts under srun, so Gloo is the safe choice.
+    on_mpi = launch.mpi and (
+        os.environ.get("HOROVOD_CONTROLLER", "").lower() == "mpi" or not hvd.gloo_built()
+    )
+    if launch.launcher in ("torchrun", "srun") and not on_mpi and not hvd.is_initialized():
+        if not hvd.gloo_built():
+            raise InputError(
+                f"under {launch.launcher} Horovod needs Gloo, and this one was built without it; "
+                "run `heptrkx install-horovod --force`"
+            )
+        arrange_gloo(launch)
+    hvd.init()
+    return hvd

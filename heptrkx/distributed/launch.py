@@ -16,6 +16,13 @@ class Launch:
     local_rank: int = 0
     local_size: int = 1
 
+    @property
+    def mpi(self) -> bool:
+        """Whether the launcher can start MPI. Slurm can only if it was asked to, with --mpi."""
+        if self.launcher == "srun":
+            return "PMIX_RANK" in os.environ or "PMI_RANK" in os.environ
+        return self.launcher in ("mpirun", "mpiexec")
+
 
 # Launcher: variables for rank, size, local rank and local size. The innermost launcher comes first,
 # since mpirun or torchrun may itself run inside a Slurm step.
@@ -31,6 +38,8 @@ _VARIABLES = {
 def detect() -> Launch:
     env = os.environ
     for launcher, names in _VARIABLES.items():
+        if launcher == "gloo" and "HEPTRKX_ARRANGED_GLOO" in env:
+            continue  # these variables are our own doing, under another launcher
         if all(name in env for name in names):
             values = [env[name] for name in names]
             try:
@@ -62,6 +71,34 @@ def from_tf_config() -> Launch | None:
         ) from None
     here = hosts[rank]
     return Launch("TF_CONFIG", rank, len(tasks), hosts[:rank].count(here), hosts.count(here))
+
+
+def meeting_point(launch: Launch) -> tuple[str, int]:
+    """Rank 0's host, and a port for it to listen on that every rank can work out."""
+    env = os.environ
+    try:
+        if named := env.get("HEPTRKX_RENDEZVOUS"):
+            host, _, port = named.rpartition(":")
+            if not host or not 0 < int(port) < 65536:
+                raise ValueError(f"HEPTRKX_RENDEZVOUS={named} is not HOST:PORT")
+            return host, int(port)
+        if launch.launcher == "torchrun":  # which listens on MASTER_PORT itself
+            return env["MASTER_ADDR"], _port(int(env["MASTER_PORT"]))
+        # The first of a list such as `gpu[03-05,09],cpu1`.
+        hosts = re.sub(r"\[(\w+)[^]]*]", r"\1", env["SLURM_STEP_NODELIST"])
+        step = 64 * int(env["SLURM_JOB_ID"]) + int(env["SLURM_STEP_ID"])
+        return hosts.partition(",")[0], _port(step)
+    except (KeyError, ValueError) as error:
+        cause = f"{error} is not set" if isinstance(error, KeyError) else error
+        raise InputError(
+            f"cannot tell where rank 0 is under {launch.launcher}: {cause}. "
+            "Set HEPTRKX_RENDEZVOUS to its HOST:PORT."
+        ) from None
+
+
+def _port(key: int) -> int:
+    """Below the ports that Linux hands out by itself, and torchrun's usual ones."""
+    return 15_000 + key % 13_999
 
 
 def _tasks_per_node(text: str) -> list[str]:

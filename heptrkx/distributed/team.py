@@ -84,6 +84,11 @@ def launched_team(workers: int | None) -> Team:
 
 def mpi_world(launch: Launch, purpose: str) -> Any:
     """mpi4py's world, once it is known to hold all the launched processes."""
+    if not launch.mpi:
+        raise InputError(
+            f"{purpose} needs an MPI launch (mpirun, or srun --mpi=pmix), but {launch.launcher} "
+            f"started these {launch.size} processes without MPI"
+        )
     prepare_mpi()
     try:
         from mpi4py import MPI
@@ -95,7 +100,7 @@ def mpi_world(launch: Launch, purpose: str) -> Any:
     if MPI.COMM_WORLD.size != launch.size:
         raise InputError(
             f"{purpose} needs an MPI launch: {launch.launcher} started {launch.size} processes, "
-            f"but mpi4py sees a world of {MPI.COMM_WORLD.size}. Either the launcher does not use "
-            "MPI, or there is an MPI mismatch between it and mpi4py."
+            f"but mpi4py sees a world of {MPI.COMM_WORLD.size}. This is an MPI mismatch: the "
+            "launcher is not from the MPI that mpi4py loads."
         )
     return MPI.COMM_WORLD

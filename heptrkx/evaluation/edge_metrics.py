@@ -105,5 +105,6 @@ def ratio(part: float, whole: float) -> float | None:
 
 
 def describe(metrics: Mapping[str, Any]) -> str:
-    shown = {name: metrics[name] for name in ("loss", "auc", "efficiency", "purity")}
+    names = ["accuracy"] if "accuracy" in metrics else ["auc", "efficiency", "purity"]
+    shown = {name: metrics[name] for name in ("loss", *names)}
     return ", ".join(f"{k} {'undefined' if v is None else f'{v:.5f}'}" for k, v in shown.items())

@@ -4,7 +4,6 @@ import os
 from typing import Any
 
 from heptrkx.config_loading import Overrides
-from heptrkx.data.dataset import Dataset
 from heptrkx.data.sources import DataSource
 from heptrkx.evaluation.trained_run import Which, open_scorer
 
@@ -17,5 +16,5 @@ def evaluate(
     overrides: Overrides = (),
 ) -> dict[str, Any]:
     """Edge metrics of a run's model on every event of `data`, shared among ranks if launched so."""
-    with open_scorer(run, data, checkpoint, overrides, Dataset.require_labels) as scorer:
+    with open_scorer(run, data, checkpoint, overrides, labelled=True) as scorer:
         return scorer.metrics()

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from heptrkx.atomic import replacing
 from heptrkx.config_loading import Overrides
@@ -34,9 +34,9 @@ def score_edges(
 
     Under a launcher each rank yields its share of the events.
     """
-    with open_scorer(run, data, checkpoint, overrides, lambda _: None) as scorer:
+    with open_scorer(run, data, checkpoint, overrides, labelled=False) as scorer:
         for event, logits, *_ in scorer.scores():
-            yield scorer.dataset.names[event], expit(logits[scorer.dataset.input_order(event)])
+            yield scorer.dataset.names[event], _scores(scorer, event, logits)
 
 
 def predict(
@@ -53,10 +53,18 @@ def predict(
     connected components of the edges that score above 0.5. Ranks share the events.
     """
     folder = Path(output).expanduser()
-    with open_scorer(run, data, checkpoint, overrides, lambda d: _check(d, folder)) as scorer:
+    with open_scorer(
+        run, data, checkpoint, overrides, labelled=False, check=lambda d: _check(d, folder)
+    ) as scorer:
         ranks = scorer.backend.allgather(scorer.backend.together(lambda: _write(scorer, folder)))
         edges = int(scorer.dataset.n_edges.sum())
         return {"graphs": len(scorer), "edges": edges, "tracks": sum(ranks), "dir": str(folder)}
+
+
+def _scores(scorer: "Scorer", event: int, logits: np.ndarray) -> np.ndarray:
+    if scorer.classes:
+        return softmax(logits, axis=1) if len(logits) else logits
+    return expit(logits[scorer.dataset.input_order(event)])
 
 
 def _check(dataset: Dataset, folder: Path) -> None:
@@ -79,7 +87,9 @@ def _check(dataset: Dataset, folder: Path) -> None:
 def _is_prediction(path: Path) -> bool:
     try:
         with zipfile.ZipFile(path) as archive:
-            return set(archive.namelist()) == {"score.npy", "track_id.npy"}
+            return set(archive.namelist()) in (
+                {"score.npy", f"{x}.npy"} for x in ("track_id", "label")
+            )
     except (OSError, zipfile.BadZipFile):
         return False
 
@@ -88,17 +98,19 @@ def _write(scorer: "Scorer", folder: Path) -> int:
     """Returns how many tracks this rank found."""
     dataset, tracks = scorer.dataset, 0
     for event, logits, *_ in progress(scorer.scores(), "predicting", "event", total=scorer.share):
-        senders, receivers = (
-            dataset.rows(f"edges/{end}", event) for end in ("senders", "receivers")
-        )
-        track_id = connected_components(
-            dataset.n_nodes[event], senders[logits > 0], receivers[logits > 0]
-        )
-        tracks += int(track_id.max(initial=NO_TRACK)) + 1
+        arrays: dict[str, Any] = {"score": _scores(scorer, event, logits)}
+        if scorer.classes:
+            arrays["label"] = logits.argmax(axis=1)
+        else:
+            senders, receivers = (
+                dataset.rows(f"edges/{end}", event)[logits > 0] for end in ("senders", "receivers")
+            )
+            arrays["track_id"] = connected_components(dataset.n_nodes[event], senders, receivers)
+            tracks += int(arrays["track_id"].max(initial=NO_TRACK)) + 1
         path = folder / f"{dataset.names[event]}.npz"
         try:
             with replacing(path) as partial, partial.open("wb") as file:
-                np.savez(file, score=expit(logits[dataset.input_order(event)]), track_id=track_id)
+                np.savez(file, **arrays)
         except OSError as error:
             raise InputError(f"{path}: cannot write: {error.strerror}") from None
     return tracks

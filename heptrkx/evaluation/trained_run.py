@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from heptrkx.batching.work import Task
 from heptrkx.config import Config
 from heptrkx.config_loading import Overrides, load_config, parse_setting
 from heptrkx.data.dataset import Dataset
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 Which = Literal["latest", "best"]
 _READING = ("data.attributes", "data.edge_feature_layout", "data.skip_bad")
-_ADJUSTABLE = ("runtime.", "distributed.", "batching.mode", "data.halo", *_READING)
+_ADJUSTABLE = ("runtime.", "distributed.", "sampling.", "batching.mode", "data.halo", *_READING)
 
 
 @contextmanager
@@ -32,17 +33,24 @@ def open_scorer(
     data: DataSource,
     which: Which,
     overrides: Overrides,
-    check: Callable[[Dataset], None],
+    *,
+    labelled: bool,
+    check: Callable[[Dataset], None] = lambda _: None,
 ) -> Iterator["Scorer"]:
-    """`check` may refuse the data, before TensorFlow starts."""
+    """`check` may refuse the data, before TensorFlow starts.
+
+    For a node task, a `labelled` scorer covers the test nodes, and any other all nodes.
+    """
     folder, launch = RunFolder(run), detect()
     record = folder.record()
-    config = _settings(record, overrides)
+    config, targets = _settings(record, overrides), record.node_targets
 
     def prepare() -> tuple[Dataset, Checkpoint]:
         saved = _checkpoint(folder, which)
         dataset = open_dataset(data, "data", config.data)
         dataset.check_readable_by(record.inputs, record.data_coordinates)
+        if labelled:
+            targets.check(dataset) if targets else dataset.require_labels()
         check(dataset)
         return dataset, saved
 
@@ -53,7 +61,8 @@ def open_scorer(
     with closing(dataset):
         runtime = start_runtime(config, record.inputs, backend, launch)
         assign_variables(runtime.network.variables, saved.weights)
-        yield Scorer(config, runtime, dataset, np.arange(len(dataset)))
+        task = Task(targets, "test" if labelled else None)
+        yield Scorer(config, runtime, dataset, np.arange(len(dataset)), task)
 
 
 def _settings(record: Record, overrides: Overrides) -> Config:

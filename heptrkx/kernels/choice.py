@@ -21,6 +21,8 @@ def expected_engine(config: Config, accelerator: bool, built: bool = False) -> t
         return "xla", "for the accelerator"
     if runtime.precision == "bfloat16":
         return "xla", "for bfloat16"
+    if config.model.convolves:
+        return "tf", "which skips the nodes that a layer does not need"
     if not built and compiler() is None:
         return "xla", "because the fused op needs a C++ compiler and none was found"
     return "fused", "the fastest on CPUs"

@@ -39,11 +39,12 @@ class Interaction:
             ]
         # With geometry an edge starts from its own features; without, from its ends as well.
         encoder_ends = ends if self._inputs.coordinates is None else {}
+        classes = self._inputs.classes
         return (
             perceptron(rng, "encode_node", (node_inputs, w, w), norm=True)
             | perceptron(rng, "encode_edge", (edge_inputs, w, w), norm=True, **encoder_ends)
             | stacked(steps)
-            | perceptron(rng, "score", (w, w, 1), norm=False, **ends)
+            | perceptron(rng, "score", (w, w, classes or 1), norm=False, **({} if classes else ends))
         )
 
     def __call__(self, weights: Weights, graph: GraphInput, engine: Engine) -> Sequence[tf.Tensor]:
@@ -57,6 +58,9 @@ class Interaction:
             for index, step in enumerate(layer_weights(weights, "steps/")):
                 nodes, edges = self._step(step, index, nodes, edges, graph, engine)
             state = [edges]
+        if self._inputs.classes:
+            classify = Operands.of(weights, "score", [nodes])
+            return [engine.run(Form("silu", "linear"), classify, graph.links).out]
         gathered = at_ends(engine, weights, "score", nodes)
         score = Operands.of(weights, "score", state, gathered=gathered)
         return [tf.squeeze(engine.run(Form("silu", "linear"), score, graph.links).out, 1)]

@@ -11,8 +11,9 @@ from heptrkx.config import ModelSettings
 from heptrkx.graph import Inputs
 from heptrkx.kernels.engine import FusedEngine
 from heptrkx.models.block import Engine, Links
+from heptrkx.models.convolutions import Gat, Gcn, Sage
 from heptrkx.models.dropout import Dropout
-from heptrkx.models.graph_input import Architecture, GraphInput
+from heptrkx.models.graph_input import Architecture, GraphInput, Neighbours
 from heptrkx.models.interaction import Interaction
 from heptrkx.models.original import Original
 from heptrkx.models.plain_engine import ACCELERATOR_CHUNK_ROWS, CHUNK_ROWS, PlainEngine
@@ -21,6 +22,9 @@ from heptrkx.models.user_module import UserNetwork
 ARCHITECTURES: dict[str, Callable[[ModelSettings, Inputs], Architecture]] = {
     "interaction": Interaction,
     "heptrkx": Original,
+    "gcn": Gcn,
+    "sage": Sage,
+    "gat": Gat,
 }
 
 
@@ -77,6 +81,7 @@ class _BuiltIn:
             Links((batch.receivers, batch.senders), n_nodes, real),
             Dropout(self._dropout if training else 0.0, batch.node_keys),
             invert=activations == "invert",
+            neighbours=Neighbours(batch.heard, batch.degrees, batch.wanted),
         )
         weights = {name: tf.convert_to_tensor(value) for name, value in self.variables.items()}
         return self._architecture(

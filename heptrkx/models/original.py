@@ -26,7 +26,8 @@ class Original:
 
     def initial_weights(self, rng: np.random.Generator) -> Arrays:
         w, hidden = self._width, 2 * self._width
-        node_inputs, edge_inputs, _ = self._inputs
+        node_inputs, edge_inputs, _, classes = self._inputs
+        head = (w, classes) if classes else (w,)
         return (
             perceptron(rng, "encode_node", (node_inputs, hidden, w), norm=False)
             | perceptron(
@@ -34,7 +35,7 @@ class Original:
             )
             | perceptron(rng, "node", (3 * w, hidden, w), norm=False, encoded=3 * w)
             | perceptron(rng, "edge", (w, hidden, w), norm=False, encoded=w, receiver=w, sender=w)
-            | {"score/w": matrix(rng, (w,), w), "score/b": np.zeros(1, np.float32)}
+            | {"score/w": matrix(rng, head, w), "score/b": np.zeros(classes or 1, np.float32)}
         )
 
     def __call__(self, weights: Weights, graph: GraphInput, engine: Engine) -> Sequence[tf.Tensor]:
@@ -52,6 +53,8 @@ class Original:
             seen = graph.dropout(nodes, step)
             update = Operands.of(weights, "node", [*sums, seen], addend=node_term)
             nodes, _, _, node_term = engine.run(_NODE, update, links)
+            if self._inputs.classes:
+                logits.append(engine.project(nodes, [weights["score/w"]])[0] + weights["score/b"])
             gathered = at_ends(engine, weights, "edge", nodes)
             update = Operands.of(
                 weights,
@@ -59,9 +62,9 @@ class Original:
                 [edges],
                 addend=edge_term,
                 gathered=gathered,
-                head=[weights["score/w"]],
+                head=[] if self._inputs.classes else [weights["score/w"]],
             )
             form = _EDGE._replace(summed=step + 1 < self._steps)
-            edges, sums, (scores,), edge_term = engine.run(form, update, links)
-            logits.append(scores + weights["score/b"])
+            edges, sums, scores, edge_term = engine.run(form, update, links)
+            logits += [each + weights["score/b"] for each in scores]
         return logits

@@ -19,6 +19,7 @@ from heptrkx.graph import EventGraph, Inputs
 class UserNetwork:
     def __init__(self, settings: ModelSettings, inputs: Inputs, padded: bool, seed: int) -> None:
         self._name, self._steps, self._padded = settings.name, settings.steps, padded
+        self._classes = inputs.classes
         tf.random.set_seed(seed)
         try:
             self._module = self._construct(settings)
@@ -42,6 +43,8 @@ class UserNetwork:
             options["hidden"] = settings.hidden
         if settings.steps is not None and "num_processing_steps" not in _call_parameters(factory):
             options["steps"] = settings.steps
+        if self._classes and "classes" in inspect.signature(factory.__init__).parameters:
+            options["classes"] = self._classes
         return factory(**options)
 
     def _check_output(self, inputs: Inputs) -> None:
@@ -54,15 +57,19 @@ class UserNetwork:
         )
         layout = Layout(inputs.node_features, inputs.edge_features, graphs=1)
         batch = assemble([Part(probe, np.zeros(5), np.ones(5), np.zeros(3))], layout, None)
+        shapes, rule = [[5], [5, 1]], "one logit an edge, but for 5 edges"
+        if self._classes:
+            shapes, rule = [[3, self._classes]], f"{self._classes} logits a node, but for 3 nodes"
         for output in self._outputs(tf.nest.map_structure(tf.constant, batch), False, True):
-            if getattr(output, "shape", None) not in ([5], [5, 1]):
+            if getattr(output, "shape", None) not in shapes:
                 raise InputError(
-                    f"model.name {self._name}: must return one logit an edge, but for 5 edges "
+                    f"model.name {self._name}: must return {rule} "
                     f"gave {getattr(output, 'shape', type(output).__name__)}"
                 )
 
     def __call__(self, batch: Batch, activations: str, training: bool) -> Sequence[tf.Tensor]:
-        return [tf.reshape(x, [-1]) for x in self._outputs(batch, self._padded, training)]
+        outputs = self._outputs(batch, self._padded, training)
+        return outputs if self._classes else [tf.reshape(x, [-1]) for x in outputs]
 
     def _outputs(self, batch: Batch, padded: bool, training: bool) -> list[Any]:
         from graph_nets.graphs import GraphsTuple
@@ -86,9 +93,9 @@ class UserNetwork:
             graph, **{k: v for k, v in offered.items() if k in wanted and v is not None}
         )
         several = isinstance(result, list | tuple) and not isinstance(result, GraphsTuple)
-        return [
-            x.edges if isinstance(x, GraphsTuple) else x for x in (result if several else [result])
-        ]
+        field = "nodes" if self._classes else "edges"
+        outputs = result if several else [result]
+        return [getattr(x, field) if isinstance(x, GraphsTuple) else x for x in outputs]
 
 
 def _call_parameters(kind: Any) -> set[str]:

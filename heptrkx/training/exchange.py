@@ -10,12 +10,13 @@ from heptrkx.distributed.backend import Backend
 
 
 class News(NamedTuple):
-    """A rank's own; after the exchange, whether any rank's flag was set and the longest time."""
+    """A rank's own; after the exchange, whether any flag was set, the longest time, all edges."""
 
     stop: bool
     failed: bool
     compiled: bool
     busy: float  # seconds from the last exchange to this one
+    edges: int  # in the batches, without padding
 
 
 class Totals(NamedTuple):
@@ -27,17 +28,18 @@ class Totals(NamedTuple):
 
 def exchange(backend: Backend, sums: Sequence[tf.Tensor], news: News) -> Totals:
     """`sums` has what `Steps.gradients` returns, for each local replica."""
-    extra = np.zeros((len(sums), 3 + backend.size), np.float32)
+    extra = np.zeros((len(sums), 3 + 2 * backend.size), np.float32)
     extra[0, :3] = news[:3]
-    extra[0, 3 + backend.rank] = news.busy  # a slot for each rank, since only sums are taken
+    # Slots for each rank, since only sums are taken and float32 counts exactly only so far.
+    extra[0, 3 + backend.rank :: backend.size] = news.busy, news.edges
     vectors = [tf.concat([own, more], 0) for own, more in zip(sums, extra, strict=True)]
     total, extra = np.split(backend.allreduce(vectors).numpy(), [-extra.shape[1]])
     stop, failed, compiled = (extra[:3] > 0).tolist()
-    weight = total[-1]
+    weight, (busy, edges) = total[-1], extra[3:].reshape(2, -1)
     mean = total / weight if weight else total
     return Totals(
         mean[:-2],
         float(mean[-2]),
         float(weight),
-        News(stop, failed, compiled, float(extra[3:].max())),
+        News(stop, failed, compiled, float(busy.max()), int(edges.sum(dtype=np.int64))),
     )

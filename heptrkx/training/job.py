@@ -14,6 +14,7 @@ from heptrkx.batching.schedule import Schedule
 from heptrkx.batching.selection import Selection
 from heptrkx.config import Config
 from heptrkx.config_loading import load_config
+from heptrkx.data.placement import held_bytes, placed
 from heptrkx.distributed.backend import Backend
 from heptrkx.distributed.launch import Launch
 from heptrkx.errors import InputError, TrainingError
@@ -35,7 +36,8 @@ def run_job(
     """Only rank 0 reads or writes the run folder, so the others need not see it."""
     record = Record.of(config, selection)
     folder = RunFolder(record.folder())
-    runtime = start_runtime(config, selection.inputs, backend, launch)
+    held = held_bytes(config, selection.datasets, backend.size, launch.local_size)
+    runtime = start_runtime(config, selection.inputs, backend, launch, held)
     backend.together(lambda: _check_same_run(record, backend))
     with ExitStack() as stack:
 
@@ -56,6 +58,7 @@ def run_job(
             log.info("%s has finished already, after %d steps", folder.path, done)
             return summary | {"dir": str(folder.path)}
 
+        stack.enter_context(placed(config, selection.datasets, backend, launch))
         trainer = Trainer(config, runtime, schedule, selection)
         trainer.restore(checkpoint or backend.broadcast(trainer.checkpoint()))
         backend.from_first(lambda: folder.write_record(record))
@@ -76,7 +79,7 @@ def run_job(
         with stops:
             with closing(recorder):
                 stopped_by = trainer.run(recorder, stops)
-            summary = _summary(trainer, runtime, schedule, stopped_by)
+            summary = _summary(config, trainer, runtime, schedule, stopped_by)
             if first:
                 try:
                     folder.write_summary(summary)
@@ -112,19 +115,19 @@ def _check_same_run(record: Record, backend: Backend) -> None:
 def _announce(folder: RunFolder, runtime: Runtime, schedule: Schedule, done: int) -> None:
     log.info("%s %s", f"resuming at step {done} in" if done else "training in", folder.path)
     log.info(
-        "%d events, %d a step, %d steps; %s on %d replica(s); engine %s",
-        *(len(schedule.work.events), schedule.graphs_per_step, schedule.total_steps),
+        "%d %s, %d a step, %d steps; %s on %d replica(s); engine %s",
+        *(len(schedule.work.events), "events" if schedule.work.seeds is None else "samples"),
+        *(schedule.graphs_per_step, schedule.total_steps),
         *(runtime.backend.mode, runtime.backend.replicas, runtime.execution.engine),
     )
 
 
 def _summary(
-    trainer: Trainer, runtime: Runtime, schedule: Schedule, stopped_by: str | None
+    config: Config, trainer: Trainer, runtime: Runtime, schedule: Schedule, stopped_by: str | None
 ) -> dict[str, Any]:
     backend = runtime.backend
-    timings, peaks, compiled = zip(
-        *backend.allgather((trainer.timing, peak_memory(), trainer.steps.compiled)), strict=True
-    )
+    mine = trainer.timing, peak_memory(), trainer.steps.compiled, platform.node()
+    timings, peaks, compiled, hosts = zip(*backend.allgather(mine), strict=True)
     versions = {"heptrkx": __version__, "python": platform.python_version()}
     versions["tensorflow"] = tf.__version__
     for package in ("numpy", "h5py", *["horovod"] * (backend.mode == "horovod")):
@@ -136,10 +139,12 @@ def _summary(
         "total_steps": schedule.total_steps,
         "graphs_per_step": schedule.graphs_per_step,
         "ranks": backend.replicas,
+        "hosts": len(set(hosts)),
         "mode": backend.mode,
         "device": backend.device,
         "threads": tf.config.threading.get_intra_op_parallelism_threads(),
         "engine": runtime.execution.engine,
+        "store": config.data.store,
         "activations": sorted({mode for rank in compiled for _, mode, _ in rank}),
         "compilations": max(map(len, compiled)),
         **summarise(timings),

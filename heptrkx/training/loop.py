@@ -32,10 +32,11 @@ class Trainer:
     ) -> None:
         self._config, self._runtime, self._schedule = config, runtime, schedule
         self._backend = runtime.backend
-        self._layout = Layout(*runtime.inputs[:2], schedule.graphs_per_batch)
+        self._layout = Layout.of(runtime.inputs, config.model, schedule.graphs_per_batch)
         self.steps = Steps(runtime, self._layout)
         self._optimiser = Adam(self.steps.trainable, config.train.clip_norm or 0.0)
-        self._scorer = Scorer(config, runtime, selection.valid, selection.valid_events)
+        task = schedule.work.task._replace(part="valid")
+        self._scorer = Scorer(config, runtime, selection.valid, selection.valid_events, task)
         self.step = 0  # how many are done
         self.progress: dict[str, Any] = {"valid": None, "best": None}
         self.timing = Timing()
@@ -77,9 +78,9 @@ class Trainer:
         schedule, compiled = self._schedule, len(self.steps.compiled)
         problem: Exception | None = recorder.problem
         try:
-            sums, loading = self._local_gradients(loader)
+            sums, loading, edges = self._local_gradients(loader)
         except InputError as error:
-            sums, loading, problem = self._no_gradients(), 0.0, error
+            sums, loading, edges, problem = self._no_gradients(), 0.0, 0, error
         if self._backend.device == "GPU":
             sums[0][-1].numpy()  # the device runs behind Python; wait, so its time is compute
         arrived = time.perf_counter()
@@ -88,6 +89,7 @@ class Trainer:
             failed=problem is not None,
             compiled=not self.timing.compiling or len(self.steps.compiled) > compiled,
             busy=arrived - self._clock,
+            edges=edges,
         )
         totals = exchange(self._backend, sums, news)
         left = time.perf_counter()
@@ -100,7 +102,9 @@ class Trainer:
         if totals.weight:  # a step with no edges has nothing to learn from
             norm = self._optimiser.apply(totals.gradient, rate, self.step)
 
-        edges = int(schedule.work.dataset.n_edges[events].sum())
+        edges = totals.news.edges
+        if schedule.work.seeds is None:  # a halo's edges do not count
+            edges = int(schedule.work.dataset.n_edges[events].sum())
         seconds, self._clock = left - self._clock, left
         if totals.news.compiled:
             self.timing.compiling += seconds
@@ -113,18 +117,19 @@ class Trainer:
         )
         return totals.news.stop
 
-    def _local_gradients(self, loader: Iterator[Round]) -> tuple[Sequence[tf.Tensor], float]:
-        """Each local replica's sum over its batches, and the seconds spent waiting for them."""
+    def _local_gradients(self, loader: Iterator[Round]) -> tuple[Sequence[tf.Tensor], float, int]:
+        """Each local replica's sum over its batches, the seconds waited for them, their edges."""
         sums: Sequence[tf.Tensor] = []
-        loading, ends_step = 0.0, False
+        loading, edges, ends_step = 0.0, 0, False
         while not ends_step:
             asked = time.perf_counter()
             batches, activations, ends_step = next(loader)
             loading += time.perf_counter() - asked
+            edges += sum(int(batch.n_edge[:-1].sum()) for batch in batches)
             if batches:
                 more = self.steps.gradients(batches, activations)
                 sums = list(map(tf.add, sums, more)) if sums else more
-        return sums or self._no_gradients(), loading
+        return sums or self._no_gradients(), loading, edges
 
     def _no_gradients(self) -> list[tf.Tensor]:
         return [tf.zeros(self.steps.size + 2)] * self._backend.local_replicas

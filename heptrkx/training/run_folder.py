@@ -18,6 +18,7 @@ from heptrkx.batching.selection import Selection
 from heptrkx.cache import digest
 from heptrkx.config import Config
 from heptrkx.config_loading import flatten, load_config
+from heptrkx.data.node_targets import NodeTargets
 from heptrkx.errors import InputError
 from heptrkx.graph import Coordinates, Inputs
 from heptrkx.training.checkpoints import Checkpoints
@@ -32,12 +33,14 @@ _RESULT = (
     "model.",
     "train.",
     "data.",
+    "sampling.",
     "batching.graphs_per_step",
     "runtime.precision",
 )
 _NOT_RESULT = (
     *("train.time_limit", "train.validate_epochs", "data.train", "data.valid"),
     *("data.attributes", "data.edge_feature_layout", "data.skip_bad"),
+    *("data.store", "data.feature_store", "data.shared_dir"),
 )
 _OURS = ("config.yaml", "metrics.jsonl", "summary.json", "checkpoints")
 
@@ -50,16 +53,17 @@ class Record:
     inputs: Inputs
     data: dict[str, str]  # fingerprints of the training and validation events
     data_coordinates: Coordinates | None  # as the training files declared them
+    node_targets: NodeTargets | None
 
     @classmethod
     def of(cls, config: Config, selection: Selection) -> "Record":
         train = selection.train.dataset
-        offered = np.union1d(selection.train.events, selection.dropped)
+        offered = np.union1d(selection.kept, selection.dropped)
         data = {
             "data.train": train.fingerprint(offered),
             "data.valid": selection.valid.fingerprint(selection.valid_events),
         }
-        return cls(config, selection.inputs, data, train.coordinates)
+        return cls(config, selection.inputs, data, train.coordinates, selection.train.task.nodes)
 
     def identity(self) -> dict[str, Any]:
         """What fixes the result. Defaults are left out, so a new setting renames no run."""
@@ -100,7 +104,11 @@ class RunFolder:
                 for key in ("coordinates", "data_coordinates")
             )
             inputs = Inputs(saved["node_features"], saved["edge_features"], used)
-            return Record(load_config(saved["config"]), inputs, saved["data"], declared)
+            targets = None
+            if node_task := saved.get("node_task"):
+                inputs = inputs._replace(classes=node_task.pop("classes"))
+                targets = NodeTargets(**node_task)
+            return Record(load_config(saved["config"]), inputs, saved["data"], declared, targets)
         except InputError as error:
             raise InputError(f"{file}: {error}") from None
         except (OSError, ValueError, KeyError, TypeError) as error:
@@ -172,6 +180,9 @@ class RunFolder:
             "data": record.data,
             "config": settings,
         }
+        if record.node_targets:
+            classes = {"classes": record.inputs.classes}
+            saved["node_task"] = classes | dataclasses.asdict(record.node_targets)
         try:
             write_text(self.path / "run.json", json.dumps(saved, indent=2) + "\n")
             write_text(self.path / "config.yaml", yaml.safe_dump(settings, sort_keys=False))

@@ -5,13 +5,14 @@ import os
 import subprocess
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import tensorflow as tf
 
 from heptrkx.batching.footprint import Footprint
 from heptrkx.config import Config
+from heptrkx.data.placement import check_room
 from heptrkx.distributed.backend import Backend
 from heptrkx.distributed.launch import Launch
 from heptrkx.errors import InputError
@@ -37,8 +38,10 @@ class Runtime:
     budget: int
 
 
-def start_runtime(config: Config, inputs: Inputs, backend: Backend, launch: Launch) -> Runtime:
-    """Every rank calls this together."""
+def start_runtime(
+    config: Config, inputs: Inputs, backend: Backend, launch: Launch, held: int = 0
+) -> Runtime:
+    """Every rank calls this together. `held` is the bytes of the store that this one will hold."""
     # Float32 means float32: accelerators would otherwise multiply in fewer bits.
     tf.config.experimental.enable_tensor_float_32_execution(False)
     on_host = backend.device == "CPU"
@@ -49,11 +52,14 @@ def start_runtime(config: Config, inputs: Inputs, backend: Backend, launch: Laun
         backend.together(lambda: build_network(config.model, inputs, execution, config.train.seed))
     with backend.scope():
         network = build_network(config.model, inputs, execution, config.train.seed)
-    footprint = Footprint(
-        config.model, inputs, engine, backend.local_replicas if on_host else 1, on_host
-    )
+    host = Footprint.of(config, inputs, engine, replicas=backend.local_replicas)
+    room = (budget if on_host else memory_limit() // launch.local_size) - host.peak(0, 0, "keep")
+    backend.together(lambda: check_room(config, held, room))
+    footprint = replace(host, held=held) if on_host else replace(host, replicas=1, on_host=False)
     # Ranks may differ in memory, but all must arrive at the same plan.
-    budget, footprint = min(backend.allgather((budget, footprint)), key=lambda pair: pair[0])
+    budget, footprint = min(
+        backend.allgather((budget, footprint)), key=lambda pair: pair[0] - pair[1].held
+    )
     return Runtime(backend, execution, network, inputs, footprint, budget)
 
 

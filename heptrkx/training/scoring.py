@@ -1,7 +1,7 @@
 """Scoring whole events of any size, shared among ranks: for validation and for evaluation."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -9,12 +9,16 @@ import numpy as np
 
 from heptrkx.batching import steps
 from heptrkx.batching.batch import Batch, Layout, Part
+from heptrkx.batching.items import Item, ItemReader
 from heptrkx.batching.ladder import fit_ladder
-from heptrkx.batching.loader import Item, ItemReader, as_part, assemble_round, prefetched
+from heptrkx.batching.loader import as_part, assemble_round, prefetched
 from heptrkx.batching.scoring_plan import ScoringPlan
+from heptrkx.batching.work import Task
 from heptrkx.config import Config
 from heptrkx.data.dataset import Dataset
+from heptrkx.errors import InputError
 from heptrkx.evaluation.edge_metrics import EdgeTally
+from heptrkx.evaluation.node_metrics import NodeTally
 from heptrkx.training.runtime import Runtime
 from heptrkx.training.step import Steps
 
@@ -23,22 +27,23 @@ _SHAPES = 2  # scoring is a small share of a run, and not worth more compiles
 
 class Scored(NamedTuple):
     event: int
-    logits: np.ndarray  # [E] in stored order
+    logits: np.ndarray  # [E] in stored order, or [N, classes]
     loss: float  # weighted sum
     weight: float
 
 
 class Scorer:
     def __init__(
-        self, config: Config, runtime: Runtime, dataset: Dataset, events: np.ndarray
+        self, config: Config, runtime: Runtime, dataset: Dataset, events: np.ndarray, task: Task
     ) -> None:
         self._config, self.backend, self.dataset = config, runtime.backend, dataset
         self._plan = ScoringPlan(config, runtime.footprint, runtime.budget)
-        self._work = work = self.backend.together(lambda: self._plan.work(dataset, events))
-        self._layout = Layout(*runtime.inputs[:2], graphs=1)
+        self._work = work = self.backend.together(lambda: self._plan.work(dataset, events, task))
+        self._layout = Layout.of(runtime.inputs, config.model, graphs=1)
+        self.classes = runtime.inputs.classes
         self._steps = Steps(runtime, self._layout)
         self._ladder = []
-        if runtime.execution.padded and len(events):
+        if runtime.execution.padded and len(work.n_edges):
             most = 1 if config.batching.mode == "pad" else _SHAPES
             self._ladder = fit_ladder(work.n_nodes, work.n_edges, most)
         owners = steps.assign(dataset.n_edges[events], self.backend.size)
@@ -54,6 +59,8 @@ class Scorer:
 
     def metrics(self) -> dict[str, Any]:
         """Over the events of all ranks, which call this together."""
+        if self.classes:
+            return self._node_metrics()
         tally = EdgeTally()
 
         def count() -> None:
@@ -63,28 +70,56 @@ class Scorer:
         self.backend.together(count)
         return EdgeTally.merged(self.backend.allgather(tally)).metrics()
 
+    def _node_metrics(self) -> dict[str, Any]:
+        """Nothing needs stitching, so the ranks share even one graph's pieces."""
+        tally, owners = NodeTally(), steps.assign(self._work.n_edges, self.backend.size)
+
+        def count() -> None:
+            for item, part, logits, loss in self._pieces(
+                np.flatnonzero(owners == self.backend.rank)
+            ):
+                classes = part.labels[item.owned]
+                if classes.max(initial=0) >= self.classes:
+                    raise InputError(
+                        f"{self.dataset.names[item.event]}: has a node of class {classes.max()}, "
+                        f"but the model knows {self.classes} classes"
+                    )
+                tally.add(logits[item.owned], classes, loss, float(part.weights.sum()))
+
+        self.backend.together(count)
+        sizes = {"graphs": len(self), "edges": int(self.dataset.n_edges[self._work.events].sum())}
+        return sizes | NodeTally.merged(self.backend.allgather(tally)).metrics()
+
     def scores(self) -> Iterator[Scored]:
         """This rank's events, in order, with the pieces of a split one stitched together."""
-        for event, pieces in itertools.groupby(self._pieces(), lambda piece: piece[0].event):
-            logits, loss, weight = np.empty(self.dataset.n_edges[event], np.float32), 0.0, 0.0
-            for item, part, scores, part_loss in pieces:
-                if item.edge_rows is None:
-                    logits[:] = scores
-                else:
-                    logits[item.edge_rows[item.owned]] = scores[item.owned]
-                loss, weight = loss + part_loss, weight + float(part.weights.sum())
-            yield Scored(event, logits, loss, weight)
+        work = self._work
+        pieces = self._pieces(work.items(self._mine))
+        with closing(pieces):
+            for at in self._mine.tolist():
+                event, loss, weight = int(work.events[at]), 0.0, 0.0
+                nodes, edges = self.dataset.n_nodes[event], self.dataset.n_edges[event]
+                logits = np.zeros((nodes, self.classes) if self.classes else edges, np.float32)
+                count = work.starts[at + 1] - work.starts[at]
+                for item, part, scores, part_loss in itertools.islice(pieces, count):
+                    rows = item.node_rows if self.classes else item.edge_rows
+                    if rows is None:
+                        logits[:] = scores
+                    else:
+                        logits[rows[item.owned]] = scores[item.owned]
+                    loss, weight = loss + part_loss, weight + float(part.weights.sum())
+                yield Scored(event, logits, loss, weight)
 
-    def _pieces(self) -> Iterator[tuple[Item, Part, np.ndarray, float]]:
-        with closing(prefetched(self._rounds())) as rounds:
+    def _pieces(
+        self, mine: np.ndarray
+    ) -> Generator[tuple[Item, Part, np.ndarray, float], None, None]:
+        with closing(prefetched(self._rounds(mine.tolist()))) as rounds:
             for items, parts, batches in rounds:
                 results = self._steps.logits(batches, self._plan.activations)
                 for item, part, (logits, loss) in zip(items, parts, results, strict=False):
-                    yield item, part, logits.numpy()[: item.graph.n_edges], float(loss)
+                    yield item, part, logits.numpy()[: len(part.labels)], float(loss)
 
-    def _rounds(self) -> Iterator[tuple[list[Item], list[Part], list[Batch]]]:
-        read, replicas = ItemReader(self._work), self.backend.local_replicas
-        mine = self._work.items(self._mine).tolist()
+    def _rounds(self, mine: list[int]) -> Iterator[tuple[list[Item], list[Part], list[Batch]]]:
+        read, replicas = ItemReader(self._config, self._work), self.backend.local_replicas
         for start in range(0, len(mine), replicas):
             items = [read(item) for item in mine[start : start + replicas]]
             parts = [as_part(item, self._config) for item in items]

@@ -23,7 +23,7 @@ def train(config: ConfigSource = None, overrides: Overrides = ()) -> dict[str, A
 
     def prepare() -> Selection:
         selection = select(settings)
-        for dataset in {selection.train.dataset, selection.valid}:
+        for dataset in selection.datasets:
             dataset.verify(launch.rank, launch.size)
         return selection
 
@@ -33,5 +33,5 @@ def train(config: ConfigSource = None, overrides: Overrides = ()) -> dict[str, A
     try:
         return run_job(settings, selection, backend, launch, started)
     finally:
-        selection.train.dataset.close()
-        selection.valid.close()
+        for dataset in selection.datasets:
+            dataset.close()

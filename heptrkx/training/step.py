@@ -21,8 +21,13 @@ tf.get_logger().addFilter(_not_our_retracing)
 
 
 def weighted_loss(logits: Sequence[tf.Tensor], batch: Batch) -> tf.Tensor:
-    """Cross-entropy summed over edges with their weights, and averaged over the outputs."""
-    losses = tf.nn.softplus(tf.stack(logits) * (1 - 2 * batch.labels))
+    """Cross-entropy summed over targets with their weights, and averaged over the outputs."""
+    stacked = tf.stack(logits)
+    if stacked.shape.rank == 2:
+        losses = tf.nn.softplus(stacked * (1 - 2 * batch.labels))
+    else:
+        own = tf.one_hot(tf.cast(batch.labels, tf.int32), stacked.shape[2])
+        losses = -tf.reduce_sum(tf.nn.log_softmax(stacked) * own, axis=2)
     return tf.reduce_sum(losses * batch.weights) / len(logits)
 
 
@@ -44,7 +49,7 @@ class Steps:
         return self._call(self._gradient, batches, activations)
 
     def logits(self, batches: Sequence[Batch], activations: str) -> Sequence[Any]:
-        """For each replica, its logits [E] and its weighted loss."""
+        """For each replica, its logits and its weighted loss."""
         return self._call(self._logits, batches, activations)
 
     def _call(self, body: Callable[..., Any], batches: Sequence[Batch], activations: str) -> Any:

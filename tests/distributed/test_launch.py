@@ -4,7 +4,7 @@ import pytest
 
 import heptrkx
 from heptrkx.distributed.devices import gpus_for
-from heptrkx.distributed.launch import Launch, detect
+from heptrkx.distributed.launch import Launch, detect, meeting_point
 
 SLURM = {
     "SLURM_PROCID": "6",
@@ -40,6 +40,20 @@ def test_rank_from_the_environment(monkeypatch, env, expected):
     for name, value in env.items():
         monkeypatch.setenv(name, value)
     assert detect() == expected
+
+
+@pytest.mark.parametrize(
+    ("hosts", "first"), [("a,b", "a"), ("gpu[03-05,09],cpu1", "gpu03"), ("r[1-2]n[7,8]", "r1n7")]
+)
+def test_rank_0_is_on_slurms_first_host_at_a_port_of_its_step(monkeypatch, hosts, first):
+    found = []
+    for step in "01":
+        env = {"SLURM_STEP_NODELIST": hosts, "SLURM_JOB_ID": "12", "SLURM_STEP_ID": step}
+        for name, value in (SLURM | env).items():
+            monkeypatch.setenv(name, value)
+        found.append(meeting_point(detect()))
+    assert found[0][0] == first
+    assert found[0][1] != found[1][1]
 
 
 def test_a_broken_tf_config_is_named(monkeypatch):

@@ -8,9 +8,9 @@ from heptrkx.models.network import Execution, build_network
 from heptrkx.training.step import weighted_loss
 
 
-def network_for(graph, engine="tf", precision="float32", **model):
+def network_for(graph, engine="tf", precision="float32", classes=0, **model):
     settings = with_model_defaults(load_config({"model": model})).model
-    inputs = Inputs(graph.nodes.shape[1], 0, graph.coordinates)
+    inputs = Inputs(graph.nodes.shape[1], 0, graph.coordinates, classes)
     return build_network(settings, inputs, Execution(engine, precision), seed=0)
 
 

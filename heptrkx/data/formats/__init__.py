@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from heptrkx.config import DataSettings
-from heptrkx.data.formats import containers, fields, npz, pyg, tfrecord
+from heptrkx.data.formats import containers, csr, fields, npz, ogb, pyg, tfrecord
 from heptrkx.data.store import Store, is_store
 from heptrkx.errors import InputError
 from heptrkx.graph import EventGraph
@@ -21,7 +21,7 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, Unicod
 
 
 def read_file(path: Path, settings: DataSettings) -> Iterator[EventGraph]:
-    """The events of one file. Errors name the path."""
+    """The events of one file, or of an OGB folder. Errors name the path."""
     if is_store(path):
         with closing(Store(path)) as store:
             yield from store
@@ -54,6 +54,9 @@ def is_data(path: Path) -> bool:
 
 
 def _graphs(path: Path, settings: DataSettings) -> Iterator[EventGraph]:
+    if path.is_dir():
+        yield ogb.read(path)
+        return
     with containers.opened(path) as file:
         start = file.read(12)
         file.seek(0)
@@ -78,7 +81,8 @@ def _from_zip(file: IO[bytes], settings: DataSettings) -> Iterator[EventGraph]:
                 yield fields.to_graph(arrays, settings, from_torch=True)
             return
         for arrays in npz.read(archive):
-            yield fields.to_graph(arrays, settings)
+            sparse = csr.recognises(arrays)
+            yield csr.to_graph(arrays) if sparse else fields.to_graph(arrays, settings)
 
 
 def _named(graphs: Iterator[EventGraph], stem: str) -> Iterator[EventGraph]:

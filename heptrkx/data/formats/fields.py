@@ -7,7 +7,7 @@ import numpy as np
 
 from heptrkx.config import DataSettings
 from heptrkx.data.formats.arrays import Arrays
-from heptrkx.data.formats.truth import hit_columns
+from heptrkx.data.formats.truth import hit_columns, node_classes
 from heptrkx.data.segments import among
 from heptrkx.errors import InputError
 from heptrkx.graph import Coordinates, EventGraph, as_indices
@@ -36,7 +36,12 @@ def to_graph(arrays: Arrays, settings: DataSettings, from_torch: bool = False) -
     n_nodes, n_edges = len(nodes), len(senders)
     node_columns = hit_columns(arrays, find, n_nodes, from_torch)
 
-    labels, label_name = None, find("labels", "y", "labels", "edge_labels", "edge_y")
+    # Beside a mask of training nodes, as in PyG's node data sets, `y` labels the nodes.
+    either = ["y", "labels"]
+    of_nodes = "train_mask" in arrays or named.node_labels in either
+    classes = find("node_labels", "node_labels", "node_label", *either * of_nodes)
+    node_columns |= node_classes(arrays, classes, n_nodes)
+    labels, label_name = None, find("labels", *either * (not of_nodes), "edge_labels", "edge_y")
     if label_name:
         labels = arrays.column(label_name, n_edges, "edges")
     elif "track_edges" in arrays:

@@ -1,4 +1,4 @@
-"""What files say of each hit beyond its features: ids, and its particle's kinematics."""
+"""What files say of each hit beyond its features: ids, its particle's kinematics, its class."""
 
 import logging
 from collections.abc import Callable
@@ -7,7 +7,7 @@ import numpy as np
 
 from heptrkx.data.formats.arrays import Arrays
 from heptrkx.errors import InputError
-from heptrkx.graph import NOISE, as_indices
+from heptrkx.graph import MAX_CLASSES, NOISE, SPLITS, as_indices
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +18,7 @@ _USUAL = {
     "pt": ("hit_particle_pt", "pt", "track_particle_pt"),
     "eta": ("hit_particle_eta", "eta_particle", "track_particle_eta", "eta"),
 }
+_MASKS = (["train_mask"], ["val_mask", "valid_mask"], ["test_mask"])
 
 
 def hit_columns(
@@ -37,6 +38,24 @@ def hit_columns(
             zero_is_noise = name != "pid" and (from_torch or name in usual)
             values = np.where((values < 0) | ((values == 0) & zero_is_noise), NOISE, values)
         columns["weight" if role == "hit_weight" else role] = values
+    return columns
+
+
+def node_classes(arrays: Arrays, labels: str | None, n_nodes: int) -> dict[str, np.ndarray]:
+    """The columns `label` and `split`, as far as the file has them."""
+    columns = {}
+    if labels:
+        values = arrays.column(labels, n_nodes, "nodes")
+        known = np.where(values >= 0, values, 0)  # NaN and negative numbers mean unlabelled
+        classes = as_indices(labels, known, MAX_CLASSES, "classes at most")
+        columns["label"] = np.where(values >= 0, classes, -1)
+    for names, code in zip(_MASKS, SPLITS.values(), strict=True):
+        if name := arrays.first(*names):
+            split = columns.setdefault("split", np.full(n_nodes, -1))
+            mask = arrays.column(name, n_nodes, "nodes") != 0
+            if (split[mask] >= 0).any():
+                raise InputError(f"{name} shares a node with another split")
+            split[mask] = code
     return columns
 
 

@@ -1,0 +1,29 @@
+"""A generated graph whose degrees follow a power law, with features and classes on its nodes."""
+
+import numpy as np
+
+from heptrkx import EventGraph
+
+NODES, EDGES, FEATURES, CLASSES = 1_000_000, 4_000_000, 128, 16
+SEEDS = 8192  # training nodes, so an epoch is eight batches of 1,024
+FANOUT, BATCH = [30, 30, 30], 1024
+_EXPONENT = 2.5
+
+ABOUT = (
+    f"{NODES:,} nodes with {FEATURES} features, and {EDGES:,} edges whose degrees follow a power "
+    f"law of exponent {_EXPONENT}"
+)
+
+
+def power_law_graph() -> EventGraph:
+    """By Chung and Lu's model: each end of each edge picks a node in proportion to its weight."""
+    rng = np.random.default_rng(0)
+    weights = rng.permutation(np.arange(1, NODES + 1) ** (-1 / (_EXPONENT - 1)))
+    senders, receivers = rng.choice(NODES, (2, EDGES), p=weights / weights.sum())
+    labels = rng.integers(CLASSES, size=NODES)
+    nodes = rng.standard_normal((NODES, FEATURES), np.float32)
+    nodes[np.arange(NODES), labels] += 2
+    split = np.full(NODES, -1)
+    split[:SEEDS], split[SEEDS : SEEDS + 64] = 0, 1
+    columns = {"label": labels, "split": split}
+    return EventGraph(nodes, senders, receivers, name="power-law", node_columns=columns)

@@ -1,0 +1,96 @@
+"""Our neighbour sampler beside PyTorch Geometric's, taking turns on one core."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+import heptrkx
+from benchmarks import power_law
+from benchmarks.publish import machine, publish, table
+from heptrkx.batching.batch import Layout, assemble
+from heptrkx.batching.items import ItemReader
+from heptrkx.batching.loader import as_part
+from heptrkx.batching.seeds import Seeds
+from heptrkx.batching.selection import select
+from heptrkx.config_loading import with_model_defaults
+from heptrkx.data.placement import placed
+from heptrkx.distributed.launch import Launch
+from heptrkx.distributed.team import Team
+
+ROUNDS = 5
+TITLES = {"structure": "The sample alone", "features": "A whole batch, with its features"}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--pyg-python", default=sys.executable, help="one with PyG and pyg-lib")
+    python = parser.parse_args().pyg_python
+    measured = machine("numpy")
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    with tempfile.TemporaryDirectory() as folder:
+        store, arrays = _write(Path(folder))
+        settings = {"data.train": store, "data.store": "memory", "model.task": "node"}
+        settings |= {"model.name": "sage", "sampling.fanout": power_law.FANOUT}
+        config = with_model_defaults(heptrkx.load_config(None, settings))
+        selection = select(config)
+        seeds, read = Seeds(config, selection.train), ItemReader(config, selection.train)
+        layout = Layout.of(selection.inputs, config.model, 1)
+        ours: dict[str, Callable[[int, int], int]] = {
+            "structure": lambda at, epoch: len(seeds.sample(0, at, epoch)[0].edges),
+            "features": lambda at, epoch: len(
+                assemble([as_part(read(at, epoch), config)], layout, None).senders
+            ),
+        }
+        command = [python, str(Path(__file__).with_name("pyg_loader.py")), str(arrays)]
+        with (
+            placed(config, selection.datasets, Team(), Launch()),
+            subprocess.Popen(command, stdin=-1, stdout=-1, text=True, bufsize=1) as peer,
+        ):
+            assert peer.stdin and peer.stdout
+            name = json.loads(peer.stdout.readline() or sys.exit("PyG's loader did not start"))
+            rows = []
+            for kind, load in ours.items():
+                turns = []
+                for epoch in range(ROUNDS):
+                    began = time.perf_counter()
+                    edges = sum(load(at, epoch) for at in range(seeds.batches(0)))
+                    mine = [time.perf_counter() - began, edges]
+                    peer.stdin.write(f"{kind}\n")
+                    turns.append(np.array([mine, json.loads(peer.stdout.readline())]))
+                (own, drawn), (theirs, their_edges) = np.median(turns, axis=0) / seeds.batches(0)
+                times = (f"{seconds * 1e3:.0f}" for seconds in (own, theirs))
+                rows.append([TITLES[kind], *times, f"{theirs / own:.2f}"])
+    publish(
+        "scale.md",
+        "sampler",
+        table(["Made", "Ours, ms", "PyG, ms", "Ours is faster by"], rows),
+        f"The peer is the `NeighborLoader` of {name}. A sample has {drawn:,.0f} edges in ours and "
+        f"{their_edges:,.0f} in PyG's. {measured}",
+    )
+
+
+def _write(folder: Path) -> tuple[Path, Path]:
+    graph = power_law.power_law_graph()
+    heptrkx.convert([graph], folder / "graph.h5")
+    np.savez(
+        folder / "graph.npz",
+        nodes=graph.nodes,
+        labels=graph.node_columns["label"],
+        edges=np.stack([graph.senders, graph.receivers]).astype(np.int64),
+        seeds=np.arange(power_law.SEEDS),
+        fanout=power_law.FANOUT,
+        batch=power_law.BATCH,
+    )
+    return folder / "graph.h5", folder / "graph.npz"
+
+
+if __name__ == "__main__":
+    main()
