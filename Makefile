@@ -8,7 +8,8 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export PIP_CONSTRAINT := $(PIP_CONSTRAINT) constraints.txt
 RUN := .venv/bin/python -m
 
-.PHONY: setup demo test test-quick lint bench bench-memory bench-building bench-quality bench-stores
+.PHONY: setup demo test test-quick test-extended campaign lint
+.PHONY: bench bench-memory bench-building bench-quality bench-stores bench-physics bench-soak
 
 setup: .venv/.ready
 
@@ -28,10 +29,16 @@ demo: setup
 		--set output.dir=runs/demo
 
 test: setup
-	$(RUN) pytest
+	$(RUN) pytest -n 2 --dist loadfile
 
 test-quick: setup
-	$(RUN) pytest -m 'not slow and not extended'
+	$(RUN) pytest -n 2 --dist loadfile -m 'not slow and not extended'
+
+test-extended: .venv/.bench
+	$(RUN) pytest -m extended
+
+campaign: setup
+	$(RUN) tests.campaign
 
 lint: setup
 	$(RUN) ruff check .
@@ -54,3 +61,10 @@ bench-stores: setup
 	$(RUN) benchmarks.stores
 	$(RUN) benchmarks.disk
 	$(RUN) benchmarks.sampler --pyg-python $(PYG_PYTHON)
+
+bench-physics: setup
+	$(RUN) benchmarks.tracks $(DATA)/trackml-1gev
+	$(RUN) benchmarks.aids $(DATA)/trackml-1gev
+
+bench-soak: setup
+	$(RUN) benchmarks.soak

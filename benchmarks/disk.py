@@ -44,9 +44,16 @@ def main() -> None:
         store, valid = Path(folder, "store.h5"), Path(folder, "valid.h5")
         heptrkx.convert(events(), store)
         heptrkx.convert([next(events())], valid)
-        common = [f"data.train={store}", f"data.valid={valid}", "train.max_steps=null", "train.epochs=1"]
+        common = [
+            f"data.train={store}",
+            f"data.valid={valid}",
+            "train.max_steps=null",
+            "train.epochs=1",
+        ]
         ways = {"memory": "data.store=memory", "disk": f"runtime.memory_budget={BUDGET}"}
-        jobs = {name: stack.enter_context(turns.paused([], [*common, w])) for name, w in ways.items()}
+        jobs = {
+            name: stack.enter_context(turns.paused([], [*common, w])) for name, w in ways.items()
+        }
         evict(store)
         # The same events in the same order, until either job has ended the epoch.
         edges, total = dict.fromkeys(jobs, 0.0), heptrkx.inspect(store)["edges"]

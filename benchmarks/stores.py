@@ -47,7 +47,9 @@ def main() -> None:
     if arguments.mode or arguments.common != "shared":
         print(result)
     else:
-        publish("scale.md", "epochs", result, f"The graph has {power_law.ABOUT}. {machine('horovod')}")
+        publish(
+            "scale.md", "epochs", result, f"The graph has {power_law.ABOUT}. {machine('horovod')}"
+        )
 
 
 def epoch(settings: list[str]) -> tuple[float, int]:
@@ -81,7 +83,9 @@ def copies(data: list[str]) -> None:
         for mode, each in added.items()
     ]
     header = ["Store", "Copies of the data in all", "Largest rank, in quarters of it"]
-    about = f"Four ranks in training, on {size / 1e6:.0f} MB of data: their PSS over that with `disk`."
+    about = (
+        f"Four ranks in training, on {size / 1e6:.0f} MB of data: their PSS over that with `disk`."
+    )
     publish("scale.md", "copies", table(header, rows), about)
 
 

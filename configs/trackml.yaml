@@ -7,5 +7,7 @@ batching:
 model:
   name: interaction
 train:
-  epochs: 50
+  epochs: 110
   validate_epochs: 10
+  augment: auto
+  average_steps: 100

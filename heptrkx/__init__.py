@@ -23,8 +23,10 @@ if TYPE_CHECKING:
     from heptrkx.errors import InputError, TrainingError
     from heptrkx.evaluation.evaluate import evaluate
     from heptrkx.evaluation.prediction import predict, score_edges
+    from heptrkx.exporting.start import export
     from heptrkx.graph import Coordinates, EventGraph
     from heptrkx.models.coupling_layer import GraphCoupling
+    from heptrkx.reporting.start import report
     from heptrkx.training.start import train
 
 _HOMES = {
@@ -38,12 +40,14 @@ _HOMES = {
     "convert": "data.conversion",
     "doctor": "environment.doctor",
     "evaluate": "evaluation.evaluate",
+    "export": "exporting.start",
     "inspect": "data.inspection",
     "install_horovod": "environment.horovod_install",
     "load_config": "config_loading",
     "plan": "batching.preview",
     "predict": "evaluation.prediction",
     "read_graphs": "data.sources",
+    "report": "reporting.start",
     "score_edges": "evaluation.prediction",
     "simulate": "data.simulator",
     "train": "training.start",
@@ -60,12 +64,14 @@ __all__ = [
     "convert",
     "doctor",
     "evaluate",
+    "export",
     "inspect",
     "install_horovod",
     "load_config",
     "plan",
     "predict",
     "read_graphs",
+    "report",
     "score_edges",
     "simulate",
     "train",

@@ -57,6 +57,7 @@ Size = Annotated[int, BeforeValidator(_bytes), Field(ge=1)]
 Folder = Annotated[str, BeforeValidator(_path)]
 Names = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
 Fanout = Annotated[list[Annotated[int, BeforeValidator(_neighbours)]], Field(min_length=1)]
+Augmentation = Literal["flip_z", "flip_phi", "rotate_phi"]
 Placement = Literal["disk", "memory", "shared", "sharded"]
 Data = Annotated[list[str], BeforeValidator(_paths), Field(min_length=1)]
 
@@ -287,6 +288,39 @@ class TrainSettings(Section):
     """Loss weight of a fake edge."""
     validate_epochs: Count = 1
     """Validate after every so many epochs, and at the end."""
+    patience: Count | None = None
+    """End the run after this many validations in a row without a lower loss."""
+    average_steps: Count | None = None
+    """Validate and save a moving average of the weights, over about this many steps."""
+    augment: Literal["auto"] | list[Augmentation] = Field(default_factory=list)
+    """Random symmetries of each training event. `auto` is both flips, where the features allow."""
+    low_pt: Positive | None = None
+    """True edges of particles below this pT, in GeV, weigh `train.low_pt_weight` times as much."""
+    low_pt_weight: Amount = 0.0
+    """0 masks those edges out of the loss."""
+    init_from: Folder | None = None
+    """Start from the last weights of this run folder, which must hold the same model."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.low_pt_weight and not self.low_pt:
+            raise ValueError("train.low_pt_weight needs train.low_pt")
+        return self
+
+
+class TrackSettings(Section):
+    builder: Literal["components", "junctions", "walk"] = "components"
+    """How the edges above the cut become tracks."""
+    score_cut: Literal["fit"] | Share = 0.5
+    """Edges that score above this are used. `fit` chooses it at each validation, and saves it."""
+    min_hits: Count = 3
+    """Fewest hits of a track."""
+    particle_min_hits: Count = 3
+    """Fewest hits of a particle that counts in the efficiency."""
+    particle_min_pt: Positive | None = None
+    """Lowest pT of such a particle, in GeV."""
+    particle_max_eta: Positive | None = None
+    """Largest abs(eta) of such a particle."""
 
 
 class RuntimeSettings(Section):
@@ -313,6 +347,8 @@ class DistributedSettings(Section):
     """For `tpu`: its name or address, or `local` on a TPU VM."""
     zone: str | None = None
     """For `tpu`: its cloud zone."""
+    stall_timeout: Positive = 600.0
+    """Seconds that ranks wait for another in training before they name it and end the job."""
 
 
 class OutputSettings(Section):
@@ -320,6 +356,8 @@ class OutputSettings(Section):
     """The run folder. Null is `runs/<config name>-<hash of what affects the result>`."""
     checkpoint_steps: Count = 200
     """Checkpoint after every so many steps, and on stopping."""
+    checkpoint_seconds: Positive = 300.0
+    """Also checkpoint when the last one is this old."""
     keep_checkpoints: Count = 3
     """How many of the latest checkpoints stay, beside the best."""
 
@@ -334,6 +372,7 @@ class Config(Section):
     sampling: SamplingSettings = SamplingSettings()
     model: ModelSettings = Field(default_factory=ModelSettings)
     train: TrainSettings = TrainSettings()
+    tracks: TrackSettings = TrackSettings()
     runtime: RuntimeSettings = RuntimeSettings()
     distributed: DistributedSettings = DistributedSettings()
     output: OutputSettings = OutputSettings()
@@ -350,6 +389,8 @@ class Config(Section):
             raise ValueError("sampling.fanout and data.oversize=split are alternatives; set one")
         if model.task == "edge" and (self.data.node_target != "auto" or self.data.pt_cut):
             raise ValueError("data.node_target and data.pt_cut need model.task=node")
+        if model.task == "node" and (self.train.low_pt or self.tracks.score_cut == "fit"):
+            raise ValueError("train.low_pt and tracks.score_cut=fit need model.task=edge")
         if not model.built_in:
             for key, value in (
                 ("activations", "recompute"),

@@ -13,6 +13,10 @@ class TrainingError(RuntimeError):
     """A run that had started cannot go on. Its checkpoints are whole. Status 1."""
 
 
+class RankLost(TrainingError):
+    """Another rank has died or stalled."""
+
+
 def shared(error: E) -> E:
     """Mark an error that every rank raises, so that only one prints it."""
     error.__dict__["_shared"] = True

@@ -1,11 +1,14 @@
-"""Progress bars on stderr, shown only where the package's log is."""
+"""Progress bars on stderr, shown on rank 0 where the package's log is."""
 
 import logging
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from tqdm import tqdm
+
+from heptrkx.distributed.launch import detect
 
 
 class _Lines:
@@ -13,10 +16,11 @@ class _Lines:
 
     def write(self, text: str) -> None:
         if text.strip():
-            sys.stderr.write(text.strip() + "\n")
+            with suppress(OSError):  # a launcher that has gone must not cost the last checkpoint
+                print(text.strip(), file=sys.stderr, flush=True)
 
     def flush(self) -> None:
-        sys.stderr.flush()
+        """Each line is flushed as it is written."""
 
 
 def progress(items: Iterable[Any] | None, label: str, unit: str, **options: Any) -> Any:
@@ -27,7 +31,7 @@ def progress(items: Iterable[Any] | None, label: str, unit: str, **options: Any)
         desc=label,
         unit=unit,
         file=sys.stderr if terminal else _Lines(),
-        disable=not logging.getLogger(__name__).isEnabledFor(logging.INFO),
+        disable=detect().rank > 0 or not logging.getLogger(__name__).isEnabledFor(logging.INFO),
         mininterval=0.2 if terminal else 10,
         delay=0.5 if terminal else 3,
         dynamic_ncols=terminal,

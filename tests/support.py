@@ -2,18 +2,23 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
+import heptrkx
 from heptrkx import Coordinates, EventGraph
 from heptrkx.cli import main
+from heptrkx.environment.probes import tool_path
 
 ROOT = Path(__file__).parent.parent
 LAUNCHERS = {
@@ -82,6 +87,16 @@ def losses(folder):
     return [line["loss"] for line in metrics(folder) if "loss" in line]
 
 
+def train_until(step, settings, monkeypatch):
+    """As if the time limit came during `step` of this job."""
+    from heptrkx.training.stopping import StopRequests
+
+    asked = iter(range(1, 10**6))
+    with monkeypatch.context() as patch:
+        patch.setattr(StopRequests, "reason", lambda _: "a test" if next(asked) >= step else None)
+        return heptrkx.train(None, settings)
+
+
 def last_checkpoint(folder):
     with np.load(max(Path(folder, "checkpoints").glob("step-*.npz"))) as archive:
         return {name: archive[name] for name in archive if name != "progress"}
@@ -93,27 +108,73 @@ def command(capsys, *arguments):
     return status, *capsys.readouterr()
 
 
-def launch(launcher, arguments, timeout=400, env=None):
-    """Run python with `arguments` as one process or two. Returns each status, and all output."""
+class Job:
+    """Processes that a test started: one, a launcher, or the workers of a TF_CONFIG cluster."""
+
+    def __init__(self, processes, log):
+        self.processes, self.process, self._log = processes, processes[0], log
+
+    @property
+    def output(self):
+        return self._log.read_text(errors="replace")
+
+    def workers(self):
+        """The processes that train, by their first rank."""
+        family = [psutil.Process(each.pid) for each in self.processes]
+        if self.process.args[0] == sys.executable:
+            return family
+        found = family[0].children(recursive=True)
+        found = [each for each in found if each.cmdline()[:3] == [sys.executable, "-m", "heptrkx"]]
+        ranks = ("OMPI_COMM_WORLD_RANK", "HOROVOD_RANK")
+        return sorted(found, key=lambda each: [each.environ().get(x, "") for x in ranks])
+
+    def wait_until(self, ready, timeout=120):
+        deadline = time.monotonic() + timeout
+        while not ready():
+            assert time.monotonic() < deadline and self.process.poll() is None, self.output
+            time.sleep(0.01)
+
+    def finish(self, timeout=60):
+        return self.process.wait(timeout)
+
+
+@contextmanager
+def running(launcher, arguments, env=None):
+    """Start python with `arguments` under a named launcher, a given one, or none."""
     python = [sys.executable, *map(str, arguments)]
-    env = os.environ | {"PYTHONPATH": str(ROOT)} | (env or {})
-    starts = [([*LAUNCHERS.get(launcher, []), *python], env)]
+    env = os.environ | {"PYTHONPATH": str(ROOT), "PATH": tool_path()} | (env or {})
+    prefix = launcher if isinstance(launcher, list) else LAUNCHERS.get(launcher, [])
+    starts = [([*prefix, *python], env)]
     if launcher == "multi_worker":
         cluster = {"worker": [f"localhost:{port}" for port in free_ports(2)]}
         tasks = ({"cluster": cluster, "task": {"type": "worker", "index": at}} for at in (0, 1))
         starts = [(python, env | {"TF_CONFIG": json.dumps(task)}) for task in tasks]
-    with tempfile.TemporaryFile("w+") as output:
+    with tempfile.NamedTemporaryFile("a") as log:
+        options = {"cwd": ROOT, "stdout": log, "stderr": log, "stdin": subprocess.DEVNULL}
+        # A shell that runs tests in the background would have them ignore Ctrl-C.
+        options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
         processes = [
-            subprocess.Popen(line, env=own, cwd=ROOT, stdout=output, stderr=output)
-            for line, own in starts
+            subprocess.Popen(line, env=own, process_group=0, **options) for line, own in starts
         ]
         try:
-            statuses = [process.wait(timeout) for process in processes]
+            yield Job(processes, Path(log.name))
         finally:
             for process in processes:
-                process.terminate()
-        output.seek(0)
-        return statuses, output.read()
+                if process.poll() is None:
+                    for each in [*psutil.Process(process.pid).children(recursive=True), process]:
+                        with suppress(psutil.NoSuchProcess):
+                            each.kill()
+                    process.wait()
+
+
+def started(launcher, settings):
+    return running(launcher, ["-m", "heptrkx", "train", *flags(settings)])
+
+
+def launch(launcher, arguments, timeout=400, env=None):
+    """Run to the end. Returns each status, and all output."""
+    with running(launcher, arguments, env) as job:
+        return [process.wait(timeout) for process in job.processes], job.output
 
 
 def run_jobs(launcher, jobs, folder):

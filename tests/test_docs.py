@@ -11,7 +11,7 @@ from heptrkx.cli import main
 from tests.config_reference import PAGE, reference
 from tests.support import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "data/README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [path for where in (".", "data", "docs") for path in sorted((ROOT / where).glob("*.md"))]
 
 
 def blocks(page, language):

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import sonnet as snt
 import tensorflow as tf
@@ -46,19 +47,21 @@ class NodeLinear(snt.Module):
 
 
 class Fails(Linear):
-    """On rank 1, dies or raises on its fourth event."""
+    """On one rank, dies, raises, hangs or freezes on its fourth event."""
 
-    def __init__(self, how, **_):
+    def __init__(self, how, rank=1, **_):
         super().__init__()
-        self.how, self.calls = how, 0
+        self.how, self.rank, self.calls = how, rank, 0
 
     def __call__(self, graph):
         return super().__call__(graph) + tf.reshape(tf.py_function(self.count, [], tf.float32), [])
 
     def count(self):
         self.calls += 1
-        if self.calls == 5 and detect().rank == 1:
-            if self.how == "dies":
-                os.kill(os.getpid(), signal.SIGKILL)
+        if self.calls == 5 and detect().rank == self.rank:
+            if self.how != "raises":
+                if number := {"dies": signal.SIGKILL, "freezes": signal.SIGSTOP}.get(self.how):
+                    os.kill(os.getpid(), number)
+                time.sleep(600)
             raise RuntimeError("a bug in the model")
         return 0.0

@@ -1,5 +1,6 @@
 """Reading an item of work from the store: a whole event, a piece of one, or a sample."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -23,14 +24,22 @@ class Item(NamedTuple):
     classes: np.ndarray | None = None  # [N], for a node task
     degrees: np.ndarray | None = None  # [N] in the whole event
     drawn_by: np.ndarray | None = None  # as in a Sample
+    pt: np.ndarray | None = None  # [N], where the loss depends on it and it is known
 
 
 class ItemReader:
     def __init__(self, config: Config, work: Work) -> None:
         self._config, self._work, self._seeds = config, work, Seeds(config, work)
         self._last: tuple[int, Splitter] | None = None
+        self._hit_pt = functools.lru_cache(1)(work.dataset.hit_pt)
 
     def __call__(self, item: int, epoch: int = 0) -> Item:
+        found = self._read(item, epoch)
+        if not self._config.train.low_pt or (pt := self._hit_pt(found.event)) is None:
+            return found
+        return found._replace(pt=pt if found.node_rows is None else pt[found.node_rows])
+
+    def _read(self, item: int, epoch: int) -> Item:
         work, event = self._work, self._work.event_of(item)
         if work.seeds is not None and work.is_sample(item):
             return self._sample(event, int(work.seeds[item]), epoch)

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from heptrkx.batching.augmentation import augmented
 from heptrkx.batching.batch import Batch, Layout, Part, assemble
 from heptrkx.batching.items import Item, ItemReader
 from heptrkx.batching.ladder import Shape, shape_for
@@ -34,6 +35,8 @@ def as_part(item: Item, config: Config, step: int = 0) -> Part:
             labels, np.float32(train.true_edge_weight), np.float32(train.fake_edge_weight)
         )
         weights *= graph.edge_columns.get("weight", 1)
+        if item.pt is not None:
+            weights[labels & (item.pt[graph.receivers] < train.low_pt)] *= train.low_pt_weight
     if item.owned is not None:
         weights *= item.owned
     keys = np.arange(graph.n_nodes) if item.node_rows is None else item.node_rows
@@ -60,15 +63,19 @@ def training_rounds(
     config: Config, schedule: Schedule, layout: Layout, replicas: range, padded: bool, first: int
 ) -> Iterator[Round]:
     """The rounds of these replicas, from step `first` to the end of the run."""
-    read = ItemReader(config, schedule.work)
+    read, inputs = ItemReader(config, schedule.work), schedule.memory.footprint.inputs
+
+    def part(item: int, step: int) -> Part:
+        found = read(item, step // schedule.steps_per_epoch)
+        return as_part(augmented(found, config, inputs, step), config, step)
+
     for step in range(first, schedule.total_steps):
-        epoch = step // schedule.steps_per_epoch
         rounds = list(itertools.zip_longest(*schedule.shares(step, replicas), fillvalue=[]))
         if not rounds:
             yield Round([], "keep", True)
         for number, batches in enumerate(rounds, 1):
             yield _round(
-                [[as_part(read(item, epoch), config, step) for item in batch] for batch in batches],
+                [[part(item, step) for item in batch] for batch in batches],
                 schedule,
                 layout,
                 padded,

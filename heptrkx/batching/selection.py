@@ -2,21 +2,23 @@
 
 import logging
 import math
-import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from heptrkx.batching.augmentation import symmetries
 from heptrkx.batching.seeds import with_samples
 from heptrkx.batching.work import Task, Work
 from heptrkx.config import Config, DataSettings
-from heptrkx.data.dataset import Dataset
+from heptrkx.data.dataset import Dataset, without_sector
 from heptrkx.data.inspection import oversize
 from heptrkx.data.node_targets import NodeTargets
 from heptrkx.data.opening import open_dataset
 from heptrkx.data.simulator import simulated_dataset
 from heptrkx.data.splitting import Sector, Splitter
 from heptrkx.errors import InputError
+from heptrkx.evaluation.particles import check_truth
 from heptrkx.graph import Coordinates, Inputs
 from heptrkx.progress import progress
 
@@ -25,7 +27,6 @@ log = logging.getLogger(__name__)
 _HELD_OUT = 0.1
 _CHECKED_HITS = 1_000_000
 _LARGEST_RADIUS = 20_000  # mm
-_SECTOR_SUFFIX = re.compile(r"_g\d+$")  # event000001000_g003
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,17 @@ class Selection:
         return float(dropped / max(dropped + kept, 1))
 
 
-def select(config: Config) -> Selection:
-    """Open and check the data, and decide what becomes of each event."""
+class Sources(NamedTuple):
+    """A run's data, and the rows of each dataset that it is offered."""
+
+    train: Dataset
+    train_events: np.ndarray
+    valid: Dataset
+    valid_events: np.ndarray
+    targets: NodeTargets | None
+
+
+def open_sources(config: Config) -> Sources:
     data = config.data
     if data.train is None:
         log.info("data.train is not set, so this run uses simulated events")
@@ -63,12 +73,34 @@ def select(config: Config) -> Selection:
     events, valid_events = np.arange(len(train)), np.arange(len(valid))
     if data.valid is None and not (targets and targets.is_split(train)):
         events, valid_events = _hold_out(train.names, config.train.seed)
+    return Sources(train, events, valid, valid_events, targets)
+
+
+def select(config: Config) -> Selection:
+    """Open and check the data, and decide what becomes of each event."""
+    data = config.data
+    train, events, valid, valid_events, targets = open_sources(config)
     for dataset in (train, valid):
         targets.check(dataset) if targets else dataset.require_labels()
+    if config.train.low_pt:
+        train.require_truth("pt", "train.low_pt")
+    for key, value in (
+        ("train.patience", config.train.patience),
+        ("tracks.score_cut=fit", config.tracks.score_cut == "fit"),
+    ):
+        if value and not len(valid_events):
+            raise InputError(f"{key} needs events to validate on; set data.valid")
     inputs = _inputs(config, train)
     if targets:
         inputs = inputs._replace(classes=targets.count_classes(list({train, valid})))
     valid.check_readable_by(inputs, train.coordinates)
+    if not targets and len(valid_events):
+        check_truth(valid, config.tracks, inputs.coordinates)
+    if config.train.augment == "auto":
+        chosen = " and ".join(symmetries(config, inputs))
+        log.info("train.augment=auto chose %s", chosen or "none: the features are not r, phi, z")
+    else:
+        symmetries(config, inputs)
 
     over = events[oversize(train, data)[events]]
     halo = config.model.reach if data.halo is None else data.halo
@@ -140,7 +172,7 @@ def _plausible(dataset: Dataset, coordinates: Coordinates) -> bool:
 
 def _hold_out(names: list[str], seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Rows to train on and rows to validate on. The sectors of one event stay together."""
-    events, which = np.unique([_SECTOR_SUFFIX.sub("", name) for name in names], return_inverse=True)
+    events, which = np.unique(list(map(without_sector, names)), return_inverse=True)
     if len(events) < 2:
         log.warning("there is one event and no data.valid, so nothing is held out to validate on")
         return np.arange(len(names)), np.arange(0)

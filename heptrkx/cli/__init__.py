@@ -16,6 +16,8 @@ COMMANDS = (
     "build-graphs",
     "evaluate",
     "predict",
+    "report",
+    "export",
     "doctor",
     "install-horovod",
 )

@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 import heptrkx
-from heptrkx.cli.text import table
+from heptrkx.text import table
 
 EXAMPLE = "heptrkx doctor"
 

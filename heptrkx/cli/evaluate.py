@@ -5,7 +5,8 @@ from typing import Any
 
 import heptrkx
 from heptrkx.cli import options
-from heptrkx.cli.text import table
+from heptrkx.evaluation.digest import headline
+from heptrkx.text import table
 
 EXAMPLE = "heptrkx evaluate runs/demo --data data/sample.h5"
 
@@ -24,4 +25,4 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def show(metrics: dict[str, Any]) -> str:
-    return table(metrics.items())
+    return table(headline(metrics))

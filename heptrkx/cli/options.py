@@ -42,9 +42,15 @@ def add_store_output(parser: argparse.ArgumentParser, workers: bool = True) -> N
         parser.add_argument("--workers", type=int, metavar="N", help="processes; default all cores")
 
 
-def add_run(parser: argparse.ArgumentParser) -> None:
+def add_run(parser: argparse.ArgumentParser, optional_data: str = "") -> None:
+    """`optional_data` is the help of --data, for a command that can do without."""
     parser.add_argument("run", metavar="RUN_DIR", help="a run folder")
-    parser.add_argument("--data", nargs="+", required=True, help="files, folders or globs")
+    parser.add_argument(
+        "--data",
+        nargs="+",
+        required=not optional_data,
+        help=optional_data or "files, folders or globs",
+    )
     parser.add_argument(
         "--checkpoint",
         choices=("latest", "best"),

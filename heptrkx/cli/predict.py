@@ -5,7 +5,7 @@ from typing import Any
 
 import heptrkx
 from heptrkx.cli import options
-from heptrkx.cli.text import table
+from heptrkx.text import table
 
 EXAMPLE = "heptrkx predict runs/demo --data data/sample.h5 -o predictions"
 
@@ -13,6 +13,7 @@ EXAMPLE = "heptrkx predict runs/demo --data data/sample.h5 -o predictions"
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_run(parser)
     parser.add_argument("-o", "--output", required=True, metavar="OUT_DIR", help="where to write")
+    parser.add_argument("--submission", metavar="FILE.csv", help="also write a TrackML submission")
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -21,6 +22,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         arguments.data,
         arguments.output,
         checkpoint=arguments.checkpoint,
+        submission=arguments.submission,
         overrides=options.overrides(arguments),
     )
 

@@ -36,18 +36,23 @@ def add_command(parser: argparse.ArgumentParser, command: Any) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    launch, command = Launch(), arguments.command
+    command = arguments.command
     try:
-        launch = detect()
-        _start_log(arguments.verbose, launch)
+        detect()
+    except InputError as error:
+        _report(error, Launch())
+        return 2
+    try:
+        _start_log(arguments.verbose)
         with contextlib.redirect_stdout(sys.stderr):  # whatever a user's module prints
             result = command.run(arguments)
     except (InputError, TrainingError) as error:
-        _report(error, launch)
+        _report(error, detect())
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         print("heptrkx: interrupted", file=sys.stderr)
         return 130
+    launch = detect()  # an elastic worker's rank may have changed
     if launch.rank == 0 or launch.launcher == "TF_CONFIG":
         print(json.dumps(result) if arguments.json else command.show(result), flush=True)
     return getattr(command, "status", lambda _: 0)(result)
@@ -67,20 +72,14 @@ def _report(error: Exception, launch: Launch) -> None:
 class _Handler(logging.Handler):
     """Writes around the progress bar. Rank 0 speaks for all, unless a record is `every_rank`."""
 
-    def __init__(self, first: bool) -> None:
-        super().__init__()
-        self._first = first
-
     def emit(self, record: logging.LogRecord) -> None:
-        if self._first or getattr(record, "every_rank", False):
+        if detect().rank == 0 or getattr(record, "every_rank", False):
             kind = "warning: " if record.levelno >= logging.WARNING else ""
-            tqdm.write(f"heptrkx: {kind}{record.getMessage()}\n", sys.stderr, end="")
+            with contextlib.suppress(OSError):  # the launcher has gone, or its disk is full
+                tqdm.write(f"heptrkx: {kind}{record.getMessage()}\n", sys.stderr, end="")
 
 
-def _start_log(level: str, launch: Launch) -> None:
+def _start_log(level: str) -> None:
     logger = logging.getLogger("heptrkx")
-    logger.handlers, logger.propagate = [_Handler(launch.rank == 0)], False
+    logger.handlers, logger.propagate = [_Handler()], False
     logger.setLevel(level)
-    logging.getLogger("heptrkx.progress").setLevel(
-        logging.NOTSET if launch.rank == 0 else logging.ERROR
-    )

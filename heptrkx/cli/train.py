@@ -5,7 +5,8 @@ from typing import Any
 
 import heptrkx
 from heptrkx.cli import options
-from heptrkx.cli.text import table
+from heptrkx.evaluation.digest import headline
+from heptrkx.text import table
 
 EXAMPLE = "heptrkx train configs/gnn.yaml --max-edges 400000 --set train.epochs=5"
 
@@ -29,8 +30,5 @@ def show(summary: dict[str, Any]) -> str:
         ("edges a second", summary["edges_per_second"]),
         ("peak memory, MB", round(summary["peak_memory_mb"])),
     ]
-    valid = summary["valid"] or {}
-    rows += [
-        (f"valid {name}", value) for name, value in valid.items() if not isinstance(value, dict)
-    ]
+    rows += [(f"valid {name}", value) for name, value in headline(summary["valid"] or {})]
     return table(rows)

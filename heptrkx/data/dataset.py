@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
@@ -15,6 +16,11 @@ from heptrkx.graph import Coordinates, EventGraph, Inputs
 log = logging.getLogger(__name__)
 
 _VERIFIED_ROWS, _VERIFIED_EVENTS = 50_000_000, 2000  # each about a second's reading
+
+
+def without_sector(name: str) -> str:
+    """The collision that a graph is of: event000001000 for its sector event000001000_g003."""
+    return re.sub(r"_g\d+$", "", name)
 
 
 class Dataset:
@@ -105,9 +111,17 @@ class Dataset:
             hint = "; for its node labels set model.task=node" if of_nodes else ""
             raise InputError(
                 f"{self.label}: {len(lacking)} of {len(self)} events have no edge labels, "
-                f"the first being {self.names[lacking[0]]}"
-                + hint
+                f"the first being {self.names[lacking[0]]}" + hint
             )
+
+    def require_truth(self, column: str, purpose: str) -> None:
+        """Every event must know this of its hits' particles."""
+        known = self.has(f"nodes/columns/{column}")
+        if column != "particle_id":
+            known = known | self.has(f"particles/columns/{column}")
+        if not known.all():
+            name = self.names[np.argmin(known)]
+            raise InputError(f"{self.label}: {name} has no {column}, which {purpose} needs")
 
     def check_readable_by(self, inputs: Inputs, declared: Coordinates | None) -> None:
         """Whether a model can read these events, when its training files `declared` those

@@ -8,7 +8,6 @@ import numpy as np
 
 from heptrkx.config import Config
 from heptrkx.data.dataset import Dataset
-from heptrkx.errors import InputError
 from heptrkx.graph import MAX_CLASSES, NOISE, SPLITS, as_indices
 
 log = logging.getLogger(__name__)
@@ -40,14 +39,7 @@ class NodeTargets:
 
     def check(self, dataset: Dataset) -> None:
         for column in _NEEDS[self.kind]:
-            present = dataset.has(f"nodes/columns/{column}")
-            if column == "pt":
-                present = present | dataset.has("particles/columns/pt")
-            if not present.all():
-                raise InputError(
-                    f"{dataset.label}: {dataset.names[np.argmin(present)]} has no node "
-                    f"{column}, which model.task=node needs with data.node_target={self.kind}"
-                )
+            dataset.require_truth(column, f"model.task=node with data.node_target={self.kind}")
 
     def count_classes(self, datasets: Sequence[Dataset]) -> int:
         if self.kind != "label":

@@ -1,12 +1,15 @@
 """The interface of every backend, and the one for a single process."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from heptrkx.distributed.team import Team
+from heptrkx.distributed.watchdog import Watchdog
+from heptrkx.errors import RankLost
 
 
 class Backend(Team):
@@ -14,10 +17,13 @@ class Backend(Team):
 
     mode = "single"
     local_replicas = 1  # in each process
+    elastic = False  # whether ranks may come and go
+    hosts_changed = False  # whether some want to
 
     def __init__(self, device: str) -> None:
         super().__init__()
         self.device = device  # CPU, GPU or TPU
+        self._watchdog: Watchdog | None = None
 
     @property
     def replicas(self) -> int:
@@ -35,6 +41,35 @@ class Backend(Team):
         """A tf.function of one argument, lifted to take and return one for each local replica."""
         return lambda arguments: [function(arguments[0])]
 
-    def allreduce(self, vectors: Sequence[tf.Tensor]) -> tf.Tensor:
+    def allreduce(self, vectors: Sequence[tf.Tensor]) -> np.ndarray:
         """The sum of one vector from each replica of every rank."""
-        return vectors[0]
+        return vectors[0].numpy()
+
+    def regroup(self) -> None:
+        """Where `elastic`: join the ranks that there are now."""
+        raise NotImplementedError
+
+    @contextlib.contextmanager
+    def watched(self, timeout: float, rescue: Callable[[], None]) -> Iterator[None]:
+        """Within this block a lost rank is named, and ends the others. All enter together."""
+        self._watchdog = Watchdog(self, timeout, rescue) if self.size > 1 else None
+        try:
+            yield
+        finally:
+            if self._watchdog:
+                self._watchdog.close()
+            self._watchdog = None
+
+    @contextlib.contextmanager
+    def _collective(self) -> Iterator[None]:
+        """Around each call that waits for the other ranks."""
+        watchdog = self._watchdog
+        try:
+            with watchdog.waiting() if watchdog else contextlib.nullcontext():
+                yield
+        except tf.errors.OpError as error:
+            if self.size == 1:
+                raise
+            cause = error.message.strip().partition("\n")[0]
+            lost = watchdog.explain(cause) if watchdog else RankLost(f"a rank was lost: {cause}")
+            raise lost from None

@@ -1,6 +1,5 @@
 """Starting the backend that the settings and the launcher call for."""
 
-import importlib.util
 import logging
 import os
 
@@ -23,6 +22,8 @@ def connect(config: Config, launch: Launch) -> Backend:
             f"{launch.launcher} started {launch.size} processes, but distributed.mode={mode} is "
             "for one; use horovod or multi_worker"
         )
+    if os.environ.get("HOROVOD_ELASTIC") == "1" and mode != "horovod":
+        raise InputError(f"an elastic launch needs distributed.mode=horovod, not {mode}")
     if mode != "mirrored" and (settings.replicas or 1) > 1:
         raise InputError(f"distributed.replicas is for distributed.mode=mirrored, not {mode}")
     if mode != "tpu" and settings.tpu:
@@ -57,7 +58,7 @@ def _choose(config: Config, launch: Launch) -> str:
         mode, why = "tpu", "distributed.tpu is set"
     elif os.environ.get("TF_CONFIG"):
         mode, why = "multi_worker", "TF_CONFIG is set"
-    elif launch.size > 1 or (launch.launcher == "gloo" and importlib.util.find_spec("horovod")):
+    elif launch.size > 1 or launch.launcher in ("gloo", "elastic horovodrun"):
         mode, why = "horovod", f"{launch.launcher} started {launch.size} processes"
     elif (config.distributed.replicas or len(tf.config.list_physical_devices("GPU"))) > 1:
         mode, why = "mirrored", "there are several replicas or GPUs"

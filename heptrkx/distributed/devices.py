@@ -2,10 +2,12 @@
 
 import logging
 import os
+import subprocess
 
 import tensorflow as tf
 
 from heptrkx.distributed.launch import Launch
+from heptrkx.distributed.team import Team
 from heptrkx.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -50,6 +52,28 @@ def claim_gpus(launch: Launch, wanted: int | None) -> int:
         "rank %d takes GPU %s%s", launch.rank, ", ".join(names), shared, extra={"every_rank": True}
     )
     return len(taken)
+
+
+def gpu_memory(team: Team, launch: Launch) -> int | None:
+    """This rank's share of its GPU, in bytes. All ranks call this together.
+
+    Under Slurm each rank may see one GPU and call it 0, so only its UUID tells who shares it.
+    """
+    command = ["nvidia-smi", "--query-gpu=uuid,memory.total", "--format=csv,noheader,nounits"]
+    if allowed := os.environ.get("CUDA_VISIBLE_DEVICES"):
+        command.append(f"--id={allowed}")
+    try:
+        output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        gpus = [line.split(",") for line in output.splitlines()]
+        megabytes, uuid = min((int(gpus[at][1]), gpus[at][0]) for at in gpus_for(launch, len(gpus), None))
+    except (OSError, subprocess.CalledProcessError, ValueError, IndexError) as error:
+        log.warning(
+            "cannot read the GPU's memory from nvidia-smi (%s), so the budget is the host's; "
+            "set runtime.memory_budget",
+            error,
+        )
+        megabytes, uuid = 0, ""
+    return (megabytes << 20) // team.allgather(uuid).count(uuid) or None
 
 
 def split_cpu(replicas: int) -> list[str]:

@@ -4,14 +4,15 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from heptrkx.distributed.backend import Backend
-from heptrkx.distributed.launch import Launch
+from heptrkx.distributed.launch import ELASTIC_VARIABLES, Launch
 from heptrkx.distributed.mpi_setup import prepare_mpi
 from heptrkx.distributed.rendezvous import arrange_gloo
 from heptrkx.distributed.team import T
-from heptrkx.errors import InputError
+from heptrkx.errors import InputError, TrainingError
 
 
 class HorovodBackend(Backend):
@@ -21,7 +22,14 @@ class HorovodBackend(Backend):
         super().__init__(device)
         self._hvd = hvd = _start(launch)
         self.rank, self.size = hvd.rank(), hvd.size()
-        if self.size != launch.size:
+        self.elastic = os.environ.get("HOROVOD_ELASTIC") == "1"
+        if self.elastic:
+            from horovod.common.elastic import notification_manager
+
+            notification_manager.init()
+            notification_manager.register_listener(self)
+            self._publish_place()
+        elif self.size != launch.size:
             raise InputError(
                 f"{launch.launcher} started {launch.size} processes, but Horovod sees a world of "
                 f"{self.size}. This is an MPI mismatch: the launcher is not from the MPI that "
@@ -29,17 +37,39 @@ class HorovodBackend(Backend):
                 "`heptrkx install-horovod --force` with the launcher's MPI on the PATH."
             )
 
-    def allreduce(self, vectors: Sequence[tf.Tensor]) -> tf.Tensor:
+    def allreduce(self, vectors: Sequence[tf.Tensor]) -> np.ndarray:
         with tf.device("/CPU:0"):
-            return self._hvd.allreduce(tf.identity(vectors[0]), op=self._hvd.Sum, name="step")
+            own = tf.identity(vectors[0])
+            with self._collective():
+                return self._hvd.allreduce(own, op=self._hvd.Sum, name="step").numpy()
 
     def allgather(self, value: T) -> list[T]:
-        with tf.device("/CPU:0"):
+        with tf.device("/CPU:0"), self._collective():
             return self._hvd.allgather_object(value, name="values")
 
     def broadcast(self, value: T) -> T:
-        with tf.device("/CPU:0"):
+        with tf.device("/CPU:0"), self._collective():
             return self._hvd.broadcast_object(value, name="value")
+
+    def on_hosts_updated(self, *_: object) -> None:
+        """Called by the elastic driver, on rank 0 alone."""
+        self.hosts_changed = True
+
+    def regroup(self) -> None:
+        self.hosts_changed = False
+        self._hvd.shutdown()
+        try:
+            self._hvd.init()  # returns once the driver has at least --min-np workers
+            self.rank, self.size = self._hvd.rank(), self._hvd.size()
+        except (ValueError, RuntimeError) as error:
+            raise TrainingError(f"Horovod has no place for this worker now: {error}") from None
+        self._publish_place()
+
+    def _publish_place(self) -> None:
+        """For `detect`. HOROVOD_LOCAL_RANK stays: the driver knows a worker by it."""
+        hvd = self._hvd
+        place = self.rank, self.size, hvd.local_rank(), hvd.local_size()
+        os.environ.update(zip(ELASTIC_VARIABLES, map(str, place), strict=True))
 
 
 def _start(launch: Launch) -> Any:

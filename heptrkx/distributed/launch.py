@@ -24,9 +24,12 @@ class Launch:
         return self.launcher in ("mpirun", "mpiexec")
 
 
+# An elastic worker's place changes, and it notes each new one in these.
+ELASTIC_VARIABLES = tuple(f"HEPTRKX_{x}" for x in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE"))
 # Launcher: variables for rank, size, local rank and local size. The innermost launcher comes first,
 # since mpirun or torchrun may itself run inside a Slurm step.
 _VARIABLES = {
+    "elastic horovodrun": ELASTIC_VARIABLES,
     "gloo": ("HOROVOD_RANK", "HOROVOD_SIZE", "HOROVOD_LOCAL_RANK", "HOROVOD_LOCAL_SIZE"),
     "torchrun": ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"),
     "mpirun": tuple(f"OMPI_COMM_WORLD_{x}" for x in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE")),

@@ -6,6 +6,8 @@ import socket
 import threading
 import time
 
+import psutil
+
 from heptrkx.distributed.launch import Launch, meeting_point
 from heptrkx.errors import InputError
 
@@ -88,7 +90,5 @@ def _request(host: str, port: int, method: str, body: str | None) -> str:
 
 
 def _interface(address: str) -> str:
-    import psutil
-
     interfaces = psutil.net_if_addrs().items()
     return next((name for name, own in interfaces if address in [a.address for a in own]), "lo")

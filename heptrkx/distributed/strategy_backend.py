@@ -14,6 +14,9 @@ from heptrkx.distributed.launch import Launch
 from heptrkx.distributed.team import T
 from heptrkx.errors import InputError
 
+# TPUStrategy would otherwise treat every axis as one that it may have to pad.
+_STATIC = tf.distribute.RunOptions(experimental_enable_dynamic_batch_size=False)
+
 
 class StrategyBackend(Backend):
     def __init__(
@@ -35,7 +38,8 @@ class StrategyBackend(Backend):
     def on_replicas(self, function: Any) -> Callable[[Sequence[Any]], Sequence[Any]]:
         def run(arguments: Sequence[Any]) -> Sequence[Any]:
             # Given the tf.function itself, `run` would hand it all replicas' arguments at once.
-            results = self._strategy.run(lambda own: function(own), (self._spread(arguments),))
+            spread = (self._spread(arguments),)
+            results = self._strategy.run(lambda own: function(own), spread, options=_STATIC)
             return self._strategy.experimental_local_results(results)
 
         # Without a signature each shape is traced apart, so shapes are static, as a TPU needs.
@@ -43,8 +47,9 @@ class StrategyBackend(Backend):
         signature = spec and [list(spec) * self.local_replicas]
         return tf.function(run, input_signature=signature, autograph=False)
 
-    def allreduce(self, vectors: Sequence[tf.Tensor]) -> tf.Tensor:
-        return self._sum(list(vectors))
+    def allreduce(self, vectors: Sequence[tf.Tensor]) -> np.ndarray:
+        with self._collective():
+            return self._sum(list(vectors)).numpy()
 
     def allgather(self, value: T) -> list[T]:
         """By two sums, of lengths and then of words, where each rank fills its own stretch."""
@@ -64,7 +69,8 @@ class StrategyBackend(Backend):
         mine = tf.constant(values, tf.float32)
         # Called eagerly: a traced collective keeps the shape that it first ran with.
         spread = self._spread([mine] + [tf.zeros_like(mine)] * (self.local_replicas - 1))
-        return self._strategy.reduce("SUM", spread, axis=None).numpy()
+        with self._collective():
+            return self._strategy.reduce("SUM", spread, axis=None).numpy()
 
     def _spread(self, values: Sequence[Any]) -> Any:
         return self._strategy.experimental_distribute_values_from_function(

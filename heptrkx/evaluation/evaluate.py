@@ -15,6 +15,9 @@ def evaluate(
     checkpoint: Which = "latest",
     overrides: Overrides = (),
 ) -> dict[str, Any]:
-    """Edge metrics of a run's model on every event of `data`, shared among ranks if launched so."""
+    """A run's edge and track metrics on all of `data`, shared among ranks if launched so."""
     with open_scorer(run, data, checkpoint, overrides, labelled=True) as scorer:
-        return scorer.metrics()
+        if scorer.classes:
+            return scorer.metrics()
+        edges, tracks = scorer.tallies()
+        return edges.metrics() | {"tracks": tracks.metrics(), "track_bins": tracks.bins()}

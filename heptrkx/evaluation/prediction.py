@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import expit, softmax
 
-from heptrkx.atomic import replacing
+from heptrkx.atomic import writing
 from heptrkx.config_loading import Overrides
 from heptrkx.data.dataset import Dataset
 from heptrkx.data.sources import DataSource
 from heptrkx.errors import InputError
-from heptrkx.evaluation.tracks import NO_TRACK, connected_components
+from heptrkx.evaluation.submission import check_submission, write_submission
+from heptrkx.evaluation.tracks import NO_TRACK
 from heptrkx.evaluation.trained_run import Which, open_scorer
 from heptrkx.progress import progress
+from heptrkx.training.run_folder import RunFolder
 
 if TYPE_CHECKING:
     from heptrkx.training.scoring import Scorer
@@ -45,26 +47,39 @@ def predict(
     output: str | os.PathLike[str],
     *,
     checkpoint: Which = "latest",
+    submission: str | os.PathLike[str] | None = None,
     overrides: Overrides = (),
 ) -> dict[str, Any]:
     """Write `<event>.npz` into the folder `output` for every event, and return the counts.
 
-    Each file has `score` [E] and `track_id` [N], in the input's own order. Tracks are the
-    connected components of the edges that score above 0.5. Ranks share the events.
+    Each file has `score` [E] and `track_id` [N], in the input's own order. `submission` names a
+    TrackML submission CSV to write as well. Ranks share the events.
     """
     folder = Path(output).expanduser()
-    with open_scorer(
-        run, data, checkpoint, overrides, labelled=False, check=lambda d: _check(d, folder)
-    ) as scorer:
+    csv = None if submission is None else Path(submission).expanduser()
+
+    def check(dataset: Dataset) -> None:
+        if csv:
+            if RunFolder(run).record().node_targets:
+                raise InputError(f"{run}: classifies nodes, so it has no tracks to submit")
+            check_submission(dataset, csv)
+        _check(dataset, folder)
+
+    with open_scorer(run, data, checkpoint, overrides, labelled=False, check=check) as scorer:
         ranks = scorer.backend.allgather(scorer.backend.together(lambda: _write(scorer, folder)))
         edges = int(scorer.dataset.n_edges.sum())
-        return {"graphs": len(scorer), "edges": edges, "tracks": sum(ranks), "dir": str(folder)}
+        result = {"graphs": len(scorer), "edges": edges, "tracks": sum(ranks), "dir": str(folder)}
+        if csv:
+            scorer.backend.from_first(lambda: write_submission(scorer.dataset, folder, csv))
+            result["submission"] = str(csv)
+        return result
 
 
 def _scores(scorer: "Scorer", event: int, logits: np.ndarray) -> np.ndarray:
     if scorer.classes:
         return softmax(logits, axis=1) if len(logits) else logits
-    return expit(logits[scorer.dataset.input_order(event)])
+    # In float32 every logit past 17 would give exactly 1.
+    return expit(logits[scorer.dataset.input_order(event)].astype(np.float64))
 
 
 def _check(dataset: Dataset, folder: Path) -> None:
@@ -96,21 +111,23 @@ def _is_prediction(path: Path) -> bool:
 
 def _write(scorer: "Scorer", folder: Path) -> int:
     """Returns how many tracks this rank found."""
-    dataset, tracks = scorer.dataset, 0
-    for event, logits, *_ in progress(scorer.scores(), "predicting", "event", total=scorer.share):
-        arrays: dict[str, Any] = {"score": _scores(scorer, event, logits)}
+    tracks = 0
+
+    def save(event: int, logits: np.ndarray, **more: Any) -> None:
+        with writing(folder / f"{scorer.dataset.names[event]}.npz") as file:
+            np.savez(file, score=_scores(scorer, event, logits), **more)
+
+    assert scorer.cut is not None
+    for collision, graphs in progress(
+        scorer.collisions(), "predicting", "event", total=scorer.share
+    ):
         if scorer.classes:
-            arrays["label"] = logits.argmax(axis=1)
-        else:
-            senders, receivers = (
-                dataset.rows(f"edges/{end}", event)[logits > 0] for end in ("senders", "receivers")
-            )
-            arrays["track_id"] = connected_components(dataset.n_nodes[event], senders, receivers)
-            tracks += int(arrays["track_id"].max(initial=NO_TRACK)) + 1
-        path = folder / f"{dataset.names[event]}.npz"
-        try:
-            with replacing(path) as partial, partial.open("wb") as file:
-                np.savez(file, **arrays)
-        except OSError as error:
-            raise InputError(f"{path}: cannot write: {error.strerror}") from None
+            for event, logits, *_ in graphs:
+                save(event, logits, label=logits.argmax(axis=1))
+            continue
+        logits = np.concatenate([graph.logits for graph in graphs])
+        track_id = collision.tracks(logits, scorer.cut, scorer.config.tracks)
+        tracks += int(track_id.max(initial=NO_TRACK)) + 1
+        for graph, hits in zip(graphs, collision.hits, strict=True):
+            save(graph.event, graph.logits, track_id=track_id[hits])
     return tracks

@@ -1,5 +1,6 @@
 """Opening a trained run to score data with."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from heptrkx.batching.selection import open_sources
 from heptrkx.batching.work import Task
 from heptrkx.config import Config
 from heptrkx.config_loading import Overrides, load_config, parse_setting
@@ -16,28 +18,34 @@ from heptrkx.data.sources import DataSource
 from heptrkx.distributed.launch import detect
 from heptrkx.distributed.startup import connect_after
 from heptrkx.errors import InputError
+from heptrkx.evaluation.particles import check_cuts
 from heptrkx.training.checkpoints import Checkpoint
 from heptrkx.training.run_folder import Record, RunFolder
 
 if TYPE_CHECKING:
     from heptrkx.training.scoring import Scorer
 
+log = logging.getLogger(__name__)
+
 Which = Literal["latest", "best"]
 _READING = ("data.attributes", "data.edge_feature_layout", "data.skip_bad")
-_ADJUSTABLE = ("runtime.", "distributed.", "sampling.", "batching.mode", "data.halo", *_READING)
+_EXECUTION = ("runtime.", "distributed.", "sampling.", "batching.mode", "data.halo")
+_ADJUSTABLE = ("tracks.", *_EXECUTION, *_READING)
 
 
 @contextmanager
 def open_scorer(
     run: str | os.PathLike[str],
-    data: DataSource,
+    data: DataSource | None,
     which: Which,
     overrides: Overrides,
     *,
     labelled: bool,
     check: Callable[[Dataset], None] = lambda _: None,
+    saved: Checkpoint | None = None,
 ) -> Iterator["Scorer"]:
-    """`check` may refuse the data, before TensorFlow starts.
+    """No `data` means the run's validation events. `check` may refuse the data early. `saved`
+    is the checkpoint, where the caller has read it already: a running job may replace it.
 
     For a node task, a `labelled` scorer covers the test nodes, and any other all nodes.
     """
@@ -45,24 +53,52 @@ def open_scorer(
     record = folder.record()
     config, targets = _settings(record, overrides), record.node_targets
 
-    def prepare() -> tuple[Dataset, Checkpoint]:
-        saved = _checkpoint(folder, which)
-        dataset = open_dataset(data, "data", config.data)
+    def prepare() -> tuple[Dataset, np.ndarray, Checkpoint, float]:
+        chosen = saved or open_checkpoint(folder, which)
+        dataset, events = _events(data, config)
         dataset.check_readable_by(record.inputs, record.data_coordinates)
-        if labelled:
-            targets.check(dataset) if targets else dataset.require_labels()
+        if labelled and targets:
+            targets.check(dataset)
+        elif labelled:
+            dataset.require_labels()
+            check_cuts(dataset, config.tracks, record.inputs.coordinates)
         check(dataset)
-        return dataset, saved
+        return dataset, events, chosen, score_cut(config, record, chosen)
 
-    (dataset, saved), backend = connect_after(prepare, config, launch)
+    (dataset, events, chosen, cut), backend = connect_after(prepare, config, launch)
     from heptrkx.training.runtime import assign_variables, start_runtime
     from heptrkx.training.scoring import Scorer
 
     with closing(dataset):
         runtime = start_runtime(config, record.inputs, backend, launch)
-        assign_variables(runtime.network.variables, saved.weights)
-        task = Task(targets, "test" if labelled else None)
-        yield Scorer(config, runtime, dataset, np.arange(len(dataset)), task)
+        assign_variables(runtime.network.variables, chosen.weights)
+        task = Task(targets, ("valid" if data is None else "test") if labelled else None)
+        yield Scorer(config, runtime, dataset, events, task, cut)
+
+
+def score_cut(config: Config, record: Record, saved: Checkpoint) -> float:
+    if config.tracks.score_cut != "fit":
+        return config.tracks.score_cut
+    tracks = (saved.progress.get("valid") or {}).get("tracks") or {}
+    if tracks.get("score_cut_fitted"):
+        return tracks["score_cut"]
+    if record.config.tracks.score_cut != "fit":
+        raise InputError(
+            "tracks.score_cut=fit: this run has no fitted cut. Run its training command again "
+            "with that setting, which fits one on its validation events and saves it."
+        )
+    log.warning("no cut was fitted by step %d, so tracks are built at 0.5", saved.step)
+    return 0.5
+
+
+def _events(data: DataSource | None, config: Config) -> tuple[Dataset, np.ndarray]:
+    if data is not None:
+        dataset = open_dataset(data, "data", config.data)
+        return dataset, np.arange(len(dataset))
+    sources = open_sources(config)
+    if sources.train is not sources.valid:
+        sources.train.close()
+    return sources.valid, sources.valid_events
 
 
 def _settings(record: Record, overrides: Overrides) -> Config:
@@ -77,7 +113,7 @@ def _settings(record: Record, overrides: Overrides) -> Config:
     return load_config(tree, given)
 
 
-def _checkpoint(folder: RunFolder, which: Which) -> Checkpoint:
+def open_checkpoint(folder: RunFolder, which: Which) -> Checkpoint:
     if which not in ("latest", "best"):
         raise InputError(f"checkpoint is {which!r}, but should be 'latest' or 'best'")
     saved = folder.checkpoints.best() if which == "best" else folder.checkpoints.latest()

@@ -44,7 +44,9 @@ class Interaction:
             perceptron(rng, "encode_node", (node_inputs, w, w), norm=True)
             | perceptron(rng, "encode_edge", (edge_inputs, w, w), norm=True, **encoder_ends)
             | stacked(steps)
-            | perceptron(rng, "score", (w, w, classes or 1), norm=False, **({} if classes else ends))
+            | perceptron(
+                rng, "score", (w, w, classes or 1), norm=False, **({} if classes else ends)
+            )
         )
 
     def __call__(self, weights: Weights, graph: GraphInput, engine: Engine) -> Sequence[tf.Tensor]:

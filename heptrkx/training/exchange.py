@@ -33,7 +33,7 @@ def exchange(backend: Backend, sums: Sequence[tf.Tensor], news: News) -> Totals:
     # Slots for each rank, since only sums are taken and float32 counts exactly only so far.
     extra[0, 3 + backend.rank :: backend.size] = news.busy, news.edges
     vectors = [tf.concat([own, more], 0) for own, more in zip(sums, extra, strict=True)]
-    total, extra = np.split(backend.allreduce(vectors).numpy(), [-extra.shape[1]])
+    total, extra = np.split(backend.allreduce(vectors), [-extra.shape[1]])
     stop, failed, compiled = (extra[:3] > 0).tolist()
     weight, (busy, edges) = total[-1], extra[3:].reshape(2, -1)
     mean = total / weight if weight else total

@@ -3,12 +3,8 @@
 import logging
 import platform
 from contextlib import ExitStack, closing
-from importlib import metadata
-from typing import Any
+from threading import Event
 
-import tensorflow as tf
-
-from heptrkx import __version__
 from heptrkx.batching.planning import make_schedule, predicted_peak
 from heptrkx.batching.schedule import Schedule
 from heptrkx.batching.selection import Selection
@@ -16,81 +12,117 @@ from heptrkx.config import Config
 from heptrkx.config_loading import load_config
 from heptrkx.data.placement import held_bytes, placed
 from heptrkx.distributed.backend import Backend
-from heptrkx.distributed.launch import Launch
-from heptrkx.errors import InputError, TrainingError
-from heptrkx.machine import peak_memory
+from heptrkx.distributed.launch import detect
+from heptrkx.errors import InputError, RankLost, is_shared
 from heptrkx.training.checkpoints import Checkpoint
+from heptrkx.training.fine_tuning import initial_weights
 from heptrkx.training.loop import Trainer
+from heptrkx.training.progress import Progress
 from heptrkx.training.recorder import Recorder
 from heptrkx.training.run_folder import Record, RunFolder
-from heptrkx.training.runtime import Runtime, reserve_memory, start_runtime
-from heptrkx.training.stopping import StopRequests
-from heptrkx.training.timing import summarise
+from heptrkx.training.runtime import Runtime, assign_variables, reserve_memory, start_runtime
+from heptrkx.training.stopping import REGROUP, StopRequests
+from heptrkx.training.summary import Summary, summary_of
 
 log = logging.getLogger(__name__)
 
 
-def run_job(
-    config: Config, selection: Selection, backend: Backend, launch: Launch, started: float
-) -> dict[str, Any]:
+def run_jobs(config: Config, selection: Selection, backend: Backend, started: float) -> Summary:
+    """One job. Under elastic Horovod, another whenever ranks come or go: it resumes as any does."""
+    begun, regrouped = Event(), False
+    while True:
+        try:
+            if regrouped:
+                backend.together(lambda: None)  # what a new worker does first, in `connect_after`
+            summary = _run_job(config, selection, backend, started, begun)
+            if summary["stopped_by"] != REGROUP:
+                return summary
+            log.info("the hosts have changed; regrouping after step %d", summary["steps"])
+        except RankLost as error:
+            if not backend.elastic:
+                raise
+            log.warning("%s; regrouping", error, extra={"every_rank": not is_shared(error)})
+        backend.regroup()
+        regrouped = True
+
+
+def _run_job(
+    config: Config, selection: Selection, backend: Backend, started: float, begun: Event
+) -> Summary:
     """Only rank 0 reads or writes the run folder, so the others need not see it."""
-    record = Record.of(config, selection)
+    record, launch = Record.of(config, selection), detect()
     folder = RunFolder(record.folder())
     held = held_bytes(config, selection.datasets, backend.size, launch.local_size)
     runtime = start_runtime(config, selection.inputs, backend, launch, held)
     backend.together(lambda: _check_same_run(record, backend))
+    must_exist = any(backend.allgather(begun.is_set()))
     with ExitStack() as stack:
-
-        def open_folder() -> tuple[Record, Checkpoint | None, dict[str, Any] | None]:
-            stack.enter_context(folder.locked())
-            return (
-                folder.claim(record, backend.replicas),
-                folder.checkpoints.latest(),
-                folder.summary(),
-            )
-
-        record, checkpoint, summary = backend.from_first(open_folder)
+        record, checkpoint, summary = backend.from_first(
+            lambda: _open(stack, folder, record, backend.replicas, must_exist)
+        )
         per_step = record.config.batching.graphs_per_step
         config = load_config(config, {"batching.graphs_per_step": per_step})
         done = checkpoint.step if checkpoint else 0
         schedule = backend.together(lambda: _schedule(config, selection, runtime, done))
-        if summary and summary["finished"] and summary["steps"] == done == schedule.total_steps:
+        ended = checkpoint and Progress(**checkpoint.progress).ends_run(
+            done, schedule, config.train
+        )
+        if ended and summary and summary["finished"] and summary["steps"] == done:
             log.info("%s has finished already, after %d steps", folder.path, done)
             return summary | {"dir": str(folder.path)}
 
+        if not checkpoint and (source := config.train.init_from):
+            weights = backend.from_first(lambda: initial_weights(source, record))
+            assign_variables(runtime.network.variables, weights)
         stack.enter_context(placed(config, selection.datasets, backend, launch))
         trainer = Trainer(config, runtime, schedule, selection)
         trainer.restore(checkpoint or backend.broadcast(trainer.checkpoint()))
         backend.from_first(lambda: folder.write_record(record))
-        peak, modes = predicted_peak(schedule)
-        reserve_memory(runtime, peak)
+        begun.set()
+        reserve_memory(runtime, predicted_peak(schedule)[0])
         _announce(folder, runtime, schedule, done)
-        log.info(
-            "activations: %s; about %.0f MB of a budget of %.0f MB",
-            *(" or ".join(modes), peak / 1e6, runtime.budget / 1e6),
-        )
-        first = backend.rank == 0
-        limit, output = config.train.time_limit, config.output
-        stops = StopRequests(limit and started + limit, folder.stop_file if first else None)
-        recorder = Recorder(
-            folder if first else None,
-            *(done, schedule.total_steps, output.keep_checkpoints, config.runtime.profile),
-        )
-        with stops:
-            with closing(recorder):
+        own = folder if backend.rank == 0 else None
+        limit, validated = config.train.time_limit, not trainer.progress.validation_due
+        with StopRequests(limit and started + limit, own and own.stop_file, backend) as stops:
+            with closing(Recorder(own, config, done, schedule.total_steps, validated)) as recorder:
                 stopped_by = trainer.run(recorder, stops)
-            summary = _summary(config, trainer, runtime, schedule, stopped_by)
-            if first:
-                try:
-                    folder.write_summary(summary)
-                except OSError as error:
-                    raise TrainingError(f"{folder.path}: cannot write: {error.strerror}") from None
-    if stopped_by:
+            summary = summary_of(config, trainer, runtime, schedule, stopped_by)
+            if own:
+                own.write_summary(summary)
+            _conclude(summary, config)
+    return summary | {"dir": str(folder.path)}
+
+
+def _open(
+    stack: ExitStack, folder: RunFolder, record: Record, replicas: int, must_exist: bool
+) -> tuple[Record, Checkpoint | None, Summary | None]:
+    if must_exist and not folder.is_run:
+        raise InputError(
+            f"output.dir {folder.path} is not on {platform.node()}, which has become rank 0. "
+            "Elastic training needs it on a file system that all hosts share."
+        )
+    stack.enter_context(folder.locked())
+    record, checkpoint = folder.claim(record, replicas), folder.checkpoints.latest()
+    if checkpoint and folder.is_run and folder.record().config.tracks != record.config.tracks:
+        # Track metrics and a fitted cut follow the new settings.
+        valid = checkpoint.progress["valid"]
+        if (folder.summary() or {}).get("finished") and valid:
+            checkpoint.progress["validation_due"] = True
+    return record, checkpoint, folder.summary()
+
+
+def _conclude(summary: Summary, config: Config) -> None:
+    steps = summary["steps"], summary["total_steps"]
+    if summary["stopped_by"] not in (None, REGROUP):
         log.warning(
             "%s stopped the job at step %d of %d, which is saved. Run the same command to resume.",
-            *(stopped_by, trainer.step, schedule.total_steps),
+            *(summary["stopped_by"], *steps),
         )
-    return summary | {"dir": str(folder.path)}
+    elif summary["stopped_early"]:
+        log.info(
+            "train.patience=%d ended the run at step %d of %d; `--checkpoint best` is step %d",
+            *(config.train.patience, *steps, summary["best"]["step"]),
+        )
 
 
 def _schedule(config: Config, selection: Selection, runtime: Runtime, done: int) -> Schedule:
@@ -120,35 +152,8 @@ def _announce(folder: RunFolder, runtime: Runtime, schedule: Schedule, done: int
         *(schedule.graphs_per_step, schedule.total_steps),
         *(runtime.backend.mode, runtime.backend.replicas, runtime.execution.engine),
     )
-
-
-def _summary(
-    config: Config, trainer: Trainer, runtime: Runtime, schedule: Schedule, stopped_by: str | None
-) -> dict[str, Any]:
-    backend = runtime.backend
-    mine = trainer.timing, peak_memory(), trainer.steps.compiled, platform.node()
-    timings, peaks, compiled, hosts = zip(*backend.allgather(mine), strict=True)
-    versions = {"heptrkx": __version__, "python": platform.python_version()}
-    versions["tensorflow"] = tf.__version__
-    for package in ("numpy", "h5py", *["horovod"] * (backend.mode == "horovod")):
-        versions[package] = metadata.version(package)
-    return {
-        "finished": stopped_by is None,
-        "stopped_by": stopped_by,
-        "steps": trainer.step,
-        "total_steps": schedule.total_steps,
-        "graphs_per_step": schedule.graphs_per_step,
-        "ranks": backend.replicas,
-        "hosts": len(set(hosts)),
-        "mode": backend.mode,
-        "device": backend.device,
-        "threads": tf.config.threading.get_intra_op_parallelism_threads(),
-        "engine": runtime.execution.engine,
-        "store": config.data.store,
-        "activations": sorted({mode for rank in compiled for _, mode, _ in rank}),
-        "compilations": max(map(len, compiled)),
-        **summarise(timings),
-        "peak_memory_mb": max(peaks) / 1e6,
-        **trainer.progress,
-        "versions": versions,
-    }
+    peak, modes = predicted_peak(schedule)
+    log.info(
+        "activations: %s; about %.0f MB of a budget of %.0f MB",
+        *(" or ".join(modes), peak / 1e6, runtime.budget / 1e6),
+    )

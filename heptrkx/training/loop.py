@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -14,16 +13,21 @@ from heptrkx.batching.loader import Round, prefetched, training_rounds
 from heptrkx.batching.schedule import Schedule
 from heptrkx.batching.selection import Selection
 from heptrkx.config import Config
-from heptrkx.errors import InputError, TrainingError, shared
+from heptrkx.errors import InputError, RankLost, TrainingError, shared
+from heptrkx.training.averaging import Average
 from heptrkx.training.checkpoints import Checkpoint
 from heptrkx.training.exchange import News, Totals, exchange
 from heptrkx.training.optimiser import Adam, learning_rate
+from heptrkx.training.progress import Progress
 from heptrkx.training.recorder import Recorder
 from heptrkx.training.runtime import Runtime, assign_variables, read_variables
 from heptrkx.training.scoring import Scorer
 from heptrkx.training.step import Steps
-from heptrkx.training.stopping import StopRequests
+from heptrkx.training.stopping import REGROUP, StopRequests
 from heptrkx.training.timing import Timing
+
+_UNSAVED_SECONDS = 10  # with more at stake, checkpoint before validating: it can take long
+_LARGEST_GRADIENT = 1e18  # Adam keeps its square, in float32
 
 
 class Trainer:
@@ -35,43 +39,70 @@ class Trainer:
         self._layout = Layout.of(runtime.inputs, config.model, schedule.graphs_per_batch)
         self.steps = Steps(runtime, self._layout)
         self._optimiser = Adam(self.steps.trainable, config.train.clip_norm or 0.0)
-        task = schedule.work.task._replace(part="valid")
-        self._scorer = Scorer(config, runtime, selection.valid, selection.valid_events, task)
+        self._average = Average(runtime.network.variables, config.train.average_steps)
+        task, cut = schedule.work.task._replace(part="valid"), config.tracks.score_cut
+        events = selection.valid, selection.valid_events
+        self._scorer = Scorer(config, runtime, *events, task, None if cut == "fit" else cut)
+        self._period = schedule.steps_per_epoch * config.train.validate_epochs
         self.step = 0  # how many are done
-        self.progress: dict[str, Any] = {"valid": None, "best": None}
+        self.progress = Progress()
         self.timing = Timing()
         self._clock = 0.0  # when the last exchange ended
 
     def checkpoint(self) -> Checkpoint:
-        weights, moments = self._runtime.network.variables, self._optimiser.moments
-        return Checkpoint(
-            self.step, read_variables(weights), read_variables(moments), self.progress
-        )
+        weights, raw = self._average.saved()
+        optimiser = read_variables(self._optimiser.moments) | raw
+        return Checkpoint(self.step, weights, optimiser, self.progress._asdict())
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        assign_variables(self._runtime.network.variables, checkpoint.weights)
-        assign_variables(self._optimiser.moments, checkpoint.optimiser)
-        self.step, self.progress = checkpoint.step, dict(checkpoint.progress)
+        moments = self._average.restore(checkpoint.weights, checkpoint.optimiser)
+        assign_variables(self._optimiser.moments, moments)
+        self.step, self.progress = checkpoint.step, Progress(**checkpoint.progress)
+
+    @property
+    def finished(self) -> bool:
+        return self.progress.ends_run(self.step, self._schedule, self._config.train)
 
     def run(self, recorder: Recorder, stops: StopRequests) -> str | None:
-        """Train to the end of the schedule, or until any rank asks to stop: then return why."""
-        schedule, backend = self._schedule, self._backend
-        padded = self._runtime.execution.padded
-        rounds = training_rounds(
-            self._config, schedule, self._layout, backend.my_replicas, padded, self.step
-        )
+        """Train to the end of the run, or until any rank asks to stop: then return why."""
+
+        def rescue() -> None:
+            """The weights change only after an exchange has succeeded, so they are sound."""
+            recorder.checkpoint(self.checkpoint, latest=self.step > 0)
+
+        with self._backend.watched(self._config.distributed.stall_timeout, rescue):
+            try:
+                self._train(recorder, stops)
+                self._raise_any(recorder.problem)
+                reasons = self._backend.allgather(stops.reason())
+            except RankLost:
+                rescue()
+                raise
+        if self.finished:
+            return None
+        return next((reason for reason in reasons if reason not in (None, REGROUP)), REGROUP)
+
+    def _train(self, recorder: Recorder, stops: StopRequests) -> None:
+        schedule, output = self._schedule, self._config.output
+        padded, replicas = self._runtime.execution.padded, self._backend.my_replicas
+        rounds = training_rounds(self._config, schedule, self._layout, replicas, padded, self.step)
         stop, self._clock = False, time.perf_counter()
+        if self.progress.validation_due:
+            recorder.checkpoint(self.checkpoint, best=self._validate(recorder), latest=True)
         with closing(prefetched(rounds)) as loader:
-            while self.step < schedule.total_steps and not stop:
+            while not (self.finished or stop):
                 stop = self._take_step(loader, recorder, stops)
-                last = self.step == schedule.total_steps
-                period = schedule.steps_per_epoch * self._config.train.validate_epochs
-                best = (last or self.step % period == 0) and self._validate(recorder)
-                due = self.step % self._config.output.checkpoint_steps == 0
-                recorder.checkpoint(self.checkpoint, latest=last or stop or due, best=best)
-        self._raise_any(recorder.problem)
-        reasons = [reason for reason in backend.allgather(stops.reason()) if reason]
-        return reasons[0] if self.step < schedule.total_steps else None
+                last, best = self.step == schedule.total_steps, False
+                due = last or self.step % self._period == 0
+                self.progress = self.progress._replace(validation_due=due, out_of_patience=None)
+                save = stop or self.step % output.checkpoint_steps == 0
+                save |= recorder.unsaved > output.checkpoint_seconds
+                if due and (last or not stop):  # a job that must stop leaves it to the next
+                    early = stop or recorder.unsaved > _UNSAVED_SECONDS
+                    recorder.checkpoint(self.checkpoint, latest=early)
+                    best = self._validate(recorder)
+                    save |= early or self.finished
+                recorder.checkpoint(self.checkpoint, latest=save, best=best)
 
     def _take_step(self, loader: Iterator[Round], recorder: Recorder, stops: StopRequests) -> bool:
         """One update of the weights. Returns whether any rank wants to stop after it."""
@@ -101,6 +132,7 @@ class Trainer:
         rate, norm = learning_rate(self._config.train, self.step, schedule.total_steps), 0.0
         if totals.weight:  # a step with no edges has nothing to learn from
             norm = self._optimiser.apply(totals.gradient, rate, self.step)
+        self._average.update(self.step)
 
         edges = totals.news.edges
         if schedule.work.seeds is None:  # a halo's edges do not count
@@ -135,12 +167,13 @@ class Trainer:
         return [tf.zeros(self.steps.size + 2)] * self._backend.local_replicas
 
     def _check_finite(self, totals: Totals, sums: Sequence[tf.Tensor]) -> None:
-        if math.isfinite(totals.loss) and np.isfinite(totals.gradient).all():
+        limit = math.inf if self._config.train.clip_norm else _LARGEST_GRADIENT
+        if math.isfinite(totals.loss) and np.abs(totals.gradient).max(initial=0) < limit:
             return
         work = self._schedule.work
         shares = self._schedule.shares(self.step, self._backend.my_replicas)
         names = {
-            work.name_of(item): bool(np.isfinite(own).all())
+            work.name_of(item): bool(np.abs(own).max() < limit)
             for share, own in zip(shares, sums, strict=True)
             for batch in share
             for item in batch
@@ -161,17 +194,18 @@ class Trainer:
     def _validate(self, recorder: Recorder) -> bool:
         """Returns whether these weights are the best so far."""
         if not len(self._scorer):
+            self.progress = self.progress._replace(validation_due=False)
             return False
         began = time.perf_counter()
-        metrics, best = self._scorer.metrics(), self.progress["best"]
+        with self._average.applied():
+            metrics = self._scorer.metrics()
         recorder.validation(self.step, self._epoch, metrics)
-        improved = metrics["loss"] is not None and (not best or metrics["loss"] < best["loss"])
-        best = {"step": self.step, **metrics} if improved else best
-        self.progress = self.progress | {"valid": metrics, "best": best}
+        patience = self._config.train.patience
+        self.progress = self.progress.after(self.step, metrics, patience, self._period)
         spent = time.perf_counter() - began
         self.timing.validation += spent
         self._clock += spent
-        return improved
+        return (self.progress.best or {}).get("step") == self.step
 
     def _raise_any(self, problem: Exception | None) -> None:
         for found in self._backend.allgather(problem):

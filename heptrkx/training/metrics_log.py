@@ -18,8 +18,8 @@ Event, Summary = tf.compat.v1.Event, tf.compat.v1.Summary
 class MetricsLog:
     """Appends after step `resumed`. Lines of later steps, which will be run again, are cut off."""
 
-    def __init__(self, folder: RunFolder, resumed: int) -> None:
-        _cut_after(folder.metrics, resumed)
+    def __init__(self, folder: RunFolder, resumed: int, validated: bool) -> None:
+        _cut_after(folder.metrics, resumed, validated)
         self._lines = folder.metrics.open("ab", buffering=0)
         events = folder.path / "tensorboard"
         events.mkdir(exist_ok=True)
@@ -57,14 +57,18 @@ def _scalars(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield prefix + name, value
 
 
-def _cut_after(path: Path, step: int) -> None:
+def _cut_after(path: Path, step: int, validated: bool) -> None:
     if not path.exists():
         return
     with path.open("r+b") as file:
         length = 0
         for line in file:
             try:
-                if not line.endswith(b"\n") or json.loads(line)["step"] > step:
+                entry = json.loads(line)
+                if not line.endswith(b"\n") or (entry["step"], "valid" in entry) > (
+                    step,
+                    validated,
+                ):
                     break
             except (ValueError, KeyError, TypeError):
                 break  # a crash tore it

@@ -1,12 +1,14 @@
 """What rank 0 writes and shows as training goes: the log of metrics, checkpoints, the bar."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import tensorflow as tf
 
+from heptrkx.config import Config
 from heptrkx.errors import TrainingError
 from heptrkx.evaluation.edge_metrics import describe
 from heptrkx.progress import progress
@@ -26,17 +28,24 @@ class Recorder:
     """
 
     def __init__(
-        self, folder: RunFolder | None, first: int, total: int, keep: int, profile: bool
+        self, folder: RunFolder | None, config: Config, first: int, total: int, validated: bool
     ) -> None:
-        self._folder, self._first, self._keep = folder, first, keep
-        self._profile, self._tracing = profile and folder is not None, False
+        """`validated` is false where the validation at step `first` is yet to come."""
+        self._folder, self._first, self._keep = folder, first, config.output.keep_checkpoints
+        self._profile, self._tracing = config.runtime.profile and folder is not None, False
+        self._saved_at = time.monotonic()
         self.problem: TrainingError | None = None
         self._log: MetricsLog | None = None
         self._bar = None
         if folder is not None:
             with self._writing():
-                self._log = MetricsLog(folder, first)
+                self._log = MetricsLog(folder, first, validated)
             self._bar = progress(None, "training", "step", initial=first, total=total)
+
+    @property
+    def unsaved(self) -> float:
+        """Seconds since the last checkpoint."""
+        return time.monotonic() - self._saved_at
 
     def step(self, step: int, values: Mapping[str, Any]) -> None:
         self._write(step, values)
@@ -50,7 +59,7 @@ class Recorder:
         self._write(step, {"epoch": epoch, "valid": metrics})
         log.info("epoch %d, step %d: validation %s", epoch, step, describe(metrics))
 
-    def checkpoint(self, make: Callable[[], Checkpoint], latest: bool, best: bool) -> None:
+    def checkpoint(self, make: Callable[[], Checkpoint], latest: bool, best: bool = False) -> None:
         if self._folder is None or self._log is None or self.problem or not (latest or best):
             return
         checkpoint = make()
@@ -60,6 +69,7 @@ class Recorder:
             if latest:
                 self._log.flush()
                 self._folder.checkpoints.save(checkpoint, self._keep)
+                self._saved_at = time.monotonic()
 
     def close(self) -> None:
         self._trace(False)

@@ -5,7 +5,7 @@ import json
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,14 +19,14 @@ from heptrkx.cache import digest
 from heptrkx.config import Config
 from heptrkx.config_loading import flatten, load_config
 from heptrkx.data.node_targets import NodeTargets
-from heptrkx.errors import InputError
+from heptrkx.errors import InputError, TrainingError
 from heptrkx.graph import Coordinates, Inputs
 from heptrkx.training.checkpoints import Checkpoints
 
 log = logging.getLogger(__name__)
 
 FORMAT, VERSION = "heptrkx-run", 1
-LENGTH = ("train.epochs", "train.max_steps")
+ENDING = ("train.epochs", "train.max_steps", "train.patience")  # may change on resuming
 
 # Settings that affect the result. Data counts by its content, so the keys that locate it do not.
 _RESULT = (
@@ -87,9 +87,13 @@ class RunFolder:
         self.metrics = self.path / "metrics.jsonl"
         self.stop_file = self.path / "STOP"
 
+    @property
+    def is_run(self) -> bool:
+        return (self.path / "run.json").exists()
+
     def record(self) -> Record:
         file = self.path / "run.json"
-        if not file.exists():
+        if not self.is_run:
             cause = "has no run.json, so it is not a run folder"
             raise InputError(f"{self.path}: {cause if self.path.exists() else 'no such folder'}")
         try:
@@ -120,8 +124,16 @@ class RunFolder:
         except (OSError, ValueError):
             return None  # the next job writes it again
 
+    def lines(self) -> Iterator[dict[str, Any]]:
+        """Of metrics.jsonl, up to any that a crash tore or a running job is writing."""
+        with suppress(FileNotFoundError, ValueError), self.metrics.open("rb") as file:
+            yield from map(json.loads, file)
+
     def write_summary(self, summary: dict[str, Any]) -> None:
-        write_text(self.path / "summary.json", json.dumps(summary, indent=2) + "\n")
+        try:
+            write_text(self.path / "summary.json", json.dumps(summary, indent=2) + "\n")
+        except OSError as error:
+            raise TrainingError(f"{self.path}: cannot write: {error.strerror}") from None
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -147,7 +159,7 @@ class RunFolder:
     def claim(self, record: Record, replicas: int) -> Record:
         """Check that the folder is this run's or nobody's, and settle `graphs_per_step`."""
         per_step = record.config.batching.graphs_per_step
-        saved = self.record() if (self.path / "run.json").exists() else None
+        saved = self.record() if self.is_run else None
         if per_step == "auto":
             per_step = saved.config.batching.graphs_per_step if saved else replicas
         data = record.config.data
@@ -201,10 +213,11 @@ class RunFolder:
             for key in sorted(old.keys() | new.keys())
             if old.get(key) != new.get(key)
         }
-        if refused := [change for key, change in changes.items() if key not in LENGTH]:
+        if refused := [change for key, change in changes.items() if key not in ENDING]:
             raise InputError(
                 f"output.dir {self.path} belongs to a different run: {'; '.join(refused)}. "
                 "Choose another output.dir."
             )
-        for change in changes.values():
-            log.warning("%s: the learning rate follows the new length from here on", change)
+        for key, change in changes.items():
+            follows = ": the learning rate follows the new length from here on"
+            log.warning("%s%s", change, follows * (key != "train.patience"))

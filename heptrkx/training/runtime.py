@@ -2,7 +2,6 @@
 
 import logging
 import os
-import subprocess
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,6 +13,7 @@ from heptrkx.batching.footprint import Footprint
 from heptrkx.config import Config
 from heptrkx.data.placement import check_room
 from heptrkx.distributed.backend import Backend
+from heptrkx.distributed.devices import gpu_memory
 from heptrkx.distributed.launch import Launch
 from heptrkx.errors import InputError
 from heptrkx.graph import Inputs
@@ -47,7 +47,7 @@ def start_runtime(
     on_host = backend.device == "CPU"
     engine = backend.together(lambda: _engine(config, not on_host))
     execution = Execution(engine, config.runtime.precision, not on_host)
-    budget = config.runtime.memory_budget or backend.together(lambda: _budget(backend, launch))
+    budget = config.runtime.memory_budget or _budget(backend, launch)
     if not config.model.built_in:  # a module that one rank cannot import must not strand the rest
         backend.together(lambda: build_network(config.model, inputs, execution, config.train.seed))
     with backend.scope():
@@ -117,18 +117,4 @@ def _budget(backend: Backend, launch: Launch) -> int:
         return _TPU_CORE_MEMORY
     if backend.device == "CPU":
         return memory_limit() // launch.local_size
-    command = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
-    if os.environ.get("CUDA_VISIBLE_DEVICES"):
-        command.append(f"--id={os.environ['CUDA_VISIBLE_DEVICES']}")
-    try:
-        sizes = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
-        sharing = -(-launch.local_size // len(sizes)) if len(sizes) > 1 else 1
-        return (min(map(int, sizes)) << 20) // sharing
-    except (OSError, subprocess.CalledProcessError, ValueError) as error:
-        budget = memory_limit() // launch.local_size
-        log.warning(
-            "cannot read the GPU's memory from nvidia-smi (%s), so the budget is the host's; "
-            "set runtime.memory_budget",
-            error,
-        )
-        return budget
+    return gpu_memory(backend, launch) or memory_limit() // launch.local_size

@@ -1,7 +1,7 @@
 """Scoring whole events of any size, shared among ranks: for validation and for evaluation."""
 
 import itertools
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -17,8 +17,10 @@ from heptrkx.batching.work import Task
 from heptrkx.config import Config
 from heptrkx.data.dataset import Dataset
 from heptrkx.errors import InputError
+from heptrkx.evaluation.collision import Collision, collisions
 from heptrkx.evaluation.edge_metrics import EdgeTally
 from heptrkx.evaluation.node_metrics import NodeTally
+from heptrkx.evaluation.track_metrics import TrackTally
 from heptrkx.training.runtime import Runtime
 from heptrkx.training.step import Steps
 
@@ -33,10 +35,19 @@ class Scored(NamedTuple):
 
 
 class Scorer:
+    """`cut` is the score that tracks are built at. None fits it on these events."""
+
     def __init__(
-        self, config: Config, runtime: Runtime, dataset: Dataset, events: np.ndarray, task: Task
+        self,
+        config: Config,
+        runtime: Runtime,
+        dataset: Dataset,
+        events: np.ndarray,
+        task: Task,
+        cut: float | None,
     ) -> None:
-        self._config, self.backend, self.dataset = config, runtime.backend, dataset
+        self.config, self.backend, self.dataset = config, runtime.backend, dataset
+        self.inputs, self.cut = runtime.inputs, cut
         self._plan = ScoringPlan(config, runtime.footprint, runtime.budget)
         self._work = work = self.backend.together(lambda: self._plan.work(dataset, events, task))
         self._layout = Layout.of(runtime.inputs, config.model, graphs=1)
@@ -46,29 +57,53 @@ class Scorer:
         if runtime.execution.padded and len(work.n_edges):
             most = 1 if config.batching.mode == "pad" else _SHAPES
             self._ladder = fit_ladder(work.n_nodes, work.n_edges, most)
-        owners = steps.assign(dataset.n_edges[events], self.backend.size)
-        self._mine = np.flatnonzero(owners == self.backend.rank)
+        # Tracks cross sectors, so one rank scores all those of a collision.
+        groups = collisions(dataset, events)
+        sizes = np.array([dataset.n_edges[events[group]].sum() for group in groups], np.int64)
+        mine = steps.assign(sizes, self.backend.size) == self.backend.rank
+        self._groups = list(itertools.compress(groups, mine))
+        self._mine = np.fromiter(itertools.chain(*self._groups), int)
 
     def __len__(self) -> int:
         return len(self._work.events)
 
     @property
     def share(self) -> int:
-        """How many of the events this rank scores."""
-        return len(self._mine)
+        """How many collisions this rank scores."""
+        return len(self._groups)
 
     def metrics(self) -> dict[str, Any]:
         """Over the events of all ranks, which call this together."""
         if self.classes:
             return self._node_metrics()
-        tally = EdgeTally()
+        edges, tracks = self.tallies()
+        return edges.metrics() | {"tracks": tracks.metrics()}
+
+    def tallies(
+        self, visit: Callable[[Collision, np.ndarray], None] = lambda *_: None
+    ) -> tuple[EdgeTally, TrackTally]:
+        """Likewise. `visit` is shown each of this rank's collisions, with its logits."""
+        edges, tracks = EdgeTally(), TrackTally(self.config.tracks, self.cut)
 
         def count() -> None:
-            for event, logits, loss, weight in self.scores():
-                tally.add(logits, self.dataset.rows("edges/labels", event), loss, weight)
+            for collision, graphs in self.collisions():
+                for event, logits, loss, weight in graphs:
+                    edges.add(logits, self.dataset.rows("edges/labels", event), loss, weight)
+                logits = np.concatenate([graph.logits for graph in graphs])
+                tracks.add(collision, logits)
+                visit(collision, logits)
 
         self.backend.together(count)
-        return EdgeTally.merged(self.backend.allgather(tally)).metrics()
+        of_edges, of_tracks = zip(*self.backend.allgather((edges, tracks)), strict=True)
+        return EdgeTally.merged(of_edges), TrackTally.merged(of_tracks)
+
+    def collisions(self) -> Iterator[tuple[Collision, list[Scored]]]:
+        """This rank's, each with its graph or sectors."""
+        with closing(self.scores()) as scores:
+            for group in self._groups:
+                graphs = list(itertools.islice(scores, len(group)))
+                events = [graph.event for graph in graphs]
+                yield Collision(self.dataset, events, self.inputs.coordinates), graphs
 
     def _node_metrics(self) -> dict[str, Any]:
         """Nothing needs stitching, so the ranks share even one graph's pieces."""
@@ -90,8 +125,8 @@ class Scorer:
         sizes = {"graphs": len(self), "edges": int(self.dataset.n_edges[self._work.events].sum())}
         return sizes | NodeTally.merged(self.backend.allgather(tally)).metrics()
 
-    def scores(self) -> Iterator[Scored]:
-        """This rank's events, in order, with the pieces of a split one stitched together."""
+    def scores(self) -> Generator[Scored, None, None]:
+        """This rank's events, with the pieces of a split one stitched together."""
         work = self._work
         pieces = self._pieces(work.items(self._mine))
         with closing(pieces):
@@ -119,9 +154,9 @@ class Scorer:
                     yield item, part, logits.numpy()[: len(part.labels)], float(loss)
 
     def _rounds(self, mine: list[int]) -> Iterator[tuple[list[Item], list[Part], list[Batch]]]:
-        read, replicas = ItemReader(self._config, self._work), self.backend.local_replicas
+        read, replicas = ItemReader(self.config, self._work), self.backend.local_replicas
         for start in range(0, len(mine), replicas):
             items = [read(item) for item in mine[start : start + replicas]]
-            parts = [as_part(item, self._config) for item in items]
+            parts = [as_part(item, self.config) for item in items]
             shares = [[part] for part in parts] + [[]] * (replicas - len(parts))
             yield items, parts, assemble_round(shares, self._layout, self._ladder)[0]

@@ -28,10 +28,10 @@ def train(config: ConfigSource = None, overrides: Overrides = ()) -> dict[str, A
         return selection
 
     selection, backend = connect_after(prepare, settings, launch)
-    from heptrkx.training.job import run_job
+    from heptrkx.training.job import run_jobs
 
     try:
-        return run_job(settings, selection, backend, launch, started)
+        return run_jobs(settings, selection, backend, started)
     finally:
         for dataset in selection.datasets:
             dataset.close()

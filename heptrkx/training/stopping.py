@@ -1,4 +1,4 @@
-"""Reasons to stop before the end: the time limit, a signal, or a stop file."""
+"""Reasons to stop before the end: the time limit, a signal, a stop file, or a change of hosts."""
 
 import signal
 import threading
@@ -6,6 +6,9 @@ import time
 from pathlib import Path
 from typing import Any, Self
 
+from heptrkx.distributed.backend import Backend
+
+REGROUP = "a change of hosts"  # after which an elastic job goes on
 _SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
 _FILE_INTERVAL = 0.5  # seconds between looks, to spare a shared file system
 
@@ -13,8 +16,8 @@ _FILE_INTERVAL = 0.5  # seconds between looks, to spare a shared file system
 class StopRequests:
     """One rank's view. The loop shares it with the gradients, so all stop at the same step."""
 
-    def __init__(self, deadline: float | None, stop_file: Path | None) -> None:
-        self._deadline, self._stop_file = deadline, stop_file
+    def __init__(self, deadline: float | None, stop_file: Path | None, backend: Backend) -> None:
+        self._deadline, self._stop_file, self._backend = deadline, stop_file, backend
         self._reason: str | None = None
         self._looked = 0.0
         self._replaced: dict[int, Any] = {}
@@ -36,7 +39,7 @@ class StopRequests:
             self._looked = now
             if self._stop_file.exists():
                 self._reason = "the stop file"
-        return self._reason
+        return self._reason or (REGROUP if self._backend.hosts_changed else None)
 
     def _note(self, number: int, _: object) -> None:
         name = signal.Signals(number).name

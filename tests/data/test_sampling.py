@@ -25,7 +25,7 @@ def test_neighbours_in_and_out_are_drawn_uniformly(tmp_path):
     store, rng = stored(star, tmp_path), np.random.default_rng(0)
     drawn = Counter(
         tuple(sorted(sample(store, 0, np.array([0]), False, [3], rng).nodes[1:].tolist()))
-        for _ in range(1400)
+        for _ in range(7000)
     )
     assert set(drawn) == set(itertools.combinations(range(1, 8), 3))
     assert chisquare(list(drawn.values())).pvalue > 0.01

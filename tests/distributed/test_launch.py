@@ -3,8 +3,9 @@ import json
 import pytest
 
 import heptrkx
-from heptrkx.distributed.devices import gpus_for
+from heptrkx.distributed.devices import gpu_memory, gpus_for
 from heptrkx.distributed.launch import Launch, detect, meeting_point
+from heptrkx.distributed.team import Team
 
 SLURM = {
     "SLURM_PROCID": "6",
@@ -84,3 +85,13 @@ def test_each_local_rank_takes_one_visible_gpu():
 def test_a_named_mode_that_cannot_work_is_an_error(small, settings, message):
     with pytest.raises(heptrkx.InputError, match=message):
         heptrkx.train(None, small | settings)
+
+
+@pytest.mark.parametrize(("others", "gibibytes"), [(["A"], 40), (["B"], 20)])
+def test_ranks_on_one_gpu_share_its_memory(tmp_path, monkeypatch, others, gibibytes):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'A, 81920'; echo 'B, 40960'\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    team = Team()
+    team.allgather = lambda own: [*others, own]
+    assert gpu_memory(team, Launch("mpirun", 1, 2, 1, 2)) == gibibytes << 30

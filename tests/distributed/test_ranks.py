@@ -10,7 +10,6 @@ import pytest
 
 import heptrkx
 from heptrkx.machine import cores_per_rank
-from heptrkx.training.run_folder import RunFolder
 from tests.support import (
     ROOT,
     flags,
@@ -112,17 +111,6 @@ def test_a_problem_on_one_rank_raises_on_both(ranks, name, words):
     assert not (ranks[0] / name / "checkpoints").exists()
 
 
-@pytest.mark.parametrize(
-    ("launcher", "how"), [("horovod", "dies"), ("gloo", "raises"), ("multi_worker", "dies")]
-)
-def test_a_failed_rank_ends_the_job_and_leaves_a_whole_checkpoint(small, launcher, how):
-    small |= {"model.name": "tests.user_models:Fails", "model.options": {"how": how}}
-    small |= {"output.checkpoint_steps": 1, "train.max_steps": 50}
-    statuses, output = launch(launcher, ["-m", "heptrkx", "train", *flags(small)], timeout=90)
-    assert all(statuses), output
-    assert RunFolder(small["output.dir"]).checkpoints.latest().step in (3, 4), output
-
-
 def test_bad_input_under_a_launcher_is_one_message_and_status_2(small):
     arguments = ["scripts/hvd_distributed.py", "--max-nodes", 3, *flags(small)]
     statuses, output = launch("horovod", arguments)
@@ -145,4 +133,6 @@ def test_evaluation_on_two_ranks_equals_one(ranks, events):
     arguments = ["-m", "heptrkx", "evaluate", run, "--data", events, "--json"]
     line = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", "2", sys.executable]
     done = subprocess.run([*line, *arguments], capture_output=True, check=True, cwd=ROOT)
-    assert json.loads(done.stdout) == pytest.approx(heptrkx.evaluate(run, events))
+    found, expected = json.loads(done.stdout), heptrkx.evaluate(run, events)
+    assert found.pop("loss") == pytest.approx(expected.pop("loss"))
+    assert found == expected

@@ -10,7 +10,7 @@ def test_a_graph_nets_module_trains_and_evaluates(small, events):
     summary = heptrkx.train(None, settings | {"train.learning_rate": 0.01})
     assert summary["engine"] == "tf"
     assert losses(summary["dir"])[-1] < losses(summary["dir"])[0]
-    assert heptrkx.evaluate(summary["dir"], events) == summary["valid"]
+    assert heptrkx.evaluate(summary["dir"], events).items() > summary["valid"].items()
 
 
 def test_a_variable_without_gradient_stays_and_a_sparse_one_moves(small):

@@ -12,9 +12,17 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import heptrkx
 from heptrkx.training.run_folder import RunFolder
-from heptrkx.training.stopping import StopRequests
 from tests.data import files
-from tests.support import flags, last_checkpoint, launch, losses, metrics, random_graph, small_run
+from tests.support import (
+    flags,
+    last_checkpoint,
+    launch,
+    losses,
+    metrics,
+    random_graph,
+    small_run,
+    train_until,
+)
 
 FOUR_EPOCHS = {
     "train.max_steps": None,
@@ -22,14 +30,6 @@ FOUR_EPOCHS = {
     "train.validate_epochs": 1,
     "model.dropout": 0.1,
 }
-
-
-def train_until(step, settings, monkeypatch):
-    """As if the time limit came during `step` of this job."""
-    asked = iter(range(1, 10**6))
-    with monkeypatch.context() as patch:
-        patch.setattr(StopRequests, "reason", lambda _: "a test" if next(asked) >= step else None)
-        return heptrkx.train(None, settings)
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +54,8 @@ def test_what_a_run_folder_holds(straight, events):
     ]
     assert losses(straight)[-1] < losses(straight)[0]
     assert (summary["steps"], summary["ranks"], summary["mode"]) == (16, 1, "single")
-    assert summary["valid"] == lines[-1]["valid"] == heptrkx.evaluate(straight, events)
+    assert summary["valid"] == lines[-1]["valid"]
+    assert summary["valid"].items() < heptrkx.evaluate(straight, events).items()
     assert summary["best"]["loss"] == heptrkx.evaluate(straight, events, checkpoint="best")["loss"]
     spent = sum(
         summary["time"][phase] for phase in ("loading", "compute", "communication", "waiting")

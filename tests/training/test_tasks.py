@@ -114,5 +114,5 @@ def test_hits_below_a_pt_cut_are_classified_and_predicted(small, events, tmp_pat
 def test_data_without_the_target_is_named(small, events, tmp_path):
     bare = dataclasses.replace(next(heptrkx.read_graphs(events)), node_columns={})
     heptrkx.convert([bare], tmp_path / "bare.h5")
-    with pytest.raises(heptrkx.InputError, match="has no node particle_id"):
+    with pytest.raises(heptrkx.InputError, match="has no particle_id, which"):
         heptrkx.plan(None, 1, small | NODE | {"data.train": tmp_path / "bare.h5"})

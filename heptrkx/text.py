@@ -1,4 +1,4 @@
-"""Results as lines for a terminal."""
+"""Results as text for a person to read."""
 
 from collections.abc import Iterable
 from typing import Any

@@ -1,0 +1,1 @@
+"""A trained model in a form that runs without heptrkx."""

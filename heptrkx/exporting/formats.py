@@ -1,0 +1,70 @@
+"""Writing each format. A writer returns the model as loaded back from what it wrote."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+import tensorflow as tf
+
+from heptrkx import __version__
+from heptrkx.exporting.contract import OUTPUT, signature
+from heptrkx.exporting.onnx_graph import translate
+from heptrkx.models.block import Links
+from heptrkx.models.graph_input import GraphInput
+from heptrkx.models.network import ARCHITECTURES
+from heptrkx.models.plain_engine import PlainEngine
+from heptrkx.training.run_folder import Record
+
+Arrays = Mapping[str, np.ndarray]
+Loaded = Callable[..., np.ndarray]
+
+
+def _forward(record: Record, weights: Arrays) -> Any:
+    """The model that training runs, in stock ops and with its weights as constants."""
+    architecture = ARCHITECTURES[record.config.model.name](record.config.model, record.inputs)
+
+    def forward(nodes: tf.Tensor, edge_index: tf.Tensor, *edge_features: tf.Tensor) -> tf.Tensor:
+        senders, receivers = tf.unstack(tf.cast(edge_index, tf.int32))
+        edges = edge_features[0] if edge_features else tf.zeros([0, 0])
+        graph = GraphInput(nodes, edges, Links((receivers, senders), tf.shape(nodes)[0]))
+        constants = {name: tf.constant(value) for name, value in weights.items()}
+        return architecture(constants, graph, PlainEngine())[-1]
+
+    specs = [
+        tf.TensorSpec([size if isinstance(size, int) else None for size in shape], dtype, name)
+        for name, (dtype, shape) in signature(record.inputs).items()
+    ]
+    return tf.function(forward, input_signature=specs, autograph=False)
+
+
+def _onnx(record: Record, weights: Arrays, note: str, path: Path) -> Loaded:
+    traced = _forward(record, weights).get_concrete_function()
+    model = translate(traced, signature(record.inputs), {OUTPUT: (np.float32, ("E",))})
+    model.producer_name, model.producer_version, model.doc_string = "heptrkx", __version__, note
+    onnx.checker.check_model(model, full_check=True)
+    path.write_bytes(model.SerializeToString())
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # its own pool pins threads to cores that a job may not have
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    return lambda **arrays: session.run(None, arrays)[0]
+
+
+def _saved_model(record: Record, weights: Arrays, note: str, path: Path) -> Loaded:
+    module = tf.Module()
+    module.__call__ = forward = _forward(record, weights)
+    serve = tf.function(
+        lambda *given: {OUTPUT: forward(*given)}, forward.input_signature, autograph=False
+    )
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    try:
+        tf.saved_model.save(module, str(path), serve.get_concrete_function(), options)
+    except tf.errors.OpError as error:
+        raise OSError(error.message) from None
+    loaded = tf.saved_model.load(str(path))
+    return lambda **arrays: loaded.signatures["serving_default"](**arrays)[OUTPUT].numpy()
+
+
+WRITERS = {"onnx": _onnx, "savedmodel": _saved_model}

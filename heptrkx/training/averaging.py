@@ -1,0 +1,57 @@
+"""A moving average of the weights, which is validated and saved; training uses the raw ones."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import numpy as np
+import tensorflow as tf
+
+from heptrkx.training.runtime import assign_variables, read_variables
+
+Arrays = dict[str, np.ndarray]
+_RAW = "raw/"  # among a checkpoint's optimiser arrays
+
+
+class Average:
+    """Over about `steps` steps. With None, the weights pass through unchanged."""
+
+    def __init__(self, variables: Mapping[str, tf.Variable], steps: int | None) -> None:
+        self._variables, self._steps = variables, steps
+        self._mean = read_variables(variables) if steps else {}
+        self._aside: Arrays = {}  # the raw weights, while the variables hold the mean
+
+    def update(self, step: int) -> None:
+        if self._steps:
+            rate = max(1 / self._steps, 9 / (step + 8))  # early on, over a ninth of the run so far
+            self._mean = {
+                name: self._mean[name] + rate * (value - self._mean[name])
+                if self._variables[name].trainable
+                else value
+                for name, value in read_variables(self._variables).items()
+            }
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        if self._steps:
+            self._aside = read_variables(self._variables)
+            assign_variables(self._variables, self._mean)
+        try:
+            yield
+        finally:
+            if self._steps:
+                assign_variables(self._variables, self._aside)
+                self._aside = {}
+
+    def saved(self) -> tuple[Arrays, Arrays]:
+        """A checkpoint's weights, and what it needs beside the optimiser's arrays."""
+        raw = self._aside or read_variables(self._variables)
+        if not self._steps:
+            return raw, {}
+        return self._mean, {_RAW + name: value for name, value in raw.items()}
+
+    def restore(self, weights: Arrays, optimiser: Arrays) -> Arrays:
+        """The reverse. Returns the arrays that are the optimiser's own."""
+        raw = {k.removeprefix(_RAW): v for k, v in optimiser.items() if k.startswith(_RAW)}
+        assign_variables(self._variables, raw or weights)
+        self._mean = weights
+        return {name: value for name, value in optimiser.items() if not name.startswith(_RAW)}

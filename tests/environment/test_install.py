@@ -1,0 +1,87 @@
+"""The package as users get it: in a new environment, far from the checkout."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from heptrkx.cache import cache_dir
+from tests.support import ROOT
+
+pytestmark = pytest.mark.extended
+
+TINY = [
+    "--json",
+    "--set=simulation.events=3",
+    "--set=simulation.particles=50",
+    "--set=train.epochs=1",
+]
+
+
+def wheel(folder):
+    shutil.copytree(ROOT, folder / "source", ignore=shutil.ignore_patterns(".*", "build", "runs"))
+    build = [
+        sys.executable,
+        "-m",
+        "pip",
+        "wheel",
+        "-q",
+        "--no-deps",
+        "-w",
+        folder,
+        folder / "source",
+    ]
+    subprocess.run(build, check=True)
+    shutil.rmtree(folder / "source")
+    return next(folder.glob("heptrkx-*.whl"))
+
+
+@pytest.mark.parametrize("source", [wheel, lambda _: f"git+{ROOT.as_uri()}"], ids=["wheel", "git"])
+def test_a_new_environment_trains_with_and_without_a_compiler_and_horovod(
+    source, tmp_path, request
+):
+    home = tmp_path / "env/bin"
+    request.addfinalizer(lambda: shutil.rmtree(home.parent))
+    subprocess.run([sys.executable, "-m", "venv", home.parent], check=True)
+    (tmp_path / "cache").mkdir()
+    (tmp_path / "cache/horovod").symlink_to(
+        cache_dir("horovod")
+    )  # `make setup` built it from source
+    dropped = ("PYTHONPATH", "OPAL_PREFIX", "PIP_CONSTRAINT", "CXX")
+    env = {name: value for name, value in os.environ.items() if name not in dropped}
+    env["HEPTRKX_CACHE"] = str(tmp_path / "cache")
+
+    def run(*line, path=f"{home}:/usr/bin:/bin", check=True):
+        done = subprocess.run(
+            line,
+            cwd=tmp_path,
+            env=env | {"PATH": path},
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        assert not (check and done.returncode), done.stderr
+        return done.stdout
+
+    def train(name, *launcher, more=(), **options):
+        line = [*launcher, "heptrkx", "train", *TINY, f"--set=output.dir={name}", *more]
+        summary = json.loads(run(*line, **options))
+        assert summary["finished"]
+        return summary["mode"], summary["ranks"], summary["engine"]
+
+    run("pip", "install", "-q", "--no-compile", "-c", ROOT / "constraints.txt", source(tmp_path))
+    assert list(home.parent.glob("lib/*/site-packages/heptrkx/py.typed"))
+
+    bare = {"path": str(home)}  # so no compiler and no MPI
+    assert train("a", **bare) == ("single", 1, "xla")
+    assert train("b", more=["--set=distributed.replicas=2"], **bare) == ("mirrored", 2, "xla")
+    advice = run("heptrkx", "doctor", check=False, **bare)
+    assert "install-horovod" in advice and "C++" in advice
+
+    assert train("c") == ("single", 1, "fused")
+    run("heptrkx", "install-horovod", "--mpi", "bundled")
+    assert train("d", "horovodrun", "-np", "2") == ("horovod", 2, "fused")
+    run("heptrkx", "export", "d", "-o", "model.onnx")
