@@ -53,7 +53,7 @@ def ours(config: Config, ladder: list[Shape]) -> Stepper:
         return batches, memory.activations(*shape)
 
     def step(prepared: Any) -> float:
-        totals = exchange(backend, steps.gradients(*prepared), News(False, False, False, 0))
+        totals = exchange(backend, steps.gradients(*prepared), News(False, False, False, 0, 0))
         taken[0] += 1
         adam.apply(totals.gradient, config.train.learning_rate or 0, taken[0])
         return totals.loss

@@ -65,7 +65,9 @@ def gpu_memory(team: Team, launch: Launch) -> int | None:
     try:
         output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
         gpus = [line.split(",") for line in output.splitlines()]
-        megabytes, uuid = min((int(gpus[at][1]), gpus[at][0]) for at in gpus_for(launch, len(gpus), None))
+        megabytes, uuid = min(
+            (int(gpus[at][1]), gpus[at][0]) for at in gpus_for(launch, len(gpus), None)
+        )
     except (OSError, subprocess.CalledProcessError, ValueError, IndexError) as error:
         log.warning(
             "cannot read the GPU's memory from nvidia-smi (%s), so the budget is the host's; "

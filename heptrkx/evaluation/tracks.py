@@ -36,7 +36,8 @@ def _walk(ends: np.ndarray, scores: np.ndarray) -> np.ndarray:
     left = _best_first(ends, scores)
     taken = [left[:, :0]]
     while left.size:
-        best = np.intersect1d(*(np.unique(end, return_index=True)[1] for end in left))
+        ways_out, ways_in = (np.unique(end, return_index=True)[1] for end in left)
+        best = np.intersect1d(ways_out, ways_in)
         taken.append(left[:, best])
         left = left[:, ~np.any([np.isin(end, end[best]) for end in left], axis=0)]
     return np.hstack(taken)

@@ -5,6 +5,7 @@ nodes times the highest degree. Here a sum is ScatterElements with a reduction. 
 ScatterND, whose threads in onnxruntime race where indices repeat.
 """
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -70,6 +71,7 @@ class _Graph:
 
     def translate(self, op: tf.Operation) -> None:
         given = [self.names[tensor.name] for tensor in op.inputs]
+        made: str | Sequence[str]
         if op.type in _RENAMED:
             made = self.add(_RENAMED[op.type], *given)
         else:
@@ -114,7 +116,7 @@ def _static(op: tf.Operation, at: int) -> Any:
 
 def _split(g: _Graph, op: tf.Operation, x: str, axis: int) -> list[str]:
     ends = np.cumsum([0, *(tensor.shape[axis] for tensor in op.outputs)]).tolist()
-    return [g.slice(x, *ends[at : at + 2], axis) for at in range(len(op.outputs))]
+    return [g.slice(x, start, end, axis) for start, end in itertools.pairwise(ends)]
 
 
 def _unpack(g: _Graph, op: tf.Operation, x: str) -> list[str]:

@@ -16,7 +16,6 @@ _AXES = {  # the file's name, and the label
     "eta": ("tracks_eta", "eta"),
     "hits": ("tracks_size", "hits in the event"),
 }
-NAMES = {f"{x}.png" for x in ("scores", "roc", "cut", "event", *(x for x, _ in _AXES.values()))}
 _MOST_DRAWN = 20_000  # edges of each kind
 
 
@@ -95,8 +94,10 @@ def event_display(collision: Collision, logits: np.ndarray, cut: float) -> Plot:
         for name, (rows, colour, width) in kinds.items():
             edges = np.flatnonzero(rows)
             ends = collision.ends[:, edges[:: len(edges) // _MOST_DRAWN + 1]]
-            style = {"color": colour, "linewidth": width, "label": f"{name}: {len(edges):,}"}
-            axes.add_collection(LineCollection(points[ends.T], **style))
+            label = f"{name}: {len(edges):,}"
+            axes.add_collection(
+                LineCollection(points[ends.T], color=colour, linewidth=width, label=label)
+            )
         axes.update_datalim(points)
         axes.autoscale()
         axes.set(xlabel=f"{names[0]}, mm", ylabel=f"{names[1]}, mm")

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 from matplotlib.figure import Figure
 
 BLUE, ORANGE, GREY, RED = "#0072b2", "#e69f00", "#999999", "#cc3311"  # apart for any eyes
+NAMES = {"loss", "validation", "event_sizes", "time", "scores", "roc", "cut", "event"}
+NAMES |= {"tracks_pt", "tracks_eta", "tracks_size"}
 
 
 class Plot(NamedTuple):
@@ -26,6 +28,7 @@ def panels(count: int = 1, height: float = 3.6) -> Any:
 
 
 def finish(axes: Any, name: str, caption: str) -> Plot:
+    assert name in NAMES
     figure, png = axes.figure, io.BytesIO()
     figure.savefig(png, format="png", dpi=130)
     return Plot(f"{name}.png", caption, png.getvalue(), len(figure.axes) > 1)

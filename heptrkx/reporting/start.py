@@ -19,7 +19,7 @@ from heptrkx.evaluation.digest import headline
 from heptrkx.evaluation.trained_run import Which, open_checkpoint, open_scorer
 from heptrkx.reporting import physics_plots, run_plots
 from heptrkx.reporting.page import Page
-from heptrkx.reporting.plot import Plot
+from heptrkx.reporting.plot import NAMES, Plot
 from heptrkx.training.run_folder import Record, RunFolder
 
 Sizes = tuple[str, np.ndarray, np.ndarray]  # of which graphs; their nodes and edges
@@ -60,7 +60,7 @@ def report(
         for name, content in files.items():
             with writing(target / name) as file:
                 file.write(content)
-        for stale in physics_plots.NAMES - files.keys():  # of an earlier report, on other data
+        for stale in {f"{name}.png" for name in NAMES} - files.keys():  # of an earlier report
             (target / stale).unlink(missing_ok=True)
     paths = [str(target / name) for name in files]
     return {"page": paths[0], "plots": paths[1:], "notes": page.notes}

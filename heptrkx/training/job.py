@@ -83,7 +83,9 @@ def _run_job(
         _announce(folder, runtime, schedule, done)
         own = folder if backend.rank == 0 else None
         limit, validated = config.train.time_limit, not trainer.progress.validation_due
-        with StopRequests(limit and started + limit, own and own.stop_file, backend) as stops:
+        with StopRequests(
+            limit and started + limit, own.stop_file if own else None, backend
+        ) as stops:
             with closing(Recorder(own, config, done, schedule.total_steps, validated)) as recorder:
                 stopped_by = trainer.run(recorder, stops)
             summary = summary_of(config, trainer, runtime, schedule, stopped_by)

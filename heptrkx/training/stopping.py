@@ -1,15 +1,19 @@
-"""Reasons to stop before the end: the time limit, a signal, a stop file, or a change of hosts."""
+"""Reasons to stop before the end: the time limit, a signal, a stop file, or the launcher."""
 
 import signal
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
+
+import psutil
 
 from heptrkx.distributed.backend import Backend
 
 REGROUP = "a change of hosts"  # after which an elastic job goes on
 _SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
+_HOROVODS_MPIRUN = "mpirun --allow-run-as-root --tag-output "
 _FILE_INTERVAL = 0.5  # seconds between looks, to spare a shared file system
 
 
@@ -20,6 +24,7 @@ class StopRequests:
         self._deadline, self._stop_file, self._backend = deadline, stop_file, backend
         self._reason: str | None = None
         self._looked = 0.0
+        self._launcher = _horovodrun()
         self._replaced: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
@@ -35,10 +40,12 @@ class StopRequests:
         now = time.monotonic()
         if self._reason is None and self._deadline is not None and now >= self._deadline:
             self._reason = "train.time_limit"
-        if self._reason is None and self._stop_file and now - self._looked > _FILE_INTERVAL:
+        if self._reason is None and now - self._looked > _FILE_INTERVAL:
             self._looked = now
-            if self._stop_file.exists():
+            if self._stop_file and self._stop_file.exists():
                 self._reason = "the stop file"
+            elif self._launcher and _horovodrun() != self._launcher:
+                self._reason = "the end of horovodrun"
         return self._reason or (REGROUP if self._backend.hosts_changed else None)
 
     def _note(self, number: int, _: object) -> None:
@@ -46,3 +53,16 @@ class StopRequests:
         if self._reason == name == "SIGINT":
             raise KeyboardInterrupt  # a second Ctrl-C does not wait
         self._reason = name
+
+
+def _horovodrun() -> int | None:
+    """The process id of a horovodrun that started this rank through mpirun.
+
+    It has turned into a shell by now, which a signal ends without passing it on.
+    """
+    with suppress(psutil.Error):
+        for parent in psutil.Process().parents():
+            line = parent.cmdline()
+            if line[:2] == ["/bin/sh", "-c"] and line[-1].startswith(_HOROVODS_MPIRUN):
+                return parent.pid
+    return None

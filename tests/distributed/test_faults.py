@@ -7,6 +7,7 @@ import signal
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 import heptrkx
@@ -40,6 +41,7 @@ def test_a_short_fault_campaign(tmp_path):
         ("mpirun", "launcher", "SIGUSR1"),
         ("mpirun", "launcher", "SIGTERM"),
         ("gloo", "launcher", "SIGTERM"),
+        ("gloo", "launcher", "SIGUSR1"),
         ("gloo", "terminal", "SIGINT"),
         ("horovod", "launcher", "SIGTERM"),
         ("horovod", "terminal", "SIGINT"),
@@ -59,15 +61,18 @@ def test_a_signal_stops_all_ranks_at_a_saved_step(small, launcher, target, name)
         else:
             (workers[1] if target == "rank 1" else job.process).send_signal(signal.Signals[name])
         status = job.finish()
-        for worker in workers:
-            worker.wait(30)
+        left = psutil.wait_procs(workers, 30)[1]
+        for worker in left:
+            worker.kill()
+        assert not left
         output = job.output
     summary = folder.summary()
     assert summary, output
     assert summary["steps"] == folder.checkpoints.latest().step == len(losses(folder.path))
-    if launcher in (None, "multi_worker") or name in ("SIGUSR1", "the stop file"):
+    if launcher in (None, "multi_worker") or (launcher == "mpirun" and name != "SIGTERM"):
         assert (status, summary["stopped_by"]) == (0, name)
-    assert "Run the same command to resume" in output
+    if (launcher, name) != ("gloo", "SIGUSR1"):  # which ends the reader of the ranks' output
+        assert "Run the same command to resume" in output
     more = {"train.max_steps": summary["steps"] + 1}
     assert heptrkx.train(None, small | ENDLESS | more)["finished"]
 

@@ -34,7 +34,7 @@ def names(result):
 def test_one_page_holds_every_plot_and_names_stay_text(small, events, tmp_path):
     graphs = [dataclasses.replace(x, name=HOSTILE + x.name) for x in heptrkx.read_graphs(events)]
     heptrkx.convert(graphs, tmp_path / f"{HOSTILE}.h5")
-    small |= {"data.train": tmp_path / f"{HOSTILE}.h5", "data.valid": None, "data.max_edges": 450}
+    small |= {"data.train": tmp_path / f"{HOSTILE}.h5", "data.valid": None, "data.max_edges": 560}
     result = heptrkx.report(heptrkx.train(None, small | {"output.dir": tmp_path / HOSTILE})["dir"])
     of_tracks = {"tracks_pt", "tracks_eta", "tracks_size"}
     assert names(result) == OF_TRAINING | of_tracks | {"scores", "roc", "cut", "event"}
