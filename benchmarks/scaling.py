@@ -23,7 +23,8 @@ _ALONE = [["taskset", "-c", str(core)] for core in _CORES]
 _BOTH = ["taskset", "-c", ",".join(map(str, _CORES))]
 _MPIRUN = [*_BOTH, "mpirun", "--allow-run-as-root", "--bind-to", "core", "-np", "2"]
 ONE, TWO, APART = "1 rank on 1 core", "2 Horovod ranks, a core each", "2 unrelated jobs"
-TURNS = {"interaction": 1.0, "heptrkx": 1.5}  # seconds
+# The model, events a step, and seconds a turn.
+CASES = (("interaction", 2, 1.0), ("interaction", 8, 1.5), ("heptrkx", 2, 1.5))
 STEPS = {"interaction": 70, "heptrkx": 16}  # of the runs that say where the time goes
 ON_XLA = {
     "2 Horovod ranks, XLA, `bucket`": (_MPIRUN, []),
@@ -35,15 +36,21 @@ ROUNDS, EVENTS, RANKS = 30, 100_000, 1024
 
 def run(data: Path) -> None:
     ratios, shares, summaries = [], [], {}
-    for model in TURNS:
+    for model, events, turn in CASES:
         common = [f"data.train={data}", f"data.valid={DOCS.parent / 'data/sample.h5'}"]
-        common += [f"model.name={model}", "batching.graphs_per_step=2", "train.validate_epochs=999"]
-        rates = in_turns([*common, "distributed.mode=horovod"], TURNS[model])
+        common += [
+            f"model.name={model}",
+            f"batching.graphs_per_step={events}",
+            "train.validate_epochs=999",
+        ]
+        rates = in_turns([*common, "distributed.mode=horovod"], turn)
         for name, rate in rates.items():
             error = np.std(rate - rates[ONE] * rate.sum() / rates[ONE].sum()) / math.sqrt(ROUNDS)
             against = f"{rate.sum() / rates[ONE].sum():.2f}"
             against += f" ± {error / rates[ONE].mean():.2f}" * (name != ONE)
-            ratios.append((f"`{model}`", name, f"{rate.mean():,.0f}", against))
+            ratios.append((f"`{model}`", events, name, f"{rate.mean():,.0f}", against))
+        if events > 2:
+            continue
         common.append(f"train.max_steps={STEPS[model]}")
         summaries[model, TWO] = turns.train(_MPIRUN, common)
         for name, (launcher, more) in ON_XLA.items() if model == "interaction" else ():
@@ -52,7 +59,11 @@ def run(data: Path) -> None:
         spent = [summary["time"][phase] for phase in PHASES]
         parts = (f"{seconds / sum(spent):.1%}" for seconds in spent)
         shares.append((f"`{model}`", name, f"{summary['edges_per_second']:,.0f}", *parts))
-    publish("speed.md", "scaling", table(["Model", "Job", "Edges/s", "Against 1 rank"], ratios))
+    publish(
+        "speed.md",
+        "scaling",
+        table(["Model", "Events a step", "Job", "Edges/s", "Against 1 rank"], ratios),
+    )
     header = ["Model", "Job", "Edges/s", *map(str.capitalize, PHASES)]
     publish("speed.md", "phases", table(header, shares), machine("tensorflow", "horovod"))
     project(data, summaries["interaction", TWO])

@@ -309,7 +309,7 @@ class TrainSettings(Section):
 
 
 class TrackSettings(Section):
-    builder: Literal["components", "junctions", "walk"] = "components"
+    builder: Literal["components", "junctions", "walk"] = "walk"
     """How the edges above the cut become tracks."""
     score_cut: Literal["fit"] | Share = 0.5
     """Edges that score above this are used. `fit` chooses it at each validation, and saves it."""
