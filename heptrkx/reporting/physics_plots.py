@@ -37,8 +37,8 @@ def of_edges(histogram: Histogram, cut: float) -> Iterator[Plot]:
     if not (fakes[0] and trues[0]):
         return
     axes = panels()
-    axes.plot(fakes / fakes[0], trues / trues[0], color=BLUE)
-    axes.set_xscale("log", nonpositive="mask")
+    axes.plot(fakes[fakes > 0] / fakes[0], trues[fakes > 0] / trues[0], color=BLUE)
+    axes.set_xscale("log")
     axes.set(xlabel="share of fake edges accepted", ylabel="share of true edges accepted")
     yield finish(axes, "roc", "ROC curve.")
 
@@ -68,6 +68,8 @@ def of_tracks(bins: Mapping[str, list[dict[str, Any]]]) -> Iterator[Plot]:
         axes.hlines(ceiling, low, high, color=ORANGE, linewidth=3, label="true labels")
         errors = np.maximum([value - lower, upper - value], 0)
         axes.errorbar(middle, value, errors, half, "o", color=BLUE, markersize=3, label="model")
+        # A bin of one particle has an interval that would flatten all the others.
+        axes.set_ylim(bottom=min(*value, *ceiling) - 2 * np.median(upper - lower))
         if axis == "pt":
             axes.set_xscale("symlog", linthresh=1)
             axes.xaxis.set_major_formatter("{x:g}")
