@@ -35,7 +35,7 @@ test-quick: setup
 	$(RUN) pytest -n 2 --dist loadfile -m 'not slow and not extended'
 
 test-extended: .venv/.bench
-	$(RUN) pytest -m extended
+	$(RUN) pytest -n 2 --dist loadfile -m extended
 
 campaign: setup
 	$(RUN) tests.campaign

@@ -13,6 +13,7 @@ from tests.support import ROOT, needs, small_run
 
 prepare_tensorflow()
 os.environ["PATH"] = tool_path()
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # tests start hundreds of processes
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 settings.register_profile(

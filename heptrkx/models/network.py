@@ -1,7 +1,8 @@
 """A model with its variables, as training and evaluation use it."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import tensorflow as tf
@@ -18,6 +19,8 @@ from heptrkx.models.interaction import Interaction
 from heptrkx.models.original import Original
 from heptrkx.models.plain_engine import ACCELERATOR_CHUNK_ROWS, CHUNK_ROWS, PlainEngine
 from heptrkx.models.user_module import UserNetwork
+
+Scope = Callable[[], AbstractContextManager[Any]]
 
 ARCHITECTURES: dict[str, Callable[[ModelSettings, Inputs], Architecture]] = {
     "interaction": Interaction,
@@ -54,21 +57,32 @@ class Network(Protocol):
 
 
 def build_network(
-    settings: ModelSettings, inputs: Inputs, execution: Execution, seed: int
+    settings: ModelSettings,
+    inputs: Inputs,
+    execution: Execution,
+    seed: int,
+    scope: Scope = nullcontext,
 ) -> Network:
+    """`scope` is where to make the variables that replicas read."""
     if settings.built_in:
-        return _BuiltIn(settings, inputs, execution, seed)
-    return UserNetwork(settings, inputs, execution.padded, seed)
+        return _BuiltIn(settings, inputs, execution, seed, scope)
+    with scope():
+        return UserNetwork(settings, inputs, execution.padded, seed)
 
 
 class _BuiltIn:
     def __init__(
-        self, settings: ModelSettings, inputs: Inputs, execution: Execution, seed: int
+        self, settings: ModelSettings, inputs: Inputs, execution: Execution, seed: int, scope: Scope
     ) -> None:
         self._architecture = ARCHITECTURES[settings.name](settings, inputs)
         self._execution, self._dropout = execution, settings.dropout
         arrays = self._architecture.initial_weights(np.random.default_rng(seed))
-        self.variables = {name: tf.Variable(value, name=name) for name, value in arrays.items()}
+        # Broadcasting an empty variable among workers can crash TensorFlow, so no replica has one.
+        self._empty = {name: value for name, value in arrays.items() if not value.size}
+        self.variables: dict[str, tf.Variable] = {}
+        for name, value in arrays.items():
+            with nullcontext() if name in self._empty else scope():
+                self.variables[name] = tf.Variable(value, name=name)
 
     def __call__(self, batch: Batch, activations: str, training: bool) -> Sequence[tf.Tensor]:
         real, n_nodes = None, tf.shape(batch.nodes)[0]
@@ -83,7 +97,10 @@ class _BuiltIn:
             invert=activations == "invert",
             neighbours=Neighbours(batch.heard, batch.degrees, batch.wanted),
         )
-        weights = {name: tf.convert_to_tensor(value) for name, value in self.variables.items()}
+        weights = {
+            name: tf.convert_to_tensor(value)
+            for name, value in (self.variables | self._empty).items()
+        }
         return self._architecture(
             weights, graph, self._execution.block_engine(activations != "keep")
         )

@@ -50,8 +50,7 @@ def start_runtime(
     budget = config.runtime.memory_budget or _budget(backend, launch)
     if not config.model.built_in:  # a module that one rank cannot import must not strand the rest
         backend.together(lambda: build_network(config.model, inputs, execution, config.train.seed))
-    with backend.scope():
-        network = build_network(config.model, inputs, execution, config.train.seed)
+    network = build_network(config.model, inputs, execution, config.train.seed, backend.scope)
     host = Footprint.of(config, inputs, engine, replicas=backend.local_replicas)
     room = (budget if on_host else memory_limit() // launch.local_size) - host.peak(0, 0, "keep")
     backend.together(lambda: check_room(config, held, room))

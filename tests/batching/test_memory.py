@@ -87,7 +87,7 @@ print("growth", heptrkx.train(None, settings)["peak_memory_mb"] - warmed / 1e6)
     [
         ("fused", {"model.name": "heptrkx"}, "recompute"),
         ("fused", {"model.reversible": True}, "invert"),
-        ("xla", {}, "recompute"),
+        pytest.param("xla", {}, "recompute", marks=pytest.mark.extended),
     ],
 )
 def test_the_measured_peak_really_falls(two_sizes, tmp_path, engine, model, mode):

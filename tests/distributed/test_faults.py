@@ -27,9 +27,11 @@ from tests.support import (
 
 pytestmark = pytest.mark.slow
 
+EXTENDED = pytest.mark.extended  # horovodrun is slow to start
 ENDLESS = {"train.max_steps": 10**6, "train.schedule": "constant", "output.checkpoint_steps": 10**6}
 
 
+@pytest.mark.extended
 def test_a_short_fault_campaign(tmp_path):
     assert len(campaign(tmp_path, kills=4)["kills"]) == 4
 
@@ -41,10 +43,10 @@ def test_a_short_fault_campaign(tmp_path):
         ("mpirun", "launcher", "SIGUSR1"),
         ("mpirun", "launcher", "SIGTERM"),
         ("gloo", "launcher", "SIGTERM"),
-        ("gloo", "launcher", "SIGUSR1"),
-        ("gloo", "terminal", "SIGINT"),
+        pytest.param("gloo", "launcher", "SIGUSR1", marks=EXTENDED),
+        pytest.param("gloo", "terminal", "SIGINT", marks=EXTENDED),
         ("horovod", "launcher", "SIGTERM"),
-        ("horovod", "terminal", "SIGINT"),
+        pytest.param("horovod", "terminal", "SIGINT", marks=EXTENDED),
         ("multi_worker", "rank 1", "SIGTERM"),
         ("mpirun", "file", "the stop file"),
     ],
@@ -81,10 +83,10 @@ def test_a_signal_stops_all_ranks_at_a_saved_step(small, launcher, target, name)
     ("launcher", "how", "rank", "words"),
     [
         ("horovod", "dies", 1, "process rank 1"),
-        ("gloo", "raises", 1, "rank 1 on"),
+        pytest.param("gloo", "raises", 1, "rank 1 on", marks=EXTENDED),
         ("multi_worker", "dies", 1, "rank 1 on"),
         ("mpirun", "hangs", 1, "rank 1 on {host} has stalled"),
-        ("gloo", "freezes", 0, "rank 0 on {host} has died or frozen"),
+        pytest.param("gloo", "freezes", 0, "rank 0 on {host} has died or frozen", marks=EXTENDED),
     ],
 )
 def test_a_lost_rank_is_named_and_ends_the_job_with_a_whole_checkpoint(

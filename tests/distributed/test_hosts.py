@@ -19,7 +19,7 @@ SAMPLED = {"sampling.fanout": [3, 3], "sampling.batch_size": 100}
 
 @pytest.fixture(autouse=True)
 def namespaces():
-    probe = "PATH=$PATH:/usr/sbin:/sbin ip link add a type veth peer name b"
+    probe = "PATH=$PATH:/usr/sbin:/sbin ip link add wire1 type veth peer name wire2"
     works = subprocess.run(f"{shlex.join(UNSHARE)} sh -c '{probe}'", shell=True, check=False)
     needs(works.returncode == 0, "user namespaces and iproute2")
 

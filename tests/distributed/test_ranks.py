@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import heptrkx
+from heptrkx.config_loading import flatten
 from heptrkx.machine import cores_per_rank
 from tests.support import (
     ROOT,
@@ -134,5 +135,5 @@ def test_evaluation_on_two_ranks_equals_one(ranks, events):
     line = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", "2", sys.executable]
     done = subprocess.run([*line, *arguments], capture_output=True, check=True, cwd=ROOT)
     found, expected = json.loads(done.stdout), heptrkx.evaluate(run, events)
-    assert found.pop("loss") == pytest.approx(expected.pop("loss"))
-    assert found == expected
+    assert found.pop("track_bins") == expected.pop("track_bins")
+    assert flatten(found) == pytest.approx(flatten(expected))

@@ -33,14 +33,14 @@ def compile_self_test(folder, *options):
     return subprocess.run([folder / "self_test"], capture_output=True, text=True, check=False)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_the_kernels_own_tests_pass_under_address_sanitizer(tmp_path):
     done = compile_self_test(tmp_path, *build.target_flags(), "-O1", "-fsanitize=address")
     assert done.returncode == 0, done.stdout + done.stderr
     assert "52 cases, 0 failures" in done.stdout
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.parametrize(("lanes", "panel"), [(16, 4), (4, 4)], ids=["AVX-512", "NEON"])
 def test_the_tile_layouts_of_other_cpus(tmp_path, lanes, panel):
     """The compiler emulates their vectors, which tests all of our code for them."""
@@ -49,7 +49,7 @@ def test_the_tile_layouts_of_other_cpus(tmp_path, lanes, panel):
     assert f"0 failures, {lanes} lanes" in done.stdout, done.stdout
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.skipif(not X86, reason="AVX2 is x86")
 def test_ranks_that_start_together_build_once_and_the_avx2_build_is_right(tmp_path):
     env = {"HEPTRKX_CACHE": str(tmp_path), "HEPTRKX_KERNEL_FLAGS": "-march=haswell"}
