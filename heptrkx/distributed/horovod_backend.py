@@ -10,7 +10,7 @@ import tensorflow as tf
 from heptrkx.distributed.backend import Backend
 from heptrkx.distributed.launch import ELASTIC_VARIABLES, Launch
 from heptrkx.distributed.mpi_setup import prepare_mpi
-from heptrkx.distributed.rendezvous import arrange_gloo
+from heptrkx.distributed.rendezvous import arrange_gloo, gloo_address
 from heptrkx.distributed.team import T
 from heptrkx.errors import InputError, TrainingError
 
@@ -66,7 +66,7 @@ class HorovodBackend(Backend):
         self._publish_place()
 
     def _publish_place(self) -> None:
-        """For `detect`. HOROVOD_LOCAL_RANK stays: the driver knows a worker by it."""
+        """For `detect`. Horovod updates its own variables where `os.environ` does not see it."""
         hvd = self._hvd
         place = self.rank, self.size, hvd.local_rank(), hvd.local_size()
         os.environ.update(zip(ELASTIC_VARIABLES, map(str, place), strict=True))
@@ -96,5 +96,7 @@ def _start(launch: Launch) -> Any:
                 "run `heptrkx install-horovod --force`"
             )
         arrange_gloo(launch)
+    elif launch.launcher == "gloo":
+        gloo_address(launch)
     hvd.init()
     return hvd

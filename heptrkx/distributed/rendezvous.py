@@ -1,10 +1,10 @@
 """Horovod under launchers that it does not know: rank 0 serves Gloo's rendezvous for the rest."""
 
-import http.client
 import os
 import socket
 import threading
 import time
+from ipaddress import ip_address
 
 import psutil
 
@@ -12,21 +12,37 @@ from heptrkx.distributed.launch import Launch, meeting_point
 from heptrkx.errors import InputError
 
 _PATIENCE = 600  # seconds for rank 0 to get here; it may be converting data
-_SEEN_AS = "/heptrkx/address"
+
+
+def gloo_address(launch: Launch) -> str:
+    """Where the other ranks will reach this one.
+
+    Horovod gives Gloo HOROVOD_GLOO_IFACE only while it starts. For the collectives it listens on
+    whatever this host's own name resolves to, and aborts if that does not work.
+    """
+    name = socket.gethostname()
+    try:
+        address = str(socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)[0][4][0])
+    except socket.gaierror:
+        found = "to no address"
+    else:
+        if launch.size == launch.local_size or not ip_address(address).is_loopback:
+            return address
+        if os.environ.get("HOROVOD_GLOO_IFACE") == "lo":
+            return address  # the launcher's hosts are all names of this one
+        found = f"to {address}, which other hosts cannot reach"
+    raise InputError(
+        f"Horovod over Gloo listens at this host's name, but {name} resolves {found}. "
+        "Give it the host's address in /etc/hosts, or launch with mpirun."
+    )
 
 
 def arrange_gloo(launch: Launch) -> None:
     """Put into the environment what `horovodrun --gloo` would have."""
-    host, port = meeting_point(launch)
+    (host, port), own = meeting_point(launch), gloo_address(launch)
     if launch.rank == 0:
         _serve(port)
-    own, server = _meet(host, port)
-    if launch.size > launch.local_size:
-        # On rank 0's host its own name often means loopback, so ask how the others reach it.
-        if not own.startswith("127."):
-            _request(host, port, "PUT", server)
-        else:
-            own = _request(host, port, "GET", None)
+    server = _meet(host, port)
     os.environ.setdefault("HOROVOD_GLOO_IFACE", _interface(own))
     # Only the whole world ever communicates, so each rank may pass for a host of its own.
     settings = {"RANK": launch.rank, "SIZE": launch.size, "HOSTNAME": f"rank{launch.rank}"}
@@ -58,15 +74,15 @@ def _serve(port: int) -> None:
     threading.Thread(target=server.serve_forever, name="rendezvous", daemon=True).start()
 
 
-def _meet(host: str, port: int) -> tuple[str, str]:
-    """Wait for rank 0. Returns this end's address and that end's."""
+def _meet(host: str, port: int) -> str:
+    """Wait for rank 0, and return its address."""
     deadline = time.monotonic() + _PATIENCE
     while True:
         try:
             with socket.socket() as connection:
                 connection.settimeout(10)
                 connection.connect((host, port))
-                return connection.getsockname()[0], connection.getpeername()[0]
+                return connection.getpeername()[0]
         except OSError as error:
             if isinstance(error, socket.gaierror) or time.monotonic() > deadline:
                 raise InputError(
@@ -74,19 +90,6 @@ def _meet(host: str, port: int) -> tuple[str, str]:
                     "HEPTRKX_RENDEZVOUS=HOST:PORT names another address"
                 ) from None
         time.sleep(0.2)
-
-
-def _request(host: str, port: int, method: str, body: str | None) -> str:
-    """Not through urllib, which would send it to a cluster's web proxy."""
-    deadline = time.monotonic() + _PATIENCE
-    while time.monotonic() < deadline:
-        connection = http.client.HTTPConnection(host, port, timeout=60)
-        connection.request(method, _SEEN_AS, body)
-        with connection.getresponse() as response:
-            if response.status == 200:
-                return response.read().decode()
-        time.sleep(0.2)
-    raise InputError(f"no rank on another host reached rank 0 at {host}:{port}")
 
 
 def _interface(address: str) -> str:

@@ -45,14 +45,12 @@ def test_horovod_over_mpi_with_a_sharded_store(small, tmp_path):
 
 
 def test_slurms_environment_with_a_shared_store_on_each_host(small, tmp_path):
-    """Rank 0's own host knows it only as loopback, as Debian's /etc/hosts has it."""
     script = """
         export SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=2 SLURM_LOCALID=0
-        export SLURM_STEP_TASKS_PER_NODE='1(x2)'
+        export SLURM_STEP_TASKS_PER_NODE='1(x2)' SLURM_STEP_NODELIST='host[1-2]'
         train() {{ {train}; }}
         export TRAIN=$(declare -f train)
-        SLURM_PROCID=1 SLURM_NODEID=1 SLURM_STEP_NODELIST='10.77.0.[1-2]' \
-            "$ON_SECOND" host2 'eval "$TRAIN"; train' &
-        SLURM_PROCID=0 SLURM_NODEID=0 SLURM_STEP_NODELIST='127.0.1.1,host2' train && wait $!
+        SLURM_PROCID=1 SLURM_NODEID=1 "$ON_SECOND" host2 'eval "$TRAIN"; train' &
+        SLURM_PROCID=0 SLURM_NODEID=0 train && wait $!
     """
     on_two_hosts(script, small | {"data.store": "shared"}, tmp_path)

@@ -5,6 +5,7 @@ import pytest
 import heptrkx
 from heptrkx.distributed.devices import gpu_memory, gpus_for
 from heptrkx.distributed.launch import Launch, detect, meeting_point
+from heptrkx.distributed.rendezvous import gloo_address
 from heptrkx.distributed.team import Team
 
 SLURM = {
@@ -95,3 +96,10 @@ def test_ranks_on_one_gpu_share_its_memory(tmp_path, monkeypatch, others, gibiby
     team = Team()
     team.allgather = lambda own: [*others, own]
     assert gpu_memory(team, Launch("mpirun", 1, 2, 1, 2)) == gibibytes << 30
+
+
+def test_gloo_across_hosts_refuses_a_name_that_means_loopback(monkeypatch):
+    monkeypatch.setattr("socket.gethostname", lambda: "127.0.1.1")
+    assert gloo_address(Launch("srun", 0, 2, 0, 2)) == "127.0.1.1"
+    with pytest.raises(heptrkx.InputError, match="which other hosts cannot reach"):
+        gloo_address(Launch("srun", 0, 2, 0, 1))

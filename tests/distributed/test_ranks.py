@@ -7,9 +7,9 @@ import sys
 
 import numpy as np
 import pytest
+from pandas import json_normalize
 
 import heptrkx
-from heptrkx.config_loading import flatten
 from heptrkx.machine import cores_per_rank
 from tests.support import (
     ROOT,
@@ -136,4 +136,5 @@ def test_evaluation_on_two_ranks_equals_one(ranks, events):
     done = subprocess.run([*line, *arguments], capture_output=True, check=True, cwd=ROOT)
     found, expected = json.loads(done.stdout), heptrkx.evaluate(run, events)
     assert found.pop("track_bins") == expected.pop("track_bins")
-    assert flatten(found) == pytest.approx(flatten(expected))
+    found, expected = (json_normalize(each).iloc[0].to_dict() for each in (found, expected))
+    assert found == pytest.approx(expected)

@@ -8,7 +8,9 @@ PATH=$PATH:/usr/sbin:/sbin
 unshare --net --uts --mount sleep 600 &
 second=$!
 ON_SECOND=$(mktemp)
-trap 'kill $second; rm "$ON_SECOND"' EXIT
+names=$(mktemp)
+printf '127.0.0.1 localhost\n10.77.0.1 host1\n10.77.0.2 host2\n' > "$names"
+trap 'kill $second; rm "$ON_SECOND" "$names"' EXIT
 until [[ $(< /proc/$second/comm) == sleep ]]; do sleep 0.05; done
 printf '#!/bin/sh\nshift\nexec nsenter -t %s -n -u -m --wd="$PWD" sh -c "$*"\n' $second > "$ON_SECOND"
 chmod +x "$ON_SECOND"
@@ -16,6 +18,7 @@ export ON_SECOND
 
 set_up() {
     echo "hostname host$1 && mount -t tmpfs tmpfs /dev/shm && ip link set lo up &&
+        mount --bind $names /etc/hosts &&
         ip address add 10.77.0.$1/24 dev wire$1 && ip link set wire$1 up"
 }
 ip link add wire1 type veth peer name wire2 netns $second
