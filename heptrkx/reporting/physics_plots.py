@@ -72,7 +72,9 @@ def of_tracks(bins: Mapping[str, list[dict[str, Any]]]) -> Iterator[Plot]:
         axes.set_ylim(bottom=min(*value, *ceiling) - 2 * np.median(upper - lower))
         if axis == "pt":
             axes.set_xscale("symlog", linthresh=1)
-            axes.xaxis.set_major_formatter("{x:g}")
+            ticks = [0, 0.5, 1, 2, 5, 10, 20]
+            axes.set_xticks(ticks, map(str, ticks))
+            axes.set_xlim(0, 1.05 * high.max())
         axes.set(xlabel=label, ylabel="track efficiency")
         axes.legend()
         against = label.partition(",")[0]
