@@ -25,8 +25,8 @@ ProctrackType=proctrack/linuxproc
 SelectType=select/cons_tres
 SlurmdParameters=config_overrides
 ReturnToService=2
-NodeName=localhost NodeHostname=localhost NodeAddr=127.0.0.1 Port={1} CPUs=2
-NodeName=second NodeHostname=second NodeAddr=127.0.0.1 Port={2} CPUs=2
+NodeName={host} NodeAddr=127.0.0.1 Port={1} CPUs=2
+NodeName=localhost NodeAddr=127.0.0.1 Port={2} CPUs=2
 PartitionName=all Nodes=ALL Default=YES State=UP
 """
 
@@ -43,6 +43,7 @@ def cluster():
         (folder / "slurm.conf").write_text(CONFIG.format(*free_ports(3), host=host, folder=folder))
         (folder / "key").write_bytes(os.urandom(128))
         env = os.environ | {"SLURM_CONF": str(folder / "slurm.conf"), "PATH": path}
+        env["HOROVOD_GLOO_IFACE"] = "lo"  # the nodes are one machine
         log = stack.enter_context((folder / "log").open("w"))
 
         def start(*line):
@@ -64,7 +65,7 @@ def cluster():
         start("munged", "-Ff", *(f"--{option}={folder / name}" for option, name in places.items()))
         wait_for((folder / "munge").exists)
         start("slurmctld", "-D")
-        for node in ("localhost", "second"):
+        for node in (host, "localhost"):
             start("slurmd", "-D", "-N", node)
         wait_for(idle)
         yield env

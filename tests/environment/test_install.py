@@ -14,7 +14,6 @@ from tests.support import ROOT
 pytestmark = pytest.mark.extended
 
 TINY = [
-    "--json",
     "--set=simulation.events=3",
     "--set=simulation.particles=50",
     "--set=train.epochs=1",
@@ -67,8 +66,8 @@ def test_a_new_environment_trains_with_and_without_a_compiler_and_horovod(
         return done.stdout
 
     def train(name, *launcher, more=(), **options):
-        line = [*launcher, "heptrkx", "train", *TINY, f"--set=output.dir={name}", *more]
-        summary = json.loads(run(*line, **options))
+        run(*launcher, "heptrkx", "train", *TINY, f"--set=output.dir={name}", *more, **options)
+        summary = json.loads((tmp_path / name / "summary.json").read_text())
         assert summary["finished"]
         return summary["mode"], summary["ranks"], summary["engine"]
 
