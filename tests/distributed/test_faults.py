@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import signal
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +37,13 @@ def test_a_short_fault_campaign(tmp_path):
     assert len(campaign(tmp_path, kills=4)["kills"]) == 4
 
 
+@pytest.fixture
+def in_memory():
+    """A folder that no busy disk can slow: mpirun leaves its ranks one second to save."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        yield folder
+
+
 @pytest.mark.parametrize(
     ("launcher", "target", "name"),
     [
@@ -51,7 +59,8 @@ def test_a_short_fault_campaign(tmp_path):
         ("mpirun", "file", "the stop file"),
     ],
 )
-def test_a_signal_stops_all_ranks_at_a_saved_step(small, launcher, target, name):
+def test_a_signal_stops_all_ranks_at_a_saved_step(small, in_memory, launcher, target, name):
+    small["output.dir"] = in_memory
     folder = RunFolder(small["output.dir"])
     with started(launcher, small | ENDLESS) as job:
         wait_for_step(folder.path, 3)
