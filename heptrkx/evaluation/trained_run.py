@@ -37,15 +37,14 @@ _ADJUSTABLE = ("tracks.", *_EXECUTION, *_READING)
 def open_scorer(
     run: str | os.PathLike[str],
     data: DataSource | None,
-    which: Which,
+    which: Which | Checkpoint,
     overrides: Overrides,
     *,
     labelled: bool,
     check: Callable[[Dataset], None] = lambda _: None,
-    saved: Checkpoint | None = None,
 ) -> Iterator["Scorer"]:
-    """No `data` means the run's validation events. `check` may refuse the data early. `saved`
-    is the checkpoint, where the caller has read it already: a running job may replace it.
+    """No `data` means the run's validation events. `check` may refuse the data early. A caller
+    that has read the checkpoint passes it as `which`, since a running job may replace the file.
 
     For a node task, a `labelled` scorer covers the test nodes, and any other all nodes.
     """
@@ -54,7 +53,7 @@ def open_scorer(
     config, targets = _settings(record, overrides), record.node_targets
 
     def prepare() -> tuple[Dataset, np.ndarray, Checkpoint, float]:
-        chosen = saved or open_checkpoint(folder, which)
+        chosen = which if isinstance(which, Checkpoint) else open_checkpoint(folder, which)
         dataset, events = _events(data, config)
         dataset.check_readable_by(record.inputs, record.data_coordinates)
         if labelled and targets:

@@ -50,9 +50,7 @@ def export(
             model: Callable[..., np.ndarray] | None = None
             differences = []
             for events in [made_up] if data is None else [made_up, data]:
-                with open_scorer(
-                    run, events, checkpoint, overrides, labelled=False, saved=saved
-                ) as scorer:
+                with open_scorer(run, events, saved, overrides, labelled=False) as scorer:
                     # Imported here: opening a scorer is what sets TensorFlow up.
                     from heptrkx.exporting.formats import WRITERS
 

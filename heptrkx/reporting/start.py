@@ -20,6 +20,7 @@ from heptrkx.evaluation.trained_run import Which, open_checkpoint, open_scorer
 from heptrkx.reporting import physics_plots, run_plots
 from heptrkx.reporting.page import Page
 from heptrkx.reporting.plot import NAMES, Plot
+from heptrkx.training.checkpoints import Checkpoint
 from heptrkx.training.run_folder import Record, RunFolder
 
 Sizes = tuple[str, np.ndarray, np.ndarray]  # of which graphs; their nodes and edges
@@ -38,17 +39,17 @@ def report(
     The model is measured on `data`, or else on the run's validation events.
     """
     folder = RunFolder(run)
-    record, step = folder.record(), open_checkpoint(folder, checkpoint).step
+    record, saved = folder.record(), open_checkpoint(folder, checkpoint)
     target = Path(output).expanduser() if output else folder.path / "report"
     page = Page(folder.path.resolve().name)
     sizes, can_validate = _training_sizes(record, page)
     if data is not None or can_validate:
-        measured = _measure(page, run, data, checkpoint, overrides)
+        measured = _measure(page, run, data, saved, overrides)
         sizes = sizes or measured
     else:
         page.note("The model was not measured: there are no validation events here. Give --data.")
     summary = folder.summary()
-    page.table("Run", list(_facts(record, step, summary)))
+    page.table("Run", list(_facts(record, saved.step, summary)))
     plots: list[Plot] = [*run_plots.curves(folder.lines())]
     if sizes:
         plots.append(run_plots.event_sizes(*sizes, record.config.data))
@@ -86,10 +87,10 @@ def _measure(
     page: Page,
     run: str | os.PathLike[str],
     data: DataSource | None,
-    checkpoint: Which,
+    saved: Checkpoint,
     overrides: Overrides,
 ) -> Sizes:
-    with open_scorer(run, data, checkpoint, overrides, labelled=True) as scorer:
+    with open_scorer(run, data, saved, overrides, labelled=True) as scorer:
         title = "On the validation events" if data is None else "On the given events"
         sizes = "measured", scorer.dataset.n_nodes, scorer.dataset.n_edges
         if scorer.classes:

@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-import numpy as np
 import tensorflow as tf
 
+from heptrkx.models.weights import Arrays
 from heptrkx.training.runtime import assign_variables, read_variables
 
-Arrays = dict[str, np.ndarray]
 _RAW = "raw/"  # among a checkpoint's optimiser arrays
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import platform
+from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from threading import Event
 
@@ -79,8 +80,9 @@ def _run_job(
         trainer.restore(checkpoint or backend.broadcast(trainer.checkpoint()))
         backend.from_first(lambda: folder.write_record(record))
         begun.set()
-        reserve_memory(runtime, predicted_peak(schedule)[0])
-        _announce(folder, runtime, schedule, done)
+        peak, modes = predicted_peak(schedule)
+        reserve_memory(runtime, peak)
+        _announce(folder, runtime, schedule, done, peak, modes)
         own = folder if backend.rank == 0 else None
         limit, validated = config.train.time_limit, not trainer.progress.validation_due
         with StopRequests(
@@ -105,12 +107,16 @@ def _open(
         )
     stack.enter_context(folder.locked())
     record, checkpoint = folder.claim(record, replicas), folder.checkpoints.latest()
-    if checkpoint and folder.is_run and folder.record().config.tracks != record.config.tracks:
-        # Track metrics and a fitted cut follow the new settings.
-        valid = checkpoint.progress["valid"]
-        if (folder.summary() or {}).get("finished") and valid:
-            checkpoint.progress["validation_due"] = True
-    return record, checkpoint, folder.summary()
+    summary = folder.summary()
+    finished = summary and summary["finished"]
+    if (
+        finished
+        and checkpoint
+        and checkpoint.progress["valid"]
+        and folder.record().config.tracks != record.config.tracks
+    ):
+        checkpoint.progress["validation_due"] = True  # the metrics and a fitted cut follow
+    return record, checkpoint, summary
 
 
 def _conclude(summary: Summary, config: Config) -> None:
@@ -146,7 +152,14 @@ def _check_same_run(record: Record, backend: Backend) -> None:
             raise InputError(f"{key} differs from rank 0's; every rank needs the same")
 
 
-def _announce(folder: RunFolder, runtime: Runtime, schedule: Schedule, done: int) -> None:
+def _announce(
+    folder: RunFolder,
+    runtime: Runtime,
+    schedule: Schedule,
+    done: int,
+    peak: int,
+    modes: Iterable[str],
+) -> None:
     log.info("%s %s", f"resuming at step {done} in" if done else "training in", folder.path)
     log.info(
         "%d %s, %d a step, %d steps; %s on %d replica(s); engine %s",
@@ -154,7 +167,6 @@ def _announce(folder: RunFolder, runtime: Runtime, schedule: Schedule, done: int
         *(schedule.graphs_per_step, schedule.total_steps),
         *(runtime.backend.mode, runtime.backend.replicas, runtime.execution.engine),
     )
-    peak, modes = predicted_peak(schedule)
     log.info(
         "activations: %s; about %.0f MB of a budget of %.0f MB",
         *(" or ".join(modes), peak / 1e6, runtime.budget / 1e6),
