@@ -11,7 +11,7 @@ import pandas as pd
 import heptrkx
 from benchmarks.cases import in_fresh_process
 from benchmarks.publish import machine, publish, table
-from heptrkx.machine import peak_memory
+from heptrkx.system.machine import peak_memory
 
 SHARES = (0.25, 0.5, 0.7, 1.0)
 

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 
 from benchmarks import steppers
-from heptrkx.batching.ladder import Shape
-from heptrkx.config import Config, SimulationSettings
-from heptrkx.config_loading import load_config, with_model_defaults
-from heptrkx.data.simulator import simulated_graphs
 from heptrkx.graph import EventGraph
+from heptrkx.planning.ladder import Shape
+from heptrkx.settings.loading import load_config, with_model_defaults
+from heptrkx.settings.sections import Config, SimulationSettings
+from heptrkx.simulation.simulator import simulated_graphs
 
 T = TypeVar("T")
 

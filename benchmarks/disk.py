@@ -14,8 +14,8 @@ import numpy as np
 import heptrkx
 from benchmarks import turns
 from benchmarks.publish import DOCS, machine, publish, table
-from heptrkx.config import SimulationSettings
-from heptrkx.data.simulator import simulated_graphs
+from heptrkx.settings.sections import SimulationSettings
+from heptrkx.simulation.simulator import simulated_graphs
 
 BUDGET = 1_100_000_000
 EDGE_FEATURES = 32  # many bytes for each edge's arithmetic, which is the hard case for a disk

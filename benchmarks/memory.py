@@ -19,8 +19,8 @@ from benchmarks.cases import (
     weights_for,
 )
 from benchmarks.publish import machine, publish, save, table
-from heptrkx.batching.ladder import Shape
-from heptrkx.machine import memory_limit, peak_memory
+from heptrkx.planning.ladder import Shape
+from heptrkx.system.machine import memory_limit, peak_memory
 
 _ORIGINAL = {"model.name": "heptrkx"}
 _REVERSIBLE = {"model.reversible": True, "model.hidden": 64}

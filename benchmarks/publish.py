@@ -7,7 +7,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from heptrkx.machine import cores_per_rank
+from heptrkx.system.machine import cores_per_rank
 
 DOCS = Path(__file__).parent.parent / "docs"
 

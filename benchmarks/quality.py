@@ -8,8 +8,8 @@ from typing import Any
 import heptrkx
 from benchmarks.cases import in_fresh_process
 from benchmarks.publish import machine, publish, table
-from heptrkx.batching.selection import select
-from heptrkx.config_loading import with_model_defaults
+from heptrkx.loading.selection import select
+from heptrkx.settings.loading import with_model_defaults
 
 MODEL_STEPS, HALO_STEPS, PIECE_EDGES = 1400, 350, 15_000
 MODELS = {

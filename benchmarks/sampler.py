@@ -15,15 +15,15 @@ import numpy as np
 import heptrkx
 from benchmarks import power_law
 from benchmarks.publish import machine, publish, table
-from heptrkx.batching.batch import Layout, assemble
-from heptrkx.batching.items import ItemReader
-from heptrkx.batching.loader import as_part
-from heptrkx.batching.seeds import Seeds
-from heptrkx.batching.selection import select
-from heptrkx.config_loading import with_model_defaults
-from heptrkx.data.placement import placed
-from heptrkx.distributed.launch import Launch
-from heptrkx.distributed.team import Team
+from heptrkx.loading.batch import Layout, assemble
+from heptrkx.loading.loader import as_part
+from heptrkx.loading.placement import placed
+from heptrkx.loading.reader import ItemReader
+from heptrkx.loading.seeds import Seeds
+from heptrkx.loading.selection import select
+from heptrkx.settings.loading import with_model_defaults
+from heptrkx.system.launch import Launch
+from heptrkx.system.team import Team
 
 ROUNDS = 5
 TITLES = {"structure": "The sample alone", "features": "A whole batch, with its features"}

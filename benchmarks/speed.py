@@ -12,10 +12,10 @@ from matplotlib.figure import Figure
 from benchmarks import scaling
 from benchmarks.cases import Case, Worker, in_fresh_process, interleave, simulated_event
 from benchmarks.publish import machine, publish, save, table
-from heptrkx.batching.ladder import Shape, fit_ladder
-from heptrkx.config import DataSettings
 from heptrkx.data.opening import open_dataset
 from heptrkx.graph import EventGraph
+from heptrkx.planning.ladder import Shape, fit_ladder
+from heptrkx.settings.sections import DataSettings
 
 _ORIGINAL = {"model.name": "heptrkx"}
 CASES = {

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.weights import unfactored
-from heptrkx.batching.batch import Layout
-from heptrkx.batching.items import Item
-from heptrkx.batching.ladder import Shape
-from heptrkx.batching.loader import as_part, assemble_round
-from heptrkx.config import Config
 from heptrkx.graph import Coordinates, EventGraph, Inputs
-from heptrkx.tensorflow_setup import prepare_tensorflow
+from heptrkx.loading.batch import Layout
+from heptrkx.loading.loader import as_part, assemble_round
+from heptrkx.loading.reader import Item
+from heptrkx.planning.ladder import Shape
+from heptrkx.settings.sections import Config
+from heptrkx.system.tensorflow_setup import prepare_tensorflow
 
 INPUTS = Inputs(3, 0, Coordinates())
 
@@ -34,13 +34,13 @@ def first_weights(config: Config) -> dict[str, np.ndarray]:
 
 def ours(config: Config, ladder: list[Shape]) -> Stepper:
     prepare_tensorflow()
-    from heptrkx.batching.memory import MemoryPlan
     from heptrkx.distributed.connect import connect
-    from heptrkx.distributed.launch import Launch
+    from heptrkx.inference.batch_function import Steps
+    from heptrkx.inference.runtime import start_runtime
+    from heptrkx.planning.memory import MemoryPlan
+    from heptrkx.system.launch import Launch
     from heptrkx.training.exchange import News, exchange
     from heptrkx.training.optimiser import Adam
-    from heptrkx.training.runtime import start_runtime
-    from heptrkx.training.step import Steps
 
     backend = connect(config, Launch())
     runtime, layout = start_runtime(config, INPUTS, backend, Launch()), Layout(3, 0, 1)

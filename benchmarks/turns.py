@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from heptrkx.environment.probes import tool_path
+from heptrkx.system.probes import tool_path
 
 _WARM_STEPS = 6
 

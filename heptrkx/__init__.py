@@ -10,46 +10,46 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from heptrkx.batching.preview import plan
-    from heptrkx.config import Config
-    from heptrkx.config_loading import load_config
+    from heptrkx.construction.building import build_graphs
     from heptrkx.data.conversion import convert
     from heptrkx.data.inspection import inspect
-    from heptrkx.data.raw.building import build_graphs
-    from heptrkx.data.simulator import simulate
     from heptrkx.data.sources import read_graphs
     from heptrkx.environment.doctor import doctor
     from heptrkx.environment.horovod_install import install_horovod
     from heptrkx.errors import InputError, TrainingError
-    from heptrkx.evaluation.evaluate import evaluate
-    from heptrkx.evaluation.prediction import predict, score_edges
     from heptrkx.exporting.start import export
     from heptrkx.graph import Coordinates, EventGraph
+    from heptrkx.inference.evaluate import evaluate
+    from heptrkx.inference.prediction import predict, score_edges
     from heptrkx.models.coupling_layer import GraphCoupling
+    from heptrkx.planning.description import plan
     from heptrkx.reporting.start import report
+    from heptrkx.settings.loading import load_config
+    from heptrkx.settings.sections import Config
+    from heptrkx.simulation.simulator import simulate
     from heptrkx.training.start import train
 
 _HOMES = {
-    "Config": "config",
+    "Config": "settings.sections",
     "Coordinates": "graph",
     "EventGraph": "graph",
     "GraphCoupling": "models.coupling_layer",
     "InputError": "errors",
     "TrainingError": "errors",
-    "build_graphs": "data.raw.building",
+    "build_graphs": "construction.building",
     "convert": "data.conversion",
     "doctor": "environment.doctor",
-    "evaluate": "evaluation.evaluate",
+    "evaluate": "inference.evaluate",
     "export": "exporting.start",
     "inspect": "data.inspection",
     "install_horovod": "environment.horovod_install",
-    "load_config": "config_loading",
-    "plan": "batching.preview",
-    "predict": "evaluation.prediction",
+    "load_config": "settings.loading",
+    "plan": "planning.description",
+    "predict": "inference.prediction",
     "read_graphs": "data.sources",
     "report": "reporting.start",
-    "score_edges": "evaluation.prediction",
-    "simulate": "data.simulator",
+    "score_edges": "inference.prediction",
+    "simulate": "simulation.simulator",
     "train": "training.start",
 }
 

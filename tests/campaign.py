@@ -17,7 +17,7 @@ import numpy as np
 import psutil
 
 import heptrkx
-from heptrkx.training.run_folder import RunFolder
+from heptrkx.runs.folder import RunFolder
 from tests.support import last_checkpoint, losses, metrics, run_jobs, started, wait_for_step
 
 STEPS = 60

@@ -5,7 +5,7 @@ from typing import Literal, get_args, get_origin
 
 from pydantic import BaseModel
 
-from heptrkx.config_loading import settings
+from heptrkx.settings.loading import settings
 from tests.support import ROOT
 
 PAGE = ROOT / "docs/config.md"

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import heptrkx
-from heptrkx.cache import cache_dir
-from heptrkx.environment.probes import tool_path
-from heptrkx.tensorflow_setup import prepare_tensorflow
+from heptrkx.system.cache import cache_dir
+from heptrkx.system.probes import tool_path
+from heptrkx.system.tensorflow_setup import prepare_tensorflow
 from tests.support import ROOT, needs, small_run
 
 prepare_tensorflow()

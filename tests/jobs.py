@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import heptrkx
-from heptrkx.distributed.launch import detect
+from heptrkx.system.launch import detect
 
 folder, rank, results = Path(sys.argv[1]), detect().rank, {}
 for name, settings in json.loads((folder / "jobs.json").read_text()).items():

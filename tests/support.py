@@ -18,7 +18,7 @@ import pytest
 import heptrkx
 from heptrkx import Coordinates, EventGraph
 from heptrkx.cli import main
-from heptrkx.environment.probes import tool_path
+from heptrkx.system.probes import tool_path
 
 ROOT = Path(__file__).parent.parent
 LAUNCHERS = {
@@ -89,7 +89,7 @@ def losses(folder):
 
 def train_until(step, settings, monkeypatch):
     """As if the time limit came during `step` of this job."""
-    from heptrkx.training.stopping import StopRequests
+    from heptrkx.training.callbacks.stopping import StopRequests
 
     asked = iter(range(1, 10**6))
     with monkeypatch.context() as patch:

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from heptrkx.machine import cores_per_rank, memory_limit
+from heptrkx.system.machine import cores_per_rank, memory_limit
 
 
 def system(root, files):

@@ -8,7 +8,7 @@ import sonnet as snt
 import tensorflow as tf
 from graph_nets import modules
 
-from heptrkx.distributed.launch import detect
+from heptrkx.system.launch import detect
 
 
 class Awkward(snt.Module):

@@ -6,7 +6,7 @@ from typing import Any
 import heptrkx
 from heptrkx.cli import options
 from heptrkx.cli.inspect import counts
-from heptrkx.text import number, table
+from heptrkx.system.text import number, table
 
 EXAMPLE = "heptrkx build-graphs raw/ -o train.h5 --set build.pt_min=1"
 

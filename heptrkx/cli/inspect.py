@@ -5,7 +5,7 @@ from typing import Any
 
 import heptrkx
 from heptrkx.cli import options
-from heptrkx.text import number, table
+from heptrkx.system.text import number, table
 
 EXAMPLE = "heptrkx inspect data/sample.h5 --max-edges 1500"
 

@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 import heptrkx
-from heptrkx.text import table
+from heptrkx.system.text import table
 
 EXAMPLE = "heptrkx install-horovod"
 

@@ -61,7 +61,7 @@ def add_run(parser: argparse.ArgumentParser, optional_data: str = "") -> None:
 
 
 def overrides(arguments: argparse.Namespace) -> dict[str, Any]:
-    from heptrkx.config_loading import parse_setting
+    from heptrkx.settings.loading import parse_setting
 
     settings = dict(map(parse_setting, arguments.set))
     for flag, key in _SHORTHANDS.items():

@@ -5,7 +5,7 @@ from typing import Any
 
 import heptrkx
 from heptrkx.cli import options
-from heptrkx.text import table
+from heptrkx.system.text import table
 
 EXAMPLE = "heptrkx plan configs/gnn.yaml --ranks 8 --max-nodes 3000"
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import heptrkx
 from heptrkx.cli import options
-from heptrkx.text import table
+from heptrkx.system.text import table
 
 EXAMPLE = "heptrkx predict runs/demo --data data/sample.h5 -o predictions"
 

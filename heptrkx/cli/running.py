@@ -10,8 +10,8 @@ from typing import Any
 
 from tqdm import tqdm
 
-from heptrkx.distributed.launch import Launch, detect
 from heptrkx.errors import InputError, TrainingError, is_shared
+from heptrkx.system.launch import Launch, detect
 
 _LEVELS = ("DEBUG", "INFO", "WARN", "WARNING", "ERROR", "FATAL")
 _FIRST_WORD = 3  # seconds that other ranks leave rank 0 to report an error before they exit

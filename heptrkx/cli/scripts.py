@@ -9,8 +9,8 @@ from typing import Any
 import heptrkx
 from heptrkx.cli import options, train
 from heptrkx.cli.running import add_command, execute
-from heptrkx.distributed.launch import detect
-from heptrkx.original_settings import model_name
+from heptrkx.settings.original import model_name
+from heptrkx.system.launch import detect
 
 log = logging.getLogger(__name__)
 

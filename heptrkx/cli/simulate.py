@@ -6,7 +6,7 @@ from typing import Any
 import heptrkx
 from heptrkx.cli import options
 from heptrkx.cli.inspect import counts
-from heptrkx.text import table
+from heptrkx.system.text import table
 
 EXAMPLE = "heptrkx simulate -o events.h5 --events 100 --particles 1000"
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import heptrkx
 from heptrkx.cli import options
-from heptrkx.evaluation.digest import headline
-from heptrkx.text import table
+from heptrkx.reporting.headline import headline
+from heptrkx.system.text import table
 
 EXAMPLE = "heptrkx train configs/gnn.yaml --max-edges 400000 --set train.epochs=5"
 

@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from heptrkx.config import DataSettings
-from heptrkx.config_loading import ConfigSource, Overrides, load_config
-from heptrkx.data.encoding import encode
 from heptrkx.data.formats.arrays import Arrays
 from heptrkx.data.formats.fields import to_graph
 from heptrkx.data.inspection import report_written
 from heptrkx.data.opening import convert_files
 from heptrkx.data.sources import DataSource, PathLike, expand
-from heptrkx.data.store_writer import check_output, write_store
-from heptrkx.distributed.team import launched_team
+from heptrkx.data.store.encoding import encode
+from heptrkx.data.store.writer import check_output, write_store
 from heptrkx.errors import InputError
 from heptrkx.graph import EventGraph
-from heptrkx.progress import progress
+from heptrkx.settings.loading import ConfigSource, Overrides, load_config
+from heptrkx.settings.sections import DataSettings
+from heptrkx.system.progress import progress
+from heptrkx.system.team import launched_team
 
 
 def convert(

@@ -8,8 +8,8 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from heptrkx.data.segments import rows_of
-from heptrkx.data.store import Store
+from heptrkx.construction.segments import rows_of
+from heptrkx.data.store.reader import Store
 from heptrkx.errors import InputError
 from heptrkx.graph import Coordinates, EventGraph, Inputs
 

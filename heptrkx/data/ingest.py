@@ -19,14 +19,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from heptrkx import __version__
-from heptrkx.atomic import replacing, write_text
-from heptrkx.cache import digest
-from heptrkx.data.encoding import Encoded, encode, load_all
-from heptrkx.data.store_writer import write_store
-from heptrkx.distributed.team import Team
+from heptrkx.data.store.encoding import Encoded, encode, load_all
+from heptrkx.data.store.writer import write_store
 from heptrkx.errors import InputError
 from heptrkx.graph import EventGraph
-from heptrkx.progress import progress
+from heptrkx.system.atomic import replacing, write_text
+from heptrkx.system.cache import digest
+from heptrkx.system.progress import progress
+from heptrkx.system.team import Team
 
 log = logging.getLogger(__name__)
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from heptrkx.config import DataSettings
-from heptrkx.config_loading import ConfigSource, Overrides, load_config
 from heptrkx.data.dataset import Dataset
 from heptrkx.data.ingest import tell
 from heptrkx.data.opening import open_dataset
 from heptrkx.data.sources import DataSource
-from heptrkx.data.store import Store
+from heptrkx.data.store.reader import Store
+from heptrkx.settings.loading import ConfigSource, Overrides, load_config
+from heptrkx.settings.sections import DataSettings
 
 _QUANTILES = {"min": 0, "25%": 0.25, "median": 0.5, "75%": 0.75, "99%": 0.99, "max": 1}
 _BINS = 10

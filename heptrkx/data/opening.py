@@ -11,17 +11,17 @@ from pathlib import Path
 from typing import Any
 
 from heptrkx import __version__
-from heptrkx.cache import cache_dir, digest, making
-from heptrkx.config import DataSettings
 from heptrkx.data.dataset import Dataset
 from heptrkx.data.formats import ogb, read_file
 from heptrkx.data.ingest import Input, Report, ingest, tell
 from heptrkx.data.sources import DataSource, expand
-from heptrkx.data.store import Store, is_store
-from heptrkx.distributed.team import Team
+from heptrkx.data.store.reader import Store, is_store
 from heptrkx.errors import InputError
 from heptrkx.graph import EventGraph
-from heptrkx.machine import cores_per_rank
+from heptrkx.settings.sections import DataSettings
+from heptrkx.system.cache import cache_dir, digest, making
+from heptrkx.system.machine import cores_per_rank
+from heptrkx.system.team import Team
 
 log = logging.getLogger(__name__)
 

@@ -6,10 +6,10 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from heptrkx.config_loading import ConfigSource, Overrides, load_config
 from heptrkx.data.formats import SUFFIXES, is_data, ogb, read_file
 from heptrkx.errors import InputError
 from heptrkx.graph import EventGraph
+from heptrkx.settings.loading import ConfigSource, Overrides, load_config
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from heptrkx.distributed.team import Team
 from heptrkx.distributed.watchdog import Watchdog
 from heptrkx.errors import RankLost
+from heptrkx.system.team import Team
 
 
 class Backend(Team):

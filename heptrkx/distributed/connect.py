@@ -3,13 +3,13 @@
 import logging
 import os
 
-from heptrkx.config import Config
 from heptrkx.distributed import devices, strategy_backend
 from heptrkx.distributed.backend import Backend
 from heptrkx.distributed.horovod_backend import HorovodBackend
-from heptrkx.distributed.launch import Launch, from_tf_config
 from heptrkx.errors import InputError
-from heptrkx.machine import cores_per_rank
+from heptrkx.settings.sections import Config
+from heptrkx.system.launch import Launch, from_tf_config
+from heptrkx.system.machine import cores_per_rank
 
 log = logging.getLogger(__name__)
 

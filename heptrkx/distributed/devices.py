@@ -6,9 +6,9 @@ import subprocess
 
 import tensorflow as tf
 
-from heptrkx.distributed.launch import Launch
-from heptrkx.distributed.team import Team
 from heptrkx.errors import InputError
+from heptrkx.system.launch import Launch
+from heptrkx.system.team import Team
 
 log = logging.getLogger(__name__)
 

@@ -8,11 +8,11 @@ import numpy as np
 import tensorflow as tf
 
 from heptrkx.distributed.backend import Backend
-from heptrkx.distributed.launch import ELASTIC_VARIABLES, Launch
-from heptrkx.distributed.mpi_setup import prepare_mpi
 from heptrkx.distributed.rendezvous import arrange_gloo, gloo_address
-from heptrkx.distributed.team import T
 from heptrkx.errors import InputError, TrainingError
+from heptrkx.system.launch import ELASTIC_VARIABLES, Launch
+from heptrkx.system.mpi_setup import prepare_mpi
+from heptrkx.system.team import T
 
 
 class HorovodBackend(Backend):

@@ -8,8 +8,8 @@ from ipaddress import ip_address
 
 import psutil
 
-from heptrkx.distributed.launch import Launch, meeting_point
 from heptrkx.errors import InputError
+from heptrkx.system.launch import Launch, meeting_point
 
 _PATIENCE = 600  # seconds for rank 0 to get here; it may be converting data
 

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, TypeVar
 
-from heptrkx.config import Config
-from heptrkx.distributed.launch import Launch
 from heptrkx.errors import InputError
-from heptrkx.tensorflow_setup import prepare_tensorflow
+from heptrkx.settings.sections import Config
+from heptrkx.system.launch import Launch
+from heptrkx.system.tensorflow_setup import prepare_tensorflow
 
 if TYPE_CHECKING:
     from heptrkx.distributed.backend import Backend

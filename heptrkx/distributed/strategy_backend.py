@@ -10,9 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 from heptrkx.distributed.backend import Backend
-from heptrkx.distributed.launch import Launch
-from heptrkx.distributed.team import T
 from heptrkx.errors import InputError
+from heptrkx.system.launch import Launch
+from heptrkx.system.team import T
 
 # TPUStrategy would otherwise treat every axis as one that it may have to pad.
 _STATIC = tf.distribute.RunOptions(experimental_enable_dynamic_batch_size=False)

@@ -20,8 +20,8 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from heptrkx.distributed.team import Team
 from heptrkx.errors import RankLost, shared
+from heptrkx.system.team import Team
 
 log = logging.getLogger(__name__)
 

@@ -6,12 +6,12 @@ import re
 import shutil
 from typing import Any, NamedTuple
 
-from heptrkx.cache import cache_dir
-from heptrkx.environment import probes
+from heptrkx.engines.build import compiler
 from heptrkx.errors import InputError
-from heptrkx.kernels.build import compiler
-from heptrkx.machine import cores_per_rank, memory_limit
-from heptrkx.progress import progress
+from heptrkx.system import probes
+from heptrkx.system.cache import cache_dir
+from heptrkx.system.machine import cores_per_rank, memory_limit
+from heptrkx.system.progress import progress
 
 _INSTALL = "run `heptrkx install-horovod`"
 

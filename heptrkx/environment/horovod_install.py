@@ -14,13 +14,13 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, Literal
 
-from heptrkx.atomic import replacing
-from heptrkx.cache import cache_dir, digest, making
-from heptrkx.environment import probes
+from heptrkx.engines.build import compiler
 from heptrkx.errors import InputError
-from heptrkx.kernels.build import compiler
-from heptrkx.machine import cores_per_rank
-from heptrkx.progress import progress
+from heptrkx.system import probes
+from heptrkx.system.atomic import replacing
+from heptrkx.system.cache import cache_dir, digest, making
+from heptrkx.system.machine import cores_per_rank
+from heptrkx.system.progress import progress
 
 log = logging.getLogger(__name__)
 

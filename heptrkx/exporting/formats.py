@@ -10,13 +10,13 @@ import onnxruntime
 import tensorflow as tf
 
 from heptrkx import __version__
-from heptrkx.exporting.contract import OUTPUT, signature
+from heptrkx.engines.block import Links
+from heptrkx.engines.plain import PlainEngine
+from heptrkx.exporting.interface import OUTPUT, signature
 from heptrkx.exporting.onnx_graph import translate
-from heptrkx.models.block import Links
-from heptrkx.models.graph_input import GraphInput
+from heptrkx.models.architecture import GraphInput
 from heptrkx.models.network import ARCHITECTURES
-from heptrkx.models.plain_engine import PlainEngine
-from heptrkx.training.run_folder import Record
+from heptrkx.runs.folder import Record
 
 Arrays = Mapping[str, np.ndarray]
 Loaded = Callable[..., np.ndarray]

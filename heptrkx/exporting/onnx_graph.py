@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
-from heptrkx.exporting.contract import Shape
+from heptrkx.exporting.interface import Shape
 
 _OPSET, _IR_VERSION = 18, 8  # onnxruntime 1.14 and later
 _SAME = (

@@ -8,15 +8,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from heptrkx.atomic import PARTIAL, write_text
-from heptrkx.config_loading import Overrides
 from heptrkx.data.conversion import convert
 from heptrkx.data.sources import DataSource
-from heptrkx.distributed.launch import detect
 from heptrkx.errors import InputError, TrainingError
-from heptrkx.evaluation.trained_run import Which, open_checkpoint, open_scorer, score_cut
-from heptrkx.exporting.contract import arguments, note, probes
-from heptrkx.training.run_folder import Record, RunFolder
+from heptrkx.exporting.interface import arguments, note, probes
+from heptrkx.inference.trained_run import Which, open_checkpoint, open_scorer, score_cut
+from heptrkx.runs.folder import Record, RunFolder
+from heptrkx.settings.loading import Overrides
+from heptrkx.system.atomic import PARTIAL, write_text
+from heptrkx.system.launch import detect
 
 _TOLERANCE = 1e-3  # absolute and relative: far above rounding, far below any wrong sum
 

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from heptrkx.config import ModelSettings
+from heptrkx.engines.block import Engine, Form, Links, Operands, Weights, at_ends
 from heptrkx.graph import Inputs
 from heptrkx.models import messages
-from heptrkx.models.block import Engine, Form, Links, Operands, Weights, at_ends
+from heptrkx.models.architecture import GraphInput
 from heptrkx.models.features import derive, derived_widths
-from heptrkx.models.graph_input import GraphInput
 from heptrkx.models.messages import Hop
 from heptrkx.models.weights import Arrays, matrix, perceptron
+from heptrkx.settings.sections import ModelSettings
 
 _UNHEARD = -1e30  # an attention score whose exponential is 0
 

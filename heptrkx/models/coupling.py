@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from heptrkx.models.block import (
+from heptrkx.engines.block import (
     Engine,
     Form,
     Links,

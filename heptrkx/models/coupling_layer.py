@@ -5,10 +5,10 @@ from typing import Any, Literal
 import numpy as np
 import tensorflow as tf
 
+from heptrkx.engines.block import Links
+from heptrkx.engines.plain import PlainEngine
 from heptrkx.errors import InputError
-from heptrkx.models.block import Links
 from heptrkx.models.coupling import Coupling, Half, Site
-from heptrkx.models.plain_engine import PlainEngine
 
 State = tuple[tf.Tensor, tf.Tensor, tf.Tensor]
 

@@ -8,7 +8,7 @@ import math
 import tensorflow as tf
 
 from heptrkx.graph import Coordinates, Inputs
-from heptrkx.models.graph_input import GraphInput
+from heptrkx.models.architecture import GraphInput
 
 _LENGTH = 100.0  # mm, about the spacing of layers
 _PHI_SLOPE = 2e-4  # radians a mm, for a track of 1.5 GeV in 2 T

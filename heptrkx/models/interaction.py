@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from heptrkx.config import ModelSettings
+from heptrkx.engines.block import Engine, Form, Operands, Weights, at_ends
 from heptrkx.graph import Inputs
-from heptrkx.models.block import Engine, Form, Operands, Weights, at_ends
+from heptrkx.models.architecture import GraphInput, layer_weights
 from heptrkx.models.coupling import Coupling, Half
 from heptrkx.models.features import derive, derived_widths
-from heptrkx.models.graph_input import GraphInput, layer_weights
 from heptrkx.models.reversible import run_couplings
 from heptrkx.models.weights import Arrays, perceptron, stacked
+from heptrkx.settings.sections import ModelSettings
 
 _PLAIN = Form("silu", "norm")
 

@@ -7,18 +7,18 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import tensorflow as tf
 
-from heptrkx.batching.batch import Batch
-from heptrkx.config import ModelSettings
+from heptrkx.engines.block import Engine, Links
+from heptrkx.engines.fused import FusedEngine
+from heptrkx.engines.plain import ACCELERATOR_CHUNK_ROWS, CHUNK_ROWS, PlainEngine
 from heptrkx.graph import Inputs
-from heptrkx.kernels.engine import FusedEngine
-from heptrkx.models.block import Engine, Links
+from heptrkx.loading.batch import Batch
+from heptrkx.models.architecture import Architecture, GraphInput, Neighbours
 from heptrkx.models.convolutions import Gat, Gcn, Sage
 from heptrkx.models.dropout import Dropout
-from heptrkx.models.graph_input import Architecture, GraphInput, Neighbours
 from heptrkx.models.interaction import Interaction
 from heptrkx.models.original import Original
-from heptrkx.models.plain_engine import ACCELERATOR_CHUNK_ROWS, CHUNK_ROWS, PlainEngine
 from heptrkx.models.user_module import UserNetwork
+from heptrkx.settings.sections import ModelSettings
 
 Scope = Callable[[], AbstractContextManager[Any]]
 

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from heptrkx.config import ModelSettings
+from heptrkx.engines.block import Engine, Form, Operands, Weights, at_ends
 from heptrkx.graph import Inputs
-from heptrkx.models.block import Engine, Form, Operands, Weights, at_ends
-from heptrkx.models.graph_input import GraphInput
+from heptrkx.models.architecture import GraphInput
 from heptrkx.models.weights import Arrays, matrix, perceptron
+from heptrkx.settings.sections import ModelSettings
 
 _NODE = Form("relu", "relu")
 _EDGE = Form("relu", "relu", summed=True)

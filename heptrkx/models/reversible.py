@@ -5,9 +5,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from heptrkx.models.block import Engine, Weights, shaped_like
+from heptrkx.engines.block import Engine, Weights, shaped_like
+from heptrkx.models.architecture import GraphInput, layer_weights
 from heptrkx.models.coupling import Coupling, Half, Site
-from heptrkx.models.graph_input import GraphInput, layer_weights
 
 Pair = tuple[Half, Half]  # the half that changes next, and the other
 

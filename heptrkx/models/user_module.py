@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from heptrkx.batching.batch import Batch, Layout, Part, assemble
-from heptrkx.config import ModelSettings
 from heptrkx.errors import InputError
 from heptrkx.graph import EventGraph, Inputs
+from heptrkx.loading.batch import Batch, Layout, Part, assemble
+from heptrkx.settings.sections import ModelSettings
 
 
 class UserNetwork:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from heptrkx.reporting.plot import Plot
-from heptrkx.text import number
+from heptrkx.system.text import number
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.collections import LineCollection
 from scipy.special import expit, logit
 
-from heptrkx.evaluation.collision import Collision
-from heptrkx.evaluation.edge_metrics import Histogram
 from heptrkx.reporting.plot import BLUE, GREY, ORANGE, RED, Plot, finish, panels
+from heptrkx.tasks.edge_metrics import Histogram
+from heptrkx.tracking.event import Collision
 
 _AXES = {  # the file's name, and the label
     "pt": ("tracks_pt", "pT, GeV"),

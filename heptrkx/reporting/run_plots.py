@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from heptrkx.config import DataSettings
 from heptrkx.reporting.plot import BLUE, GREY, ORANGE, RED, Plot, finish, panels
+from heptrkx.settings.sections import DataSettings
 
 _POINTS = 200  # of the smoothed loss
 

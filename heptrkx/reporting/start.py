@@ -8,20 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from heptrkx.atomic import writing
-from heptrkx.batching.selection import open_sources
-from heptrkx.config_loading import Overrides
 from heptrkx.data.sources import DataSource
-from heptrkx.distributed.launch import detect
 from heptrkx.errors import InputError
-from heptrkx.evaluation.collision import Collision
-from heptrkx.evaluation.digest import headline
-from heptrkx.evaluation.trained_run import Which, open_checkpoint, open_scorer
+from heptrkx.inference.trained_run import Which, open_checkpoint, open_scorer
+from heptrkx.loading.selection import open_sources
 from heptrkx.reporting import physics_plots, run_plots
+from heptrkx.reporting.headline import headline
 from heptrkx.reporting.page import Page
 from heptrkx.reporting.plot import NAMES, Plot
-from heptrkx.training.checkpoints import Checkpoint
-from heptrkx.training.run_folder import Record, RunFolder
+from heptrkx.runs.checkpoints import Checkpoint
+from heptrkx.runs.folder import Record, RunFolder
+from heptrkx.settings.loading import Overrides
+from heptrkx.system.atomic import writing
+from heptrkx.system.launch import detect
+from heptrkx.tracking.event import Collision
 
 Sizes = tuple[str, np.ndarray, np.ndarray]  # of which graphs; their nodes and edges
 

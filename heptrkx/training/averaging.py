@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import tensorflow as tf
 
+from heptrkx.inference.runtime import assign_variables, read_variables
 from heptrkx.models.weights import Arrays
-from heptrkx.training.runtime import assign_variables, read_variables
 
 _RAW = "raw/"  # among a checkpoint's optimiser arrays
 

@@ -6,23 +6,23 @@ from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from threading import Event
 
-from heptrkx.batching.planning import make_schedule, predicted_peak
-from heptrkx.batching.schedule import Schedule
-from heptrkx.batching.selection import Selection
-from heptrkx.config import Config
-from heptrkx.config_loading import load_config
-from heptrkx.data.placement import held_bytes, placed
 from heptrkx.distributed.backend import Backend
-from heptrkx.distributed.launch import detect
 from heptrkx.errors import InputError, RankLost, is_shared
-from heptrkx.training.checkpoints import Checkpoint
-from heptrkx.training.fine_tuning import initial_weights
+from heptrkx.inference.runtime import Runtime, assign_variables, reserve_memory, start_runtime
+from heptrkx.loading.placement import held_bytes, placed
+from heptrkx.loading.selection import Selection
+from heptrkx.planning.plan import make_schedule, predicted_peak
+from heptrkx.planning.schedule import Schedule
+from heptrkx.runs.checkpoints import Checkpoint
+from heptrkx.runs.fine_tuning import initial_weights
+from heptrkx.runs.folder import Record, RunFolder
+from heptrkx.settings.loading import load_config
+from heptrkx.settings.sections import Config
+from heptrkx.system.launch import detect
+from heptrkx.training.callbacks.logs import Recorder
+from heptrkx.training.callbacks.stopping import REGROUP, StopRequests
 from heptrkx.training.loop import Trainer
-from heptrkx.training.progress import Progress
-from heptrkx.training.recorder import Recorder
-from heptrkx.training.run_folder import Record, RunFolder
-from heptrkx.training.runtime import Runtime, assign_variables, reserve_memory, start_runtime
-from heptrkx.training.stopping import REGROUP, StopRequests
+from heptrkx.training.state import Progress
 from heptrkx.training.summary import Summary, summary_of
 
 log = logging.getLogger(__name__)

@@ -8,22 +8,22 @@ from contextlib import closing
 import numpy as np
 import tensorflow as tf
 
-from heptrkx.batching.batch import Layout
-from heptrkx.batching.loader import Round, prefetched, training_rounds
-from heptrkx.batching.schedule import Schedule
-from heptrkx.batching.selection import Selection
-from heptrkx.config import Config
 from heptrkx.errors import InputError, RankLost, TrainingError, shared
+from heptrkx.inference.batch_function import Steps
+from heptrkx.inference.runtime import Runtime, assign_variables, read_variables
+from heptrkx.inference.scorer import Scorer
+from heptrkx.loading.batch import Layout
+from heptrkx.loading.loader import Round, prefetched, training_rounds
+from heptrkx.loading.selection import Selection
+from heptrkx.planning.schedule import Schedule
+from heptrkx.runs.checkpoints import Checkpoint
+from heptrkx.settings.sections import Config
 from heptrkx.training.averaging import Average
-from heptrkx.training.checkpoints import Checkpoint
+from heptrkx.training.callbacks.logs import Recorder
+from heptrkx.training.callbacks.stopping import REGROUP, StopRequests
 from heptrkx.training.exchange import News, Totals, exchange
 from heptrkx.training.optimiser import Adam, learning_rate
-from heptrkx.training.progress import Progress
-from heptrkx.training.recorder import Recorder
-from heptrkx.training.runtime import Runtime, assign_variables, read_variables
-from heptrkx.training.scoring import Scorer
-from heptrkx.training.step import Steps
-from heptrkx.training.stopping import REGROUP, StopRequests
+from heptrkx.training.state import Progress
 from heptrkx.training.timing import Timing
 
 _UNSAVED_SECONDS = 10  # with more at stake, checkpoint before validating: it can take long

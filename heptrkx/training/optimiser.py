@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from heptrkx.config import TrainSettings
+from heptrkx.settings.sections import TrainSettings
 
 _BETAS, _EPSILON = (0.9, 0.999), 1e-8
 _WARM_UP = 0.05  # share of the run

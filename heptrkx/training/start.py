@@ -3,10 +3,10 @@
 import time
 from typing import Any
 
-from heptrkx.batching.selection import Selection, select
-from heptrkx.config_loading import ConfigSource, Overrides, load_config, with_model_defaults
-from heptrkx.distributed.launch import detect
 from heptrkx.distributed.startup import connect_after
+from heptrkx.loading.selection import Selection, select
+from heptrkx.settings.loading import ConfigSource, Overrides, load_config, with_model_defaults
+from heptrkx.system.launch import detect
 
 
 def train(config: ConfigSource = None, overrides: Overrides = ()) -> dict[str, Any]:

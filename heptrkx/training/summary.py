@@ -7,11 +7,11 @@ from typing import Any
 import tensorflow as tf
 
 from heptrkx import __version__
-from heptrkx.batching.schedule import Schedule
-from heptrkx.config import Config
-from heptrkx.machine import peak_memory
+from heptrkx.inference.runtime import Runtime
+from heptrkx.planning.schedule import Schedule
+from heptrkx.settings.sections import Config
+from heptrkx.system.machine import peak_memory
 from heptrkx.training.loop import Trainer
-from heptrkx.training.runtime import Runtime
 from heptrkx.training.timing import summarise
 
 Summary = dict[str, Any]

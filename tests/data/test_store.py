@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import heptrkx
-from heptrkx.data.store import Store
+from heptrkx.data.store.reader import Store
 from tests.support import assert_same_graph, launch, random_graph
 
 IDS = np.array([2**62 + 1, 2**62 + 2, -1, 0])

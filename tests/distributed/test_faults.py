@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import heptrkx
-from heptrkx.training.run_folder import RunFolder
+from heptrkx.runs.folder import RunFolder
 from tests.campaign import campaign
 from tests.support import (
     flags,

@@ -4,9 +4,9 @@ import pytest
 
 import heptrkx
 from heptrkx.distributed.devices import gpu_memory, gpus_for
-from heptrkx.distributed.launch import Launch, detect, meeting_point
 from heptrkx.distributed.rendezvous import gloo_address
-from heptrkx.distributed.team import Team
+from heptrkx.system.launch import Launch, detect, meeting_point
+from heptrkx.system.team import Team
 
 SLURM = {
     "SLURM_PROCID": "6",

@@ -10,7 +10,7 @@ import pytest
 from pandas import json_normalize
 
 import heptrkx
-from heptrkx.machine import cores_per_rank
+from heptrkx.system.machine import cores_per_rank
 from tests.support import (
     ROOT,
     flags,

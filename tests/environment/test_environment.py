@@ -3,7 +3,8 @@ import os
 import pytest
 
 import heptrkx
-from heptrkx.environment import horovod_install, probes
+from heptrkx.environment import horovod_install
+from heptrkx.system import probes
 
 
 @pytest.mark.slow

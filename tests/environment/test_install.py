@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from heptrkx.cache import cache_dir
+from heptrkx.system.cache import cache_dir
 from tests.support import ROOT
 
 pytestmark = pytest.mark.extended

@@ -1,11 +1,11 @@
 import numpy as np
 import tensorflow as tf
 
-from heptrkx.batching.batch import Layout, Part, assemble
-from heptrkx.config_loading import load_config, with_model_defaults
 from heptrkx.graph import Inputs
+from heptrkx.inference.batch_function import weighted_loss
+from heptrkx.loading.batch import Layout, Part, assemble
 from heptrkx.models.network import Execution, build_network
-from heptrkx.training.step import weighted_loss
+from heptrkx.settings.loading import load_config, with_model_defaults
 
 
 def network_for(graph, engine="tf", precision="float32", classes=0, **model):

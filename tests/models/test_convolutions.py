@@ -5,8 +5,8 @@ import pytest
 import tensorflow as tf
 from scipy.special import softmax
 
-from heptrkx.batching.batch import Layout, Part, assemble
-from heptrkx.batching.ladder import Shape
+from heptrkx.loading.batch import Layout, Part, assemble
+from heptrkx.planning.ladder import Shape
 from tests.models.helpers import joined, logits_and_gradients, network_for
 from tests.support import random_graph, relative_error
 

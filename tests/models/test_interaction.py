@@ -5,8 +5,8 @@ import pytest
 import tensorflow as tf
 
 import heptrkx
-from heptrkx.batching.ladder import Shape
 from heptrkx.models.dropout import Dropout
+from heptrkx.planning.ladder import Shape
 from tests.models.helpers import batch_of, joined, logits_and_gradients, network_for
 from tests.support import random_graph, relative_error
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 import heptrkx
 from benchmarks.stock_model import StockModel, graphs_tuple
 from benchmarks.weights import unfactored
-from heptrkx.batching.ladder import Shape
+from heptrkx.planning.ladder import Shape
 from tests.models.helpers import batch_of, logits_and_gradients, network_for
 from tests.support import relative_error
 

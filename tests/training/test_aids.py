@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import heptrkx
-from heptrkx.batching.augmentation import augmented
-from heptrkx.batching.items import Item
-from heptrkx.data.pairing import wrap
+from heptrkx.construction.pairing import wrap
 from heptrkx.graph import Inputs
-from heptrkx.training.run_folder import RunFolder
+from heptrkx.loading.augmentation import augmented
+from heptrkx.loading.reader import Item
+from heptrkx.runs.folder import RunFolder
 from tests.support import last_checkpoint, losses, metrics, random_graph, train_until
 
 

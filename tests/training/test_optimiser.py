@@ -3,7 +3,7 @@ import pytest
 import sonnet as snt
 import tensorflow as tf
 
-from heptrkx.config import TrainSettings
+from heptrkx.settings.sections import TrainSettings
 from heptrkx.training.optimiser import Adam, learning_rate
 
 

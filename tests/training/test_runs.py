@@ -11,7 +11,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import heptrkx
-from heptrkx.training.run_folder import RunFolder
+from heptrkx.runs.folder import RunFolder
 from tests.data import files
 from tests.support import (
     flags,
@@ -225,7 +225,7 @@ def test_degenerate_events_train_and_evaluate(small, tmp_path, engine):
 
 @pytest.mark.slow
 def test_compilations_are_bounded_by_the_ladder(small, monkeypatch):
-    from heptrkx.training import step
+    from heptrkx.inference import batch_function as step
 
     traced, real = [], step.weighted_loss
     monkeypatch.setattr(

@@ -8,11 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
-from heptrkx.config import DataSettings
 from heptrkx.data.formats import containers, csr, fields, npz, ogb, pyg, tfrecord
-from heptrkx.data.store import Store, is_store
+from heptrkx.data.store.reader import Store, is_store
 from heptrkx.errors import InputError
 from heptrkx.graph import EventGraph
+from heptrkx.settings.sections import DataSettings
 
 # Which files of a folder are data. Any of them may also end in .gz.
 SUFFIXES = {".npz", ".h5", ".hdf5", ".pt", ".pyg", ".pth", ".tfrec", ".tfrecord", ".tfrecords"}

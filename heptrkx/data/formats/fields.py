@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from heptrkx.config import DataSettings
+from heptrkx.construction.segments import among
 from heptrkx.data.formats.arrays import Arrays
 from heptrkx.data.formats.truth import hit_columns, node_classes
-from heptrkx.data.segments import among
 from heptrkx.errors import InputError
 from heptrkx.graph import Coordinates, EventGraph, as_indices
+from heptrkx.settings.sections import DataSettings
 
 log = logging.getLogger(__name__)
 

@@ -1,1 +1,0 @@
-"""Stores to batches: the size filter, the step plan, shapes and loading. No TensorFlow."""

@@ -1,0 +1,1 @@
+"""From an event's hits to its graphs."""

@@ -1,0 +1,105 @@
+"""From one raw event to its graphs."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from heptrkx.construction.hit_selection import select_hits
+from heptrkx.construction.layer_pairs import Pairs
+from heptrkx.construction.pairing import Cuts, connect, pseudorapidity
+from heptrkx.construction.segments import among, crossings, true_segments
+from heptrkx.data.hits.trackml import RawEvent
+from heptrkx.graph import Coordinates, EventGraph
+from heptrkx.settings.sections import BuildSettings
+
+PT_BINS = (0.0, 0.25, 0.5, 1.0, 2.0, 5.0)  # lower edges, in GeV
+_ETA_RANGE = 4.0
+
+
+def build(
+    whole: RawEvent, pairs: Pairs, settings: BuildSettings, report: dict[str, Any]
+) -> Iterator[EventGraph]:
+    """The event's graph or sectors. Counts for the construction's figures go into `report`."""
+    layers = np.unique(pairs)
+    event = select_hits(whole, layers, settings.pt_min)
+    edges = connect(event.hits, pairs, Cuts(settings.phi_slope_max, settings.z0_max))
+    report |= {"hits": len(whole.hit_id), "kept_hits": len(event.hit_id)}
+    labels = None
+    if event.particles is not None:
+        particle, n_nodes = event.particle_rows(), len(event.hit_id)
+        segments = true_segments(event.hits, particle, event.particles["vz"])
+        labels = (particle[edges[0]] == particle[edges[1]]) & (particle[edges[0]] >= 0)
+        labels[labels] = among(edges[:, labels], segments, n_nodes)
+        found = among(segments, edges[:, labels], n_nodes)
+        paired = among(event.hits.layer[segments], np.transpose(pairs), int(layers.max()) + 1)
+        report |= {"edges": len(labels), "segments": len(found), "paired": int(paired.sum())}
+        report["found"] = int(found.sum())
+        if "pt" in event.particles:
+            bins = np.digitize(event.particles["pt"][particle[segments[0]]], PT_BINS) - 1
+            for name, rows in (("segments_by_pt", bins), ("found_by_pt", bins[found])):
+                report[name] = np.bincount(rows, minlength=len(PT_BINS)).tolist()
+    graph = as_graph(event, edges, labels, particle_table(whole, layers))
+    yield from _sectors(graph, event, settings)
+
+
+def as_graph(
+    event: RawEvent, edges: np.ndarray, labels: np.ndarray | None, particles: dict[str, np.ndarray]
+) -> EventGraph:
+    columns = {"hit_id": event.hit_id, "particle_id": event.particle_id, "weight": event.weight}
+    coordinates = Coordinates()
+    return EventGraph(
+        np.stack(event.hits[:3], axis=1) / coordinates.scales,
+        edges[0],
+        edges[1],
+        labels,
+        name=event.name,
+        coordinates=coordinates,
+        node_columns={name: column for name, column in columns.items() if column is not None},
+        particle_columns=particles,
+    )
+
+
+def particle_table(whole: RawEvent, layers: np.ndarray) -> dict[str, np.ndarray]:
+    """Every particle, whatever the cuts left of it, so that track metrics count those losses."""
+    if whole.particles is None:
+        return {}
+    count, particle = len(whole.particles["vz"]), whole.particle_rows()
+    on_layers = np.where(np.isin(whole.hits.layer, layers), particle, -1)
+    rows, starts = crossings(whole.hits, on_layers, whole.particles["vz"])
+    table = {name: column for name, column in whole.particles.items() if name != "vz"}
+    table["hits"] = np.bincount(particle[rows[starts]], minlength=count)  # layers crossed
+    table["all_hits"] = np.bincount(particle[particle >= 0], minlength=count)
+    if whole.weight is not None:
+        table["weight"] = np.bincount(particle[particle >= 0], whole.weight[particle >= 0], count)
+    return table
+
+
+def _sectors(graph: EventGraph, event: RawEvent, settings: BuildSettings) -> Iterator[EventGraph]:
+    """A sector has its own hits, the edges that they receive, and those edges' senders."""
+    n_phi, n_eta = settings.phi_sectors, settings.eta_sectors
+    if n_phi * n_eta == 1:
+        yield graph
+        return
+    r, phi, z, _ = event.hits
+    by_phi = np.digitize(phi, np.linspace(-np.pi, np.pi, n_phi + 1)[1:-1])
+    by_eta = np.digitize(
+        pseudorapidity(r, z), np.linspace(-_ETA_RANGE, _ETA_RANGE, n_eta + 1)[1:-1]
+    )
+    sector = by_phi * n_eta + by_eta
+    home = np.zeros(0, int)
+    if event.particles is not None:  # a particle counts once, in the sector of its first hit
+        home, particle = np.zeros(len(event.particles["vz"]), int), event.particle_rows()
+        rows = crossings(event.hits, particle, event.particles["vz"])[0]
+        first = rows[np.unique(particle[rows], return_index=True)[1]]
+        home[particle[first]] = sector[first]
+    for number in range(n_phi * n_eta):
+        nodes = sector == number
+        edges = np.flatnonzero(nodes[graph.receivers])
+        nodes[graph.senders[edges]] = True
+        yield dataclasses.replace(
+            graph.subgraph(np.flatnonzero(nodes), edges),
+            name=f"{graph.name}_g{number:03d}",
+            particle_columns={k: v[home == number] for k, v in graph.particle_columns.items()},
+        )

@@ -1,0 +1,31 @@
+"""Which of an event's hits become nodes."""
+
+import numpy as np
+
+from heptrkx.construction.pairing import Hits
+from heptrkx.construction.segments import crossings
+from heptrkx.data.hits.trackml import RawEvent
+from heptrkx.errors import InputError
+
+
+def select_hits(event: RawEvent, layers: np.ndarray, pt_min: float | None) -> RawEvent:
+    """Hits on `layers`. With `pt_min`, only the first on each layer of particles above it."""
+    keep = np.isin(event.hits.layer, layers)
+    if pt_min is not None:
+        if event.particles is None or "pt" not in event.particles:
+            raise InputError(
+                f"build.pt_min needs truth with momenta, and {event.name} has no such "
+                "-truth.csv and -particles.csv"
+            )
+        particle = event.particle_rows()
+        hard = np.append(event.particles["pt"] >= pt_min, False)[particle]
+        rows, starts = crossings(
+            event.hits, np.where(keep & hard, particle, -1), event.particles["vz"]
+        )
+        keep = np.isin(np.arange(len(keep)), rows[starts])
+    return event._replace(
+        hits=Hits(*(values[keep] for values in event.hits)),
+        hit_id=event.hit_id[keep],
+        particle_id=None if event.particle_id is None else event.particle_id[keep],
+        weight=None if event.weight is None else event.weight[keep],
+    )

@@ -1,0 +1,54 @@
+"""True segments: pairs of a particle's hits on layers that it crossed one after the other."""
+
+import numpy as np
+
+from heptrkx.construction.pairing import Hits
+
+
+def crossings(hits: Hits, particle: np.ndarray, vz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Particles' hits, grouped by layer in order of flight, and where each group starts.
+
+    `particle` [N] is each hit's row of `vz`, or -1. Overlapping sensors put several in a group.
+    """
+    rows = np.flatnonzero(particle >= 0)
+    distance = np.hypot(hits.r[rows], hits.z[rows] - vz[particle[rows]])
+    order = np.lexsort((distance, hits.layer[rows], particle[rows]))
+    rows, distance = rows[order], distance[order]
+    fresh = _changes(particle[rows]) | _changes(hits.layer[rows])
+    group = np.cumsum(fresh) - 1
+    order = np.lexsort((group, distance[fresh][group], particle[rows]))
+    return rows[order], np.flatnonzero(_changes(group[order]))
+
+
+def true_segments(hits: Hits, particle: np.ndarray, vz: np.ndarray) -> np.ndarray:
+    """[2, T] inner and outer hits."""
+    rows, starts = crossings(hits, particle, vz)
+    sizes = np.diff(starts, append=len(rows))
+    inner = np.flatnonzero(particle[rows[starts[:-1]]] == particle[rows[starts[1:]]])
+    pairs = sizes[inner] * sizes[inner + 1]
+    within = np.arange(pairs.sum()) - np.repeat(np.cumsum(pairs) - pairs, pairs)
+    inner = np.repeat(inner, pairs)
+    first, second = np.divmod(within, sizes[inner + 1])
+    return np.stack([rows[starts[inner] + first], rows[starts[inner + 1] + second]])
+
+
+def among(edges: np.ndarray, others: np.ndarray, n_nodes: int) -> np.ndarray:
+    """Which of `edges` [2, E] are in `others` [2, T], in either direction."""
+    keys, known = (
+        x.min(axis=0).astype(np.int64) * n_nodes + x.max(axis=0) for x in (edges, others)
+    )
+    known = np.append(np.sort(known), -1)
+    return known[np.searchsorted(known[:-1], keys)] == keys
+
+
+def _changes(values: np.ndarray) -> np.ndarray:
+    return np.concatenate([[True], values[1:] != values[:-1]])[: len(values)]
+
+
+def rows_of(wanted: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """The row in `ids` of each wanted id, or -1."""
+    if not len(ids):
+        return np.full(len(wanted), -1)
+    order = np.argsort(ids)
+    rows = order[np.minimum(np.searchsorted(ids, wanted, sorter=order), len(ids) - 1)]
+    return np.where(ids[rows] == wanted, rows, -1)

@@ -1,0 +1,1 @@
+"""Raw hits: their geometry, the detector, and a reader for each format."""

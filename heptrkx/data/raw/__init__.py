@@ -1,1 +1,0 @@
-"""Raw TrackML events: reading their CSV, and building graphs from their hits."""

@@ -1,0 +1,154 @@
+"""Reading the HDF5 store: an index in memory, and rows from the file on demand."""
+
+import json
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from heptrkx.data.store.tables import DiskTable, Table
+from heptrkx.errors import InputError
+from heptrkx.graph import Coordinates, EventGraph
+
+FORMAT = "heptrkx-store"
+VERSION = 1
+KINDS = ("nodes", "edges", "particles")
+_REQUIRED = ("nodes/features", "edges/senders", "edges/receivers", "edges/input_row")
+
+
+def is_store(path: Path) -> bool:
+    """Whether the file starts as HDF5 does, so that a damaged store is reported as one."""
+    if path.is_dir():
+        return False
+    try:
+        with path.open("rb") as file:
+            return file.read(8) == b"\x89HDF\r\n\x1a\n"
+    except OSError as error:
+        raise InputError(f"{path}: cannot read it: {error.strerror}") from None
+
+
+class Store:
+    """An open store. `tables` maps a dataset's name to its rows, wherever they are held."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            # Stores never change once written, and many cluster file systems have no locks.
+            self._file = h5py.File(path, "r", locking=False)
+            self._read_index(self._file)
+        except InputError:
+            raise
+        except (OSError, KeyError, ValueError, TypeError, RuntimeError, IndexError) as error:
+            raise InputError(f"{path}: the store is damaged or truncated: {error}") from None
+
+    def _read_index(self, file: h5py.File) -> None:
+        if file.attrs.get("format") != FORMAT:
+            raise InputError(f"{self.path}: an HDF5 file, but not a heptrkx store")
+        if file.attrs["version"] > VERSION:
+            raise InputError(
+                f"{self.path}: store format {file.attrs['version']} is newer than this heptrkx "
+                f"reads ({VERSION}); upgrade heptrkx"
+            )
+        coordinates = json.loads(file.attrs["coordinates"])
+        self.coordinates = Coordinates(**coordinates) if coordinates else None
+        self.notes = json.loads(file.attrs["notes"])
+        self.names: list[str] = [name.decode() for name in file["events/name"][:]]
+        self.digests: np.ndarray = file["events/digest"][:]
+        self.true_edges: np.ndarray = file["events/true_edges"][:]
+        self.offsets = {kind: file[f"events/offsets/{kind}"][:] for kind in KINDS}
+        for kind, offsets in self.offsets.items():
+            if len(offsets) != len(self) + 1 or offsets[0] != 0 or (np.diff(offsets) < 0).any():
+                raise ValueError(f"events/offsets/{kind} is not an index of its events")
+        self.tables: dict[str, Table] = {}
+        self._present: dict[str, np.ndarray] = {}
+        for name in _datasets(file):
+            if len(file[name]) != self.offsets[name.partition("/")[0]][-1]:
+                raise ValueError(f"{name} and the index differ in length")
+            self.tables[name] = DiskTable(file[name], self.path)
+            if f"events/present/{name}" in file:
+                self._present[name] = file[f"events/present/{name}"][:]
+        for name in _REQUIRED:
+            if name not in self.tables:
+                raise ValueError(f"{name} is missing")
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def close(self) -> None:
+        self.tables.clear()
+        self._file.close()
+
+    def has(self, name: str) -> np.ndarray:
+        """bool [events]: which events have this dataset."""
+        return self._present.get(name, np.full(len(self), name in self.tables))
+
+    def holds(self, name: str, event: int) -> bool:
+        return bool(self._present[name][event]) if name in self._present else name in self.tables
+
+    def width(self, name: str) -> int:
+        return self.tables[name].shape[1] if name in self.tables else 0
+
+    def rows(self, name: str, event: int) -> np.ndarray:
+        start, stop = self.offsets[name.partition("/")[0]][event : event + 2]
+        return self.tables[name].read(int(start), int(stop))
+
+    def count(self, kind: str, event: int) -> int:
+        return int(self.offsets[kind][event + 1] - self.offsets[kind][event])
+
+    def gather(self, name: str, event: int, rows: np.ndarray) -> np.ndarray:
+        """Some of an event's rows, counted within it."""
+        kind = name.partition("/")[0]
+        if len(rows) and not 0 <= rows.min() <= rows.max() < self.count(kind, event):
+            raise InputError(
+                f"{self.path}: event {self.names[event]}: is damaged: its index of neighbours "
+                f"points outside {name}"
+            )
+        return self.tables[name].gather(rows + self.offsets[kind][event])
+
+    def read(self, event: int, columns: Collection[str] | None = None) -> EventGraph:
+        """An event with its edges in receiver order, and these named columns or all of them.
+
+        A column is named as `edges/weight`.
+        """
+        named: dict[str, dict[str, np.ndarray]] = {kind: {} for kind in KINDS}
+        for name in self.tables:
+            kind, is_column, column = name.partition("/columns/")
+            wanted = columns is None or f"{kind}/{column}" in columns
+            if is_column and wanted and self.holds(name, event):
+                named[kind][column] = self.rows(name, event)
+        nodes, senders, receivers = (self.rows(name, event) for name in _REQUIRED[:3])
+        labels, edge_features = (
+            self.rows(name, event) if self.holds(name, event) else None
+            for name in ("edges/labels", "edges/features")
+        )
+        try:
+            return EventGraph(
+                nodes,
+                senders,
+                receivers,
+                labels,
+                edge_features,
+                self.names[event],
+                self.coordinates,
+                *named.values(),
+            )
+        except InputError as error:
+            raise InputError(f"{self.path}: event {self.names[event]}: {error}") from None
+
+    def input_order(self, event: int) -> np.ndarray:
+        """The rows that put anything in stored edge order back into the input's order."""
+        return np.argsort(self.rows("edges/input_row", event))
+
+    def __iter__(self) -> Iterator[EventGraph]:
+        """Every event exactly as it was written."""
+        for event in range(len(self)):
+            yield self.read(event).take_edges(self.input_order(event))
+
+
+def _datasets(file: h5py.File) -> list[str]:
+    names: list[str] = []
+    for kind in KINDS:
+        if kind in file:
+            file[kind].visit(lambda name, kind=kind: names.append(f"{kind}/{name}"))
+    return [name for name in names if isinstance(file[name], h5py.Dataset)]

@@ -1,0 +1,134 @@
+"""Writing the HDF5 store that docs/data.md describes, one event in memory at a time."""
+
+import dataclasses
+import json
+import os
+import tempfile
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, Any
+
+import h5py
+import numpy as np
+
+from heptrkx.data.store.encoding import Encoded
+from heptrkx.data.store.reader import FORMAT, VERSION
+from heptrkx.errors import InputError
+from heptrkx.system.atomic import replacing
+
+_COPY_BYTES = 1 << 24
+
+
+def write_store(
+    events: Iterable[Encoded], path: Path, notes: Mapping[str, Any] | None = None
+) -> None:
+    """Write `events` to `path`, which appears whole or not at all.
+
+    Arrays go to unnamed files first, because a contiguous HDF5 dataset needs its length up front.
+    `notes` says how the events were made.
+    """
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as stack:
+            contents = _Contents(stack, path.parent)
+            for event in events:
+                contents.add(event)
+            if contents.first is None:
+                raise InputError(f"{path}: there are no events to write")
+            with replacing(path) as partial, h5py.File(partial, "w", locking=False) as file:
+                contents.write(file)
+                file.attrs["notes"] = json.dumps(dict(notes or {}))
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        raise InputError(f"{path}: cannot write the store: {cause}") from None
+
+
+def check_output(path: Path, overwrite: bool) -> None:
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder; name the store's file, such as events.h5")
+    if path.exists() and not overwrite:
+        raise InputError(f"{path}: exists already; give --overwrite to replace it")
+
+
+@dataclasses.dataclass
+class _Spool:
+    """One array's rows so far. Rows of events that lack the array stay holes, which read as 0."""
+
+    file: IO[bytes]
+    dtype: np.dtype
+    row_shape: tuple[int, ...]
+    present: list[int] = dataclasses.field(default_factory=list)
+
+    @property
+    def row_bytes(self) -> int:
+        return self.dtype.itemsize * int(np.prod(self.row_shape))
+
+    def copy_to(self, file: h5py.File, name: str, rows: int) -> None:
+        dataset = file.create_dataset(name, (rows, *self.row_shape), self.dtype)
+        self.file.truncate(rows * self.row_bytes)
+        self.file.seek(0)
+        stride = max(1, _COPY_BYTES // self.row_bytes)
+        for start in range(0, rows, stride):
+            block = np.frombuffer(self.file.read(stride * self.row_bytes), self.dtype)
+            dataset[start : start + stride] = block.reshape(-1, *self.row_shape)
+
+
+class _Contents:
+    def __init__(self, stack: ExitStack, scratch: Path) -> None:
+        self._stack, self._scratch = stack, scratch
+        self.first: Encoded | None = None
+        self._spools: dict[str, _Spool] = {}
+        self._offsets: dict[str, list[int]] = {"nodes": [0], "edges": [0], "particles": [0]}
+        self._names: list[str] = []
+        self._digests: list[int] = []
+        self._true_edges: list[int] = []
+
+    def add(self, event: Encoded) -> None:
+        self.first = self.first or event._replace(arrays={})
+        if problem := event.difference(self.first):
+            raise InputError(problem)
+        rows = dict.fromkeys(self._offsets, 0)
+        for name, array in event.arrays.items():
+            self._append(name, array, event.name)
+            rows[name.partition("/")[0]] = len(array)
+        for kind, offsets in self._offsets.items():
+            offsets.append(offsets[-1] + rows[kind])
+        self._names.append(event.name)
+        self._digests.append(event.digest)
+        self._true_edges.append(int(np.sum(event.arrays.get("edges/labels", 0))))
+
+    def _append(self, name: str, array: np.ndarray, event: str) -> None:
+        if name not in self._spools:
+            file = self._stack.enter_context(tempfile.TemporaryFile(dir=self._scratch))  # noqa: SIM115
+            self._spools[name] = _Spool(file, array.dtype, array.shape[1:])
+        spool = self._spools[name]
+        with np.errstate(invalid="ignore"):
+            stored = array.astype(spool.dtype, copy=False)
+            exact = stored is array or (
+                np.array_equal(stored, array) and np.array_equal(stored.astype(array.dtype), array)
+            )
+        if not exact:
+            raise InputError(
+                f"{event}: {name} is {array.dtype}, and its values would change as "
+                f"{spool.dtype}, which earlier events have"
+            )
+        spool.file.seek(self._offsets[name.partition("/")[0]][-1] * spool.row_bytes)
+        spool.file.write(stored.tobytes())
+        spool.present.append(len(self._names))
+
+    def write(self, file: h5py.File) -> None:
+        assert self.first is not None
+        file.attrs["format"] = FORMAT
+        file.attrs["version"] = VERSION
+        file.attrs["coordinates"] = json.dumps(self.first.traits["coordinates"])
+        file["events/name"] = np.array([name.encode(errors="replace") for name in self._names])
+        file["events/digest"] = np.array(self._digests, np.uint64)
+        file["events/true_edges"] = np.array(self._true_edges, np.int64)
+        for kind, offsets in self._offsets.items():
+            file[f"events/offsets/{kind}"] = np.array(offsets, np.int64)
+        for name, spool in self._spools.items():
+            spool.copy_to(file, name, self._offsets[name.partition("/")[0]][-1])
+            spool.file.close()  # frees its disk space before the next is copied
+            if len(spool.present) < len(self._names):
+                file[f"events/present/{name}"] = np.isin(np.arange(len(self._names)), spool.present)

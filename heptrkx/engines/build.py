@@ -1,0 +1,99 @@
+"""Compiling the fused op against the installed TensorFlow, once for each CPU type."""
+
+import logging
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from heptrkx.errors import InputError
+from heptrkx.system.atomic import replacing
+from heptrkx.system.cache import cache_dir, digest, making
+
+log = logging.getLogger(__name__)
+
+SOURCES = Path(__file__).parent / "src"
+ARITHMETIC = ("forward.cc", "backward.cc", "linear.cc")
+# Fused multiply-adds are allowed. Reordering sums (-ffast-math) is not.
+ARITHMETIC_FLAGS = ("-std=c++17", "-O3", "-ffp-contract=fast", "-fno-math-errno")
+
+
+def compiler() -> list[str] | None:
+    """$CXX, or the first C++ compiler on the PATH."""
+    named = shlex.split(os.environ.get("CXX", ""))
+    for command in [named] if named else [["g++"], ["clang++"], ["c++"]]:
+        if shutil.which(command[0]):
+            return command
+    return None
+
+
+def target_flags() -> list[str]:
+    """What instructions to use: this CPU's, unless $HEPTRKX_KERNEL_FLAGS says otherwise."""
+    native = "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native"
+    return shlex.split(os.environ.get("HEPTRKX_KERNEL_FLAGS") or native)
+
+
+def library_path() -> Path:
+    """Where the cache keeps the op for this CPU and TensorFlow."""
+    import tensorflow as tf
+
+    sources = {path.name: path.read_text() for path in sorted(SOURCES.iterdir())}
+    key = digest([sources, tf.__version__, tf.__git_version__, _cpu_type(), target_flags()])
+    return cache_dir("kernels") / f"fused-{key}.so"
+
+
+def library() -> Path:
+    """The op's shared library, compiled if the cache lacks it."""
+    import tensorflow as tf
+
+    path = library_path()
+    if not path.exists():
+        with making(path):
+            if not path.exists():
+                _compile(path, tf.sysconfig.get_compile_flags(), tf.sysconfig.get_link_flags())
+    return path
+
+
+def _cpu_type() -> list[str]:
+    """The instruction sets, so that nodes of different ages can share one cache."""
+    try:
+        lines = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
+    except OSError:
+        lines = [f"flags {platform.processor()}"]
+    return [platform.machine(), *(x for x in lines if x.startswith(("flags", "Features")))]
+
+
+def _compile(path: Path, compile_flags: list[str], link_flags: list[str]) -> None:
+    cxx = compiler()
+    if cxx is None:
+        looked = f"CXX={os.environ['CXX']}" if os.environ.get("CXX") else "g++, clang++ or c++"
+        raise InputError(f"the fused op needs a C++ compiler, and {looked} was not found")
+    log.info("compiling the fused op for this CPU, once (under a minute)")
+
+    def run(*arguments: str | Path) -> None:
+        done = subprocess.run([*cxx, *arguments], capture_output=True, text=True, check=False)
+        if done.returncode:
+            report = path.with_suffix(".log")
+            report.write_text(f"{shlex.join(map(str, done.args))}\n{done.stderr}")
+            errors = [line for line in done.stderr.splitlines() if "error" in line]
+            cause = errors[0] if errors else f"status {done.returncode}"
+            raise InputError(f"{cxx[0]} could not compile the fused op ({cause}); see {report}")
+
+    # Only the arithmetic gets this CPU's instructions. TensorFlow's headers must not see them.
+    abi = [flag for flag in compile_flags if flag.startswith("-D_GLIBCXX")]
+    flags = {"ops.cc": ["-O1", "-w", "-DNDEBUG", *compile_flags]}
+    flags |= {name: [*ARITHMETIC_FLAGS, *target_flags(), *abi] for name in ARITHMETIC}
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(2) as pool:
+
+        def compile_one(name: str) -> Path:
+            result = Path(folder, f"{name}.o")
+            run("-c", "-fPIC", "-fvisibility=hidden", *flags[name], SOURCES / name, "-o", result)
+            return result
+
+        objects = list(pool.map(compile_one, flags))
+        with replacing(path) as partial:
+            run("-shared", *objects, *link_flags, "-o", partial)

@@ -1,0 +1,129 @@
+"""Blocks on the fused op."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from heptrkx.engines.block import Form, Links, Operands, Results, Tensors, shaped_like
+from heptrkx.engines.build import library
+from heptrkx.errors import InputError
+
+
+@functools.cache
+def ops() -> Any:
+    """The op library, built if need be. A process can load only one."""
+    path = library()
+    try:
+        return tf.load_op_library(str(path))
+    except tf.errors.OpError as error:
+        raise InputError(f"{path}: cannot load the fused op: {error.message}") from None
+
+
+class FusedEngine:
+    def __init__(self, lean: bool = False) -> None:
+        self.lean, self._ops = lean, ops()
+
+    def project(self, values: tf.Tensor, weights: Tensors) -> Tensors:
+        @tf.custom_gradient
+        def fused(values: tf.Tensor, *weights: tf.Tensor) -> tuple[Tensors, Callable[..., Any]]:
+            def backward(*d_outs: tf.Tensor) -> Tensors:
+                d_values, d_weights = self._ops.heptrkx_project_grad(values, weights, d_outs)
+                return shaped_like([d_values, *d_weights], [values, *weights])
+
+            outs = self._ops.heptrkx_project(values, weights)
+            for out, matrix in zip(outs, weights, strict=True):
+                out.set_shape([values.shape[0], matrix.shape[1]])
+            return outs, backward
+
+        return fused(values, *weights)
+
+    def sum(self, values: tf.Tensor, links: Links) -> Tensors:
+        @tf.custom_gradient
+        def fused(values: tf.Tensor) -> tuple[Tensors, Callable[..., Any]]:
+            sums = self._ops.heptrkx_sum(values, links.ends, links.n_nodes)
+            for total in sums:
+                total.set_shape([None, values.shape[1]])
+            return sums, lambda *d_sums: tf.add_n(list(map(tf.gather, d_sums, links.ends)))
+
+        return fused(values)
+
+    def run(self, form: Form, operands: Operands, links: Links) -> Results:
+        assert links.real is None, "the fused op takes no padding"
+
+        @tf.custom_gradient
+        def fused(*flat: tf.Tensor) -> tuple[Tensors, Callable[..., Any]]:
+            given = tf.nest.pack_sequence_as(operands, flat)
+            results, kept = self._forward(form, given, links)
+
+            def backward(*upstream: tf.Tensor) -> Tensors:
+                d_results = tf.nest.pack_sequence_as(layout, upstream)
+                return tf.nest.flatten(self._backward(form, given, links, d_results, kept)[1])
+
+            return tf.nest.flatten(results), backward
+
+        layout = Results(
+            0, [0, 0] * form.summed, [0] * len(operands.head), [0] * len(operands.addend)
+        )
+        return tf.nest.pack_sequence_as(layout, fused(*tf.nest.flatten(operands)))
+
+    def rewind(
+        self, form: Form, operands: Operands, links: Links, upstream: Results
+    ) -> tuple[tf.Tensor, Operands]:
+        rewound, gradients = self._backward(form, operands, links, upstream, [], rewind=True)
+        return shaped_like(rewound, operands.base)[0], gradients
+
+    def _forward(self, form: Form, operands: Operands, links: Links) -> tuple[Results, Tensors]:
+        out, sums, scores, kept = self._ops.heptrkx_block(
+            **_arguments(form, operands, links, linked=bool(form.summed or operands.gathered)),
+            sums_parts=2 * form.summed,
+            scores_parts=len(operands.head),
+            kept_parts=0 if self.lean else 1 + (form.finish == "norm"),
+        )
+        for tensor in (out, *sums):
+            tensor.set_shape([None, operands.w2.shape[1]])
+        for tensor in scores:
+            tensor.set_shape([None])
+        if kept and form.finish == "relu":
+            kept = [*kept, out]
+        return Results(out, sums, scores, operands.addend), kept
+
+    def _backward(
+        self,
+        form: Form,
+        operands: Operands,
+        links: Links,
+        upstream: Results,
+        kept: Tensors,
+        rewind: bool = False,
+    ) -> tuple[Tensors, Operands]:
+        # What the op is not given, the forward pass need not keep.
+        needed = operands if rewind else operands._replace(base=())
+        if kept:
+            needed = needed._replace(addend=(), gathered=())
+        d = self._ops.heptrkx_block_grad(
+            **_arguments(form, needed, links, linked=bool(upstream.sums or operands.gathered)),
+            d_out=upstream.out,
+            d_sums=upstream.sums,
+            d_scores=upstream.scores,
+            d_addend_so_far=upstream.addend,
+            kept=kept,
+            d_addend_parts=len(operands.addend),
+            d_gathered_parts=len(operands.gathered),
+            d_base_parts=len(operands.base),
+            rewound_parts=int(rewind),
+        )
+        flat = tf.nest.flatten([getattr(d, f"d_{name}") for name in Operands._fields])
+        gradients = shaped_like(flat, tf.nest.flatten(operands))
+        return d.rewound, tf.nest.pack_sequence_as(operands, gradients)
+
+
+def _arguments(form: Form, operands: Operands, links: Links, linked: bool) -> dict[str, Any]:
+    return operands._asdict() | {
+        "ends": links.ends if linked else [],
+        "nodes": links.n_nodes,
+        "activation": form.activation,
+        "finish": form.finish,
+        "residual": form.residual,
+    }

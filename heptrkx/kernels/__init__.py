@@ -1,1 +1,0 @@
-"""The fused C++ op: its source, its build and its Python wrapper."""

@@ -1,0 +1,1 @@
+"""From stores to batches: selection, placement, splitting, sampling and augmentation."""

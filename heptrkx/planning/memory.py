@@ -1,0 +1,84 @@
+"""Predicting a process's peak memory, and choosing how to keep activations within a budget."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from heptrkx.errors import InputError
+from heptrkx.planning.footprint import Footprint
+from heptrkx.settings.sections import Config
+
+
+@dataclass(frozen=True)
+class MemoryPlan:
+    config: Config
+    footprint: Footprint
+    budget: int  # bytes
+
+    @property
+    def modes(self) -> list[str]:
+        """Those that the settings allow, fastest first."""
+        named = self.config.runtime.activations
+        return self.footprint.modes if named == "auto" else [named]
+
+    def fitting(self, nodes: int, edges: int, modes: list[str]) -> str | None:
+        return next((m for m in modes if self.footprint.peak(nodes, edges, m) <= self.budget), None)
+
+    def activations(self, nodes: int, edges: int) -> str:
+        """The fastest mode that fits, or else the smallest."""
+        return self.fitting(nodes, edges, self.modes) or self._smallest(nodes, edges, self.modes)
+
+    def peak(self, nodes: int, edges: int) -> int:
+        return self.footprint.peak(nodes, edges, self.activations(nodes, edges))
+
+    def comfortable(self, nodes: int, edges: int) -> bool:
+        """Whether a pack of this size still runs in the fastest mode."""
+        return self.fitting(nodes, edges, self.modes[:1]) is not None
+
+    def largest(self, n_nodes: np.ndarray, n_edges: np.ndarray) -> int:
+        """Which of these sizes needs most memory."""
+        per_node, per_edge = self.footprint.rates(self.modes[-1])
+        return int(np.argmax(per_node * n_nodes + per_edge * n_edges))
+
+    def check(self, nodes: int, edges: int, what: str) -> None:
+        """Refuse a size that fits in no allowed mode, and say what would make it fit."""
+        if self.fitting(nodes, edges, self.modes):
+            return
+        mode = self.activations(nodes, edges)
+        needed = self.footprint.peak(nodes, edges, mode)
+        remedies = []
+        if other := self.fitting(nodes, edges, self.footprint.modes):
+            remedies.append(f"runtime.activations={other}")
+        elif (reversible := self.footprint.if_reversible()) and reversible.peak(
+            nodes, edges, "invert"
+        ) <= self.budget:
+            named = self.config.runtime.activations != "auto"
+            remedies.append("model.reversible=true" + " with runtime.activations=invert" * named)
+        share = self.share_that_fits(nodes, edges, mode)
+        if self.config.sampling.fanout:
+            remedies.append("a lower sampling.batch_size or sampling.fanout")
+        elif share > 0.005:
+            remedies.append(f"data.oversize=split with data.max_edges={_round_down(share * edges)}")
+        if self.footprint.held > needed - self.budget:
+            remedies.append("data.store=disk")
+        remedies.append(f"runtime.memory_budget={math.ceil(needed / 1e6)}MB, given the memory")
+        raise InputError(
+            f"{what} ({nodes:,} nodes, {edges:,} edges) needs about {needed / 1e6:,.0f} MB with "
+            f"activations={mode}, but runtime.memory_budget is {self.budget / 1e6:,.0f} MB. "
+            f"It would fit with {'; or '.join(remedies)}."
+        )
+
+    def share_that_fits(self, nodes: int, edges: int, mode: str) -> float:
+        """How much of this event a piece may hold, with room for the whole while it is cut."""
+        fixed = self.footprint.peak(0, 0, mode)
+        room = self.budget - fixed - self.footprint.while_splitting(nodes, edges)
+        return 0.8 * room / max(self.footprint.peak(nodes, edges, mode) - fixed, 1)
+
+    def _smallest(self, nodes: int, edges: int, modes: list[str]) -> str:
+        return min(modes, key=lambda mode: self.footprint.peak(nodes, edges, mode))
+
+
+def _round_down(value: float) -> int:
+    unit = 10 ** max(0, len(str(int(value))) - 2)
+    return max(1, int(value // unit * unit))

@@ -1,0 +1,1 @@
+"""Typed settings, read from YAML, flags or the original trainer's spellings."""

@@ -1,0 +1,106 @@
+"""Processes that act together, with no TensorFlow: the base of backends and of MPI conversion."""
+
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from heptrkx.errors import InputError, shared
+from heptrkx.system.launch import Launch, detect
+from heptrkx.system.machine import cores_per_rank
+from heptrkx.system.mpi_setup import prepare_mpi
+
+T = TypeVar("T")
+
+
+class Team:
+    """One process. Subclasses have more, called ranks."""
+
+    rank, size = 0, 1
+
+    def __init__(self, cores: int = 1) -> None:
+        self.cores = cores  # this rank's
+
+    def allgather(self, value: T) -> list[T]:
+        """Each rank's Python value."""
+        return [value]
+
+    def broadcast(self, value: T) -> T:
+        """Rank 0's Python value."""
+        return self.allgather(value if self.rank == 0 else None)[0]  # type: ignore[return-value]
+
+    def together(self, action: Callable[[], T]) -> T:
+        """Run `action` on every rank. Bad input on any raises on all, so that none waits."""
+        try:
+            result = action()
+        except InputError as error:
+            if self.size > 1:
+                self._raise_first(str(error))
+            raise
+        self._raise_first(None)
+        return result
+
+    def from_first(self, action: Callable[[], T]) -> T:
+        """Run `action` on rank 0 alone, and give every rank its result or its error."""
+        return self.broadcast(self.together(lambda: action() if self.rank == 0 else None))  # type: ignore[return-value]
+
+    def _raise_first(self, problem: str | None) -> None:
+        for rank, message in enumerate(self.allgather(problem)):
+            if message is not None:
+                where = f"on rank {rank}: " if rank else ""
+                raise shared(InputError(where + message)) from None
+
+
+class MpiTeam(Team):
+    def __init__(self, launch: Launch, cores: int) -> None:
+        super().__init__(cores)
+        self._world = mpi_world(launch, "sharing this command among ranks")
+        self.rank, self.size = self._world.rank, self._world.size
+        report = sys.excepthook
+
+        def abort(*error: Any) -> None:
+            """A rank that crashed would otherwise wait in MPI_Finalize, and the others for it."""
+            report(*error)
+            self._world.Abort(1)
+
+        sys.excepthook = abort
+
+    def allgather(self, value: T) -> list[T]:
+        # Arrive by polling: MPI's own wait spins, on a core that a busy rank could use.
+        arrived = self._world.Ibarrier()
+        while not arrived.Test():
+            time.sleep(0.005)
+        return self._world.allgather(value)
+
+
+def launched_team(workers: int | None) -> Team:
+    """The ranks of an MPI launch, or else this process."""
+    if workers is not None and workers < 1:
+        raise InputError(f"workers is {workers}, but must be at least 1")
+    launch = detect()
+    cores = workers or cores_per_rank(launch.local_size)
+    return MpiTeam(launch, cores) if launch.size > 1 else Team(cores)
+
+
+def mpi_world(launch: Launch, purpose: str) -> Any:
+    """mpi4py's world, once it is known to hold all the launched processes."""
+    if not launch.mpi:
+        raise InputError(
+            f"{purpose} needs an MPI launch (mpirun, or srun --mpi=pmix), but {launch.launcher} "
+            f"started these {launch.size} processes without MPI"
+        )
+    prepare_mpi()
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(
+            f"{purpose} needs mpi4py ({cause}); run `heptrkx install-horovod`"
+        ) from None
+    if MPI.COMM_WORLD.size != launch.size:
+        raise InputError(
+            f"{purpose} needs an MPI launch: {launch.launcher} started {launch.size} processes, "
+            f"but mpi4py sees a world of {MPI.COMM_WORLD.size}. This is an MPI mismatch: the "
+            "launcher is not from the MPI that mpi4py loads."
+        )
+    return MPI.COMM_WORLD

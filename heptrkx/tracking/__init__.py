@@ -1,0 +1,1 @@
+"""From scored edges to tracks, and how well those match the particles."""

@@ -1,0 +1,156 @@
+"""Track metrics, gathered collision by collision in fixed memory and merged across ranks.
+
+efficiency: share of the reconstructable particles that a track matches. For `lhc`, share of the
+    tracks that match a particle.
+fake_rate: share of the tracks that match no particle.
+duplicate_rate: share of the tracks that match only particles which have a better one.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from scipy.special import betaincinv
+
+from heptrkx.settings.sections import TrackSettings
+from heptrkx.tasks.edge_metrics import ratio
+from heptrkx.tracking.event import Collision
+from heptrkx.tracking.matching import MATCHINGS, match
+from heptrkx.tracking.particles import Particles, particles_of
+
+_CUTS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99)
+_EDGES = {  # of the bins
+    "pt": np.array([0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 5, 10, 20, np.inf]),  # GeV
+    "eta": np.array([-np.inf, *np.linspace(-4, 4, 17), np.inf]),
+    "hits": np.unique(np.round(2 ** np.arange(-2, 32, 0.25))),  # of the collision
+}
+_TAIL = 0.1587  # on each side of a 68.3% interval
+
+
+class _Counts:
+    """For one set of tracks a collision. Each axis has a last bin for what is not known."""
+
+    def __init__(self) -> None:
+        # [matching, (particles, found, tracks, fakes, duplicates), bin]
+        self.bins = {k: np.zeros((len(MATCHINGS), 5, len(v)), np.int64) for k, v in _EDGES.items()}
+        self.score = np.zeros(2)  # sum, collisions
+
+    def add(self, track: np.ndarray, particles: Particles) -> None:
+        matches, wanted = match(track, particles), particles.reconstructable
+        for axis, counts in self.bins.items():
+            values = np.full(len(wanted) + 1, float(len(track)))  # the last for tracks of noise
+            if axis != "hits":
+                values = np.append(getattr(particles, axis), np.nan)
+            bins = (np.digitize(values, _EDGES[axis]) - 1) % counts.shape[2]
+            of_particle, of_track = bins[:-1], bins[matches.majority]
+            for own, found, fake, duplicate in zip(counts, *matches[:3], strict=True):
+                chosen = of_particle[wanted], of_particle[wanted & found]
+                for row, places in zip(
+                    own, (*chosen, of_track, of_track[fake], of_track[duplicate]), strict=True
+                ):
+                    row += np.bincount(places, minlength=len(row))
+        if matches.score is not None:
+            self.score += matches.score, 1
+
+    def merge(self, other: "_Counts") -> None:
+        self.score += other.score
+        for axis, counts in self.bins.items():
+            counts += other.bins[axis]
+
+    def overall(self) -> dict[str, Any]:
+        return _rates(self.bins["hits"].sum(axis=2), ratio) | {"trackml_score": ratio(*self.score)}
+
+
+class TrackTally:
+    """Tracks from the scores at `cut`, or at each cut of a grid, and from the true labels."""
+
+    def __init__(self, settings: TrackSettings, cut: float | None) -> None:
+        self._settings = settings
+        self._at_cut = {each: _Counts() for each in (_CUTS if cut is None else [cut])}
+        self._ceiling = _Counts()
+        self._events = np.zeros(2, int)  # without a particle table, and with one
+
+    def add(self, collision: Collision, logits: np.ndarray) -> None:
+        if (particles := particles_of(collision, self._settings)) is None:
+            return
+        self._events[int(particles.from_table)] += 1
+        for cut, counts in self._at_cut.items():
+            counts.add(collision.tracks(logits, cut, self._settings), particles)
+        truth = np.where(collision.labels(), 1.0, -1.0)
+        self._ceiling.add(collision.tracks(truth, 0.5, self._settings), particles)
+
+    @staticmethod
+    def merged(tallies: Sequence["TrackTally"]) -> "TrackTally":
+        total, *others = tallies
+        for other in others:
+            total._events += other._events
+            total._ceiling.merge(other._ceiling)
+            for cut, counts in total._at_cut.items():
+                counts.merge(other._at_cut[cut])
+        return total
+
+    def metrics(self) -> dict[str, Any] | None:
+        """None where no event had particle ids."""
+        if not self._events.any():
+            return None
+        cut = self._best_cut()
+        sources = zip(("the graphs' hits", "the raw particle table"), self._events, strict=True)
+        return self._at_cut[cut].overall() | {
+            "ceiling": self._ceiling.overall(),
+            "events": int(self._events.sum()),
+            "denominator": " and ".join(source for source, count in sources if count),
+            "builder": self._settings.builder,
+            "score_cut": cut,
+            "score_cut_fitted": self._settings.score_cut == "fit",
+        }
+
+    def bins(self) -> dict[str, list[dict[str, Any]]] | None:
+        """By axis, the bins that hold anything. Each rate is [value, lower, upper] or None."""
+        if not self._events.any():
+            return None
+        found, ceiling = self._at_cut[self._best_cut()].bins, self._ceiling.bins
+        return {
+            axis: [
+                {"from": _finite(edges[at]), "to": _finite(edges[at + 1])}
+                | _rates(found[axis][..., at], _interval)
+                | {"ceiling": _rates(ceiling[axis][..., at], _interval)}
+                for at in np.flatnonzero(found[axis][0, :, :-1].any(axis=0))
+            ]
+            for axis, edges in _EDGES.items()
+        }
+
+    def _best_cut(self) -> float:
+        """With the highest efficiency less fake rate. Of equals, the nearest to 0.5."""
+
+        def merit(cut: float) -> tuple[float, float]:
+            rates = self._at_cut[cut].overall()
+            return (rates["efficiency"] or 0) - (rates["fake_rate"] or 0), -abs(cut - 0.5)
+
+        return max(self._at_cut, key=merit)
+
+
+def _rates(counts: np.ndarray, share: Callable[[int, int], Any]) -> dict[str, Any]:
+    rates = {}
+    for name, (particles, found, tracks, fakes, repeats) in zip(MATCHINGS, counts, strict=True):
+        rates[name] = {
+            "efficiency": share(tracks - fakes, tracks)
+            if name == "lhc"
+            else share(found, particles),
+            "fake_rate": share(fakes, tracks),
+            "duplicate_rate": share(repeats, tracks),
+        }
+    sizes = {"particles": int(counts[0, 0]), "candidates": int(counts[0, 2])}
+    return rates.pop("double_majority") | sizes | rates
+
+
+def _interval(part: int, whole: int) -> list[float] | None:
+    """Clopper and Pearson's."""
+    if not whole:
+        return None
+    lower = betaincinv(part, whole - part + 1, _TAIL) if part else 0.0
+    upper = betaincinv(part + 1, whole - part, 1 - _TAIL) if part < whole else 1.0
+    return [float(part / whole), float(lower), float(upper)]
+
+
+def _finite(value: float) -> float | None:
+    return float(value) if np.isfinite(value) else None

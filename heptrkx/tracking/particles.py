@@ -1,0 +1,101 @@
+"""What tracks are held against: a collision's particles, and which are reconstructable."""
+
+import logging
+from typing import NamedTuple
+
+import numpy as np
+
+from heptrkx.construction.pairing import pseudorapidity
+from heptrkx.construction.segments import rows_of
+from heptrkx.data.dataset import Dataset
+from heptrkx.graph import NOISE, Coordinates
+from heptrkx.settings.sections import TrackSettings
+from heptrkx.tracking.event import Collision
+
+log = logging.getLogger(__name__)
+
+
+class Particles(NamedTuple):
+    of_hit: np.ndarray  # [N] a row of the arrays below, or -1 for noise
+    hits: np.ndarray  # [P] on the graph's layers, whether or not the graph kept them
+    all_hits: np.ndarray  # [P] in the whole detector
+    pt: np.ndarray  # [P]; NaN where it is not known
+    eta: np.ndarray  # [P]; likewise
+    reconstructable: np.ndarray  # bool [P]
+    weight: np.ndarray | None  # [N] each hit's share of the event's TrackML weight
+    from_table: bool  # whether particles that left nothing in the graph are listed
+
+
+def check_truth(dataset: Dataset, settings: TrackSettings, coordinates: Coordinates | None) -> None:
+    """Refuse settings that these events cannot serve, and say where tracks go unmeasured."""
+    if settings.score_cut == "fit":
+        dataset.require_truth("particle_id", "tracks.score_cut=fit")
+    check_cuts(dataset, settings, coordinates)
+
+
+def check_cuts(dataset: Dataset, settings: TrackSettings, coordinates: Coordinates | None) -> None:
+    lacking = np.flatnonzero(~dataset.has("nodes/columns/particle_id"))
+    if len(lacking):
+        inexact = dataset.has("nodes/columns/particle_id_float")[lacking].any()
+        log.log(
+            logging.WARNING if inexact or len(lacking) < len(dataset) else logging.INFO,
+            "%s: track metrics leave out %d of %d graphs, such as %s, which have %s",
+            *(dataset.label, len(lacking), len(dataset), dataset.names[lacking[0]]),
+            "particle ids as floats, in which different ones collide"
+            if inexact
+            else "no particle ids",
+        )
+    if settings.particle_min_pt:
+        dataset.require_truth("pt", "tracks.particle_min_pt")
+    if settings.particle_max_eta and not coordinates:
+        dataset.require_truth("eta", "tracks.particle_max_eta")
+
+
+def particles_of(collision: Collision, settings: TrackSettings) -> Particles | None:
+    """None where the hits have no sound particle ids."""
+    if (by_hit := collision.column("particle_id")) is None:
+        return None
+    listed = collision.particle_column("particle_id")
+    ids = np.unique(by_hit[by_hit != NOISE])
+    if listed is not None:
+        ids = np.union1d(ids, listed.astype(ids.dtype))
+    of_hit = rows_of(by_hit, ids)
+    signal = of_hit >= 0
+
+    def known(name: str, otherwise: np.ndarray) -> np.ndarray:
+        values = otherwise.astype(float)
+        if listed is not None and (column := collision.particle_column(name)) is not None:
+            values[rows_of(listed.astype(ids.dtype), ids)] = column
+        elif name in ("pt", "eta") and (column := collision.column(name)) is not None:
+            values[of_hit[signal]] = column[signal]
+        return values
+
+    in_graph = np.bincount(of_hit[signal], minlength=len(ids))
+    layers = known("hits", in_graph)
+    pt = known("pt", np.full(len(ids), np.nan))
+    eta = known("eta", _direction(collision, of_hit, len(ids)))
+    reconstructable = layers >= settings.particle_min_hits
+    if settings.particle_min_pt:
+        reconstructable &= pt >= settings.particle_min_pt
+    if settings.particle_max_eta:
+        reconstructable &= np.abs(eta) <= settings.particle_max_eta
+    if (weight := collision.column("weight")) is not None:
+        total = known("weight", np.bincount(of_hit[signal], weight[signal], len(ids))).sum()
+        weight = weight / total if total > 0 else None
+    hits = np.maximum(layers, in_graph)  # overlapping sensors give several hits on a layer
+    all_hits = np.maximum(known("all_hits", hits), hits)
+    return Particles(of_hit, hits, all_hits, pt, eta, reconstructable, weight, listed is not None)
+
+
+def _direction(collision: Collision, of_hit: np.ndarray, count: int) -> np.ndarray:
+    """[P] eta of the line from each particle's innermost hit to its outermost."""
+    eta = np.full(count, np.nan)
+    if collision.position is not None:
+        r, _, z = collision.position
+        rows = np.flatnonzero(of_hit >= 0)
+        rows = rows[np.lexsort((r[rows], of_hit[rows]))]
+        seen, starts, counts = np.unique(of_hit[rows], return_index=True, return_counts=True)
+        inner, outer = rows[starts], rows[starts + counts - 1]
+        apart = r[outer] > r[inner]  # otherwise the line starts at the origin
+        eta[seen] = pseudorapidity(r[outer] - r[inner] * apart, z[outer] - z[inner] * apart)
+    return eta

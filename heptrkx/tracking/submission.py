@@ -1,0 +1,62 @@
+"""A TrackML submission: event_id, hit_id and track_id for each hit that the graphs hold."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from heptrkx.data.dataset import Dataset, without_sector
+from heptrkx.errors import InputError
+from heptrkx.system.atomic import writing
+from heptrkx.tracking.event import collisions
+
+_HEADER = b"event_id,hit_id,track_id\n"
+
+
+def check_submission(dataset: Dataset, path: Path) -> None:
+    dataset.require_truth("hit_id", "a submission")
+    _events(dataset)
+    try:
+        with path.open("rb") as file:
+            if file.read(len(_HEADER)) not in (_HEADER, b""):
+                raise InputError(f"{path}: exists, and is not a submission; choose another name")
+    except FileNotFoundError:
+        pass
+    except OSError as error:
+        raise InputError(f"{path}: cannot write: {error.strerror}") from None
+
+
+def write_submission(dataset: Dataset, predictions: Path, path: Path) -> None:
+    """Tracks count from 1 there, and the hits of none share track 0."""
+    with writing(path) as file:
+        file.write(_HEADER)
+        for number, graphs in sorted(_events(dataset).items()):
+            ids = np.concatenate([dataset.rows("nodes/columns/hit_id", at) for at in graphs])
+            tracks = np.concatenate([_tracks(predictions, dataset.names[at]) for at in graphs])
+            ids, first = np.unique(ids, return_index=True)  # sectors overlap
+            rows = zip(ids.tolist(), (tracks[first] + 1).tolist(), strict=True)
+            file.write("".join(f"{number},{hit},{track}\n" for hit, track in rows).encode())
+
+
+def _events(dataset: Dataset) -> dict[int, list[int]]:
+    """The graphs of each event id."""
+    events: dict[int, list[int]] = {}
+    for graphs in collisions(dataset, np.arange(len(dataset))):
+        name = without_sector(dataset.names[graphs[0]])
+        found = re.search(r"event\D?(\d+)", name) or re.search(r"(\d+)", name)
+        if not found:
+            raise InputError(f"{dataset.label}: the name {name} has no number to be its event_id")
+        if (first := events.setdefault(int(found[1]), graphs)) is not graphs:
+            raise InputError(
+                f"{dataset.label}: {dataset.names[first[0]]} and {name} would both have the "
+                f"event_id {int(found[1])} in a submission"
+            )
+    return events
+
+
+def _tracks(folder: Path, name: str) -> np.ndarray:
+    try:
+        with np.load(folder / f"{name}.npz") as written:
+            return written["track_id"]
+    except FileNotFoundError:
+        raise InputError(f"{folder}: lacks {name}.npz; all ranks must share this folder") from None

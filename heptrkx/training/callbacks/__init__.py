@@ -1,0 +1,1 @@
+"""All that training does beside computing steps."""

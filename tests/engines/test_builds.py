@@ -1,0 +1,103 @@
+"""Building the op: for other CPUs, under sanitizers, from many ranks at once, or not at all."""
+
+import os
+import platform
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import heptrkx
+from heptrkx.engines import build
+from tests.support import ROOT, flags, last_checkpoint, launch
+
+X86 = platform.machine() == "x86_64"
+
+
+def compile_self_test(folder, *options):
+    sources = [
+        *(build.SOURCES / name for name in build.ARITHMETIC),
+        Path(__file__).parent / "self_test.cc",
+    ]
+    cxx = [*build.compiler(), *build.ARITHMETIC_FLAGS, *options, "-pthread", f"-I{build.SOURCES}"]
+
+    def compile_one(source):
+        subprocess.run([*cxx, "-c", source, "-o", folder / f"{source.stem}.o"], check=True)
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(compile_one, sources))
+    subprocess.run([*cxx, *folder.glob("*.o"), "-o", folder / "self_test"], check=True)
+    return subprocess.run([folder / "self_test"], capture_output=True, text=True, check=False)
+
+
+@pytest.mark.extended
+def test_the_kernels_own_tests_pass_under_address_sanitizer(tmp_path):
+    done = compile_self_test(tmp_path, *build.target_flags(), "-O1", "-fsanitize=address")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "52 cases, 0 failures" in done.stdout
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(("lanes", "panel"), [(16, 4), (4, 4)], ids=["AVX-512", "NEON"])
+def test_the_tile_layouts_of_other_cpus(tmp_path, lanes, panel):
+    """The compiler emulates their vectors, which tests all of our code for them."""
+    layout = [f"-DHEPTRKX_VECTOR_LANES={lanes}", f"-DHEPTRKX_PANEL_VECTORS={panel}"]
+    done = compile_self_test(tmp_path, *layout, "-O1", "-w")
+    assert f"0 failures, {lanes} lanes" in done.stdout, done.stdout
+
+
+@pytest.mark.extended
+@pytest.mark.skipif(not X86, reason="AVX2 is x86")
+def test_ranks_that_start_together_build_once_and_the_avx2_build_is_right(tmp_path):
+    env = {"HEPTRKX_CACHE": str(tmp_path), "HEPTRKX_KERNEL_FLAGS": "-march=haswell"}
+    load = "import logging, heptrkx.engines.fused as e; logging.basicConfig(level=20); e.ops()"
+    statuses, output = launch("mpirun", ["-c", load], env=env)
+    assert statuses == [0], output
+    assert output.count("compiling the fused op") == 1
+    assert len(list(tmp_path.glob("kernels/*.so"))) == 1
+
+    line = [sys.executable, "-m", "pytest", "-q", "tests/engines/test_op.py"]
+    done = subprocess.run(
+        line, env=os.environ | env, cwd=ROOT, capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stdout
+    assert len(list(tmp_path.glob("kernels/*.so"))) == 1
+
+
+def test_auto_takes_the_fused_engine_here(small):
+    assert heptrkx.train(None, small)["engine"] == "fused"
+
+
+@pytest.mark.slow
+def test_weights_have_the_same_bits_on_any_number_of_threads(small, tmp_path):
+    heptrkx.simulate(tmp_path / "large.h5", events=2, particles=1000)
+    runs = []
+    for threads in (1, 3):
+        runs.append(tmp_path / f"threads{threads}")
+        own = {"data.train": str(tmp_path / "large.h5"), "runtime.threads": threads}
+        settings = small | own | {"output.dir": str(runs[-1]), "train.max_steps": 3}
+        assert launch(None, ["-m", "heptrkx", "train", *flags(settings)])[0] == [0]
+    np.testing.assert_equal(*map(last_checkpoint, runs))
+
+
+@pytest.mark.slow
+def test_without_a_compiler_auto_says_that_it_falls_back_and_fused_is_an_error(small, tmp_path):
+    env = {"HEPTRKX_CACHE": str(tmp_path / "cache"), "CXX": "no-such-compiler"}
+    train = ["-m", "heptrkx", "train", *flags(small | {"batching.mode": "pad", "model.steps": 1})]
+    statuses, output = launch(None, [*train, "--set=runtime.engine=fused"], env=env)
+    assert statuses == [2]
+    assert "CXX=no-such-compiler was not found" in output
+    statuses, output = launch(None, train, env=env)
+    assert statuses == [0]
+    assert "chose xla, because the fused op needs a C++ compiler" in output
+
+
+def test_a_failed_compile_is_one_line_and_a_log(tmp_path, monkeypatch):
+    monkeypatch.setenv("HEPTRKX_CACHE", str(tmp_path))
+    monkeypatch.setenv("CXX", f"{build.compiler()[0]} -fno-such-option")
+    with pytest.raises(heptrkx.InputError, match=r"could not compile.*no-such-option.*\.log"):
+        build.library()
+    assert not list(tmp_path.glob("kernels/*.so"))
