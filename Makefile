@@ -44,6 +44,7 @@ lint: setup
 	$(RUN) ruff check .
 	$(RUN) ruff format --check .
 	$(RUN) mypy
+	.venv/bin/lint-imports
 
 bench: .venv/.bench
 	$(RUN) benchmarks.speed $(DATA)/trackml-1gev

@@ -16,14 +16,14 @@ import heptrkx
 from benchmarks import power_law
 from benchmarks.publish import machine, publish, table
 from heptrkx.loading.batch import Layout, assemble
-from heptrkx.loading.loader import as_part
 from heptrkx.loading.placement import placed
-from heptrkx.loading.reader import ItemReader
+from heptrkx.loading.reader import SubgraphReader
 from heptrkx.loading.seeds import Seeds
 from heptrkx.loading.selection import select
 from heptrkx.settings.loading import with_model_defaults
 from heptrkx.system.launch import Launch
 from heptrkx.system.team import Team
+from heptrkx.tasks.task import make_task
 
 ROUNDS = 5
 TITLES = {"structure": "The sample alone", "features": "A whole batch, with its features"}
@@ -40,18 +40,23 @@ def main() -> None:
         settings = {"data.train": store, "data.store": "memory", "model.task": "node"}
         settings |= {"model.name": "sage", "sampling.fanout": power_law.FANOUT}
         config = with_model_defaults(heptrkx.load_config(None, settings))
-        selection = select(config)
-        seeds, read = Seeds(config, selection.train), ItemReader(config, selection.train)
-        layout = Layout.of(selection.inputs, config.model, 1)
+        selection = select(config, make_task(config))
+        seeds = Seeds(selection.loading, selection.data.train)
+        read = SubgraphReader(selection.loading, selection.subgraphs)
+        layout = Layout.of(selection.loading.signature, config.model.spec, 1)
         ours: dict[str, Callable[[int, int], int]] = {
             "structure": lambda at, epoch: len(seeds.sample(0, at, epoch)[0].edges),
-            "features": lambda at, epoch: len(
-                assemble([as_part(read(at, epoch), config)], layout, None).senders
-            ),
+            "features": lambda at, epoch: len(assemble([read(at, epoch)], layout, None).senders),
         }
         command = [python, str(Path(__file__).with_name("pyg_loader.py")), str(arrays)]
         with (
-            placed(config, selection.datasets, Team(), Launch()),
+            placed(
+                selection.placements,
+                selection.data.datasets,
+                config.data.shared_dir,
+                Team(),
+                Launch(),
+            ),
             subprocess.Popen(command, stdin=-1, stdout=-1, text=True, bufsize=1) as peer,
         ):
             assert peer.stdin and peer.stdout
@@ -61,11 +66,11 @@ def main() -> None:
                 turns = []
                 for epoch in range(ROUNDS):
                     began = time.perf_counter()
-                    edges = sum(load(at, epoch) for at in range(seeds.batches(0)))
+                    edges = sum(load(at, epoch) for at in range(seeds.samples(0)))
                     mine = [time.perf_counter() - began, edges]
                     peer.stdin.write(f"{kind}\n")
                     turns.append(np.array([mine, json.loads(peer.stdout.readline())]))
-                (own, drawn), (theirs, their_edges) = np.median(turns, axis=0) / seeds.batches(0)
+                (own, drawn), (theirs, their_edges) = np.median(turns, axis=0) / seeds.samples(0)
                 times = (f"{seconds * 1e3:.0f}" for seconds in (own, theirs))
                 rows.append([TITLES[kind], *times, f"{theirs / own:.2f}"])
     publish(

@@ -6,15 +6,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.weights import unfactored
-from heptrkx.graph import Coordinates, EventGraph, Inputs
-from heptrkx.loading.batch import Layout
-from heptrkx.loading.loader import as_part, assemble_round
-from heptrkx.loading.reader import Item
+from heptrkx.graph import Coordinates, EventGraph, Signature
+from heptrkx.loading.batch import Layout, assemble_for_replicas
+from heptrkx.loading.subgraph import Subgraph
 from heptrkx.planning.ladder import Shape
+from heptrkx.planning.plan import settle
 from heptrkx.settings.sections import Config
+from heptrkx.system.launch import Launch
 from heptrkx.system.tensorflow_setup import prepare_tensorflow
+from heptrkx.tasks.task import make_task
 
-INPUTS = Inputs(3, 0, Coordinates())
+SIGNATURE = Signature(3, 0, Coordinates())
 
 
 class Stepper(NamedTuple):
@@ -29,31 +31,34 @@ def first_weights(config: Config) -> dict[str, np.ndarray]:
     from heptrkx.models.original import Original
 
     rng = np.random.default_rng(config.train.seed)
-    return unfactored(Original(config.model, INPUTS).initial_weights(rng))
+    return unfactored(Original(config.model, SIGNATURE).initial_weights(rng))
 
 
 def ours(config: Config, ladder: list[Shape]) -> Stepper:
     prepare_tensorflow()
     from heptrkx.distributed.connect import connect
-    from heptrkx.inference.batch_function import Steps
-    from heptrkx.inference.runtime import start_runtime
-    from heptrkx.planning.memory import MemoryPlan
-    from heptrkx.system.launch import Launch
-    from heptrkx.training.exchange import News, exchange
+    from heptrkx.inference.runtime import start_runtime, survey
+    from heptrkx.training.exchange import Status, exchange
+    from heptrkx.training.gradients import Gradients
     from heptrkx.training.optimiser import Adam
 
-    backend = connect(config, Launch())
-    runtime, layout = start_runtime(config, INPUTS, backend, Launch()), Layout(3, 0, 1)
-    memory, steps = MemoryPlan(config, runtime.footprint, runtime.budget), Steps(runtime, layout)
-    adam, taken = Adam(steps.trainable, config.train.clip_norm or 0), [0]
+    backend = connect(config.distributed, config.runtime.threads, Launch())
+    machines = survey(config.model, config.runtime, SIGNATURE, backend)
+    execution, memory = settle(config, SIGNATURE, {}, machines, 0)
+    runtime = start_runtime(backend, execution, memory, make_task(config), config.train.seed)
+    layout, shapes = Layout(3, 0, 1), ladder if execution.engine.static_shapes else []
+    gradients = Gradients(runtime, layout)
+    adam, taken = Adam(runtime.trainable, config.train.clip_norm or 0), [0]
 
     def prepare(graph: EventGraph) -> Any:
-        parts = [[as_part(Item(0, graph), config)]]
-        batches, shape = assemble_round(parts, layout, ladder * runtime.execution.padded)
+        assert graph.labels is not None and config.train.true_edge_weight
+        weights = np.where(graph.labels, config.train.true_edge_weight, 1)
+        subgraph = Subgraph(graph, graph.labels, weights)
+        batches, shape = assemble_for_replicas([[subgraph]], layout, shapes)
         return batches, memory.activations(*shape)
 
     def step(prepared: Any) -> float:
-        totals = exchange(backend, steps.gradients(*prepared), News(False, False, False, 0, 0))
+        totals = exchange(backend, gradients(*prepared), Status(False, False, False, 0, 0))
         taken[0] += 1
         adam.apply(totals.gradient, config.train.learning_rate or 0, taken[0])
         return totals.loss

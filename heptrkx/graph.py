@@ -1,4 +1,4 @@
-"""One collision event as a graph: nodes are hits, edges are candidate track segments."""
+"""The graph of an event, or of one sector of it: nodes are hits, edges are candidate segments."""
 
 import math
 from collections.abc import Mapping
@@ -48,25 +48,25 @@ class Coordinates:
         return ", ".join(f"{name} = column {at} x {scale:.6g}" for name, at, scale in parts)
 
 
-class Inputs(NamedTuple):
-    """What a model was built to read."""
+class Signature(NamedTuple):
+    """What a model was built to read, and what it gives."""
 
     node_features: int
     edge_features: int
     coordinates: Coordinates | None
-    classes: int = 0  # of nodes; 0 where the model scores edges
+    node_outputs: int = 0  # numbers for each node; 0 where it gives one number for each edge
 
 
 @dataclass(frozen=True, eq=False)
 class EventGraph:
-    """An event. Building one checks it and converts the arrays to the types below.
+    """A graph. Building one checks it and converts the arrays to the types below.
 
     Attributes:
         nodes: float32 [N, F] features.
         senders, receivers: int32 [E] node indices.
         labels: bool [E], true for a real track segment; None where there is no truth.
         edge_features: float32 [E, Fe], or None.
-        name: the event's name in messages and outputs.
+        name: the graph's name in messages and outputs.
         coordinates: where r, phi and z are in `nodes`, or None.
         node_columns: named [N] arrays, such as `hit_id` or `particle_id` (-1 for noise). For
             node tasks, `label` is a class from 0 and `split` is 0, 1 or 2 for training,
@@ -131,7 +131,7 @@ def _checked(graph: EventGraph) -> dict[str, Any]:
     n_nodes, n_edges = len(nodes), len(senders)
     if n_nodes > MAX_NODES or n_edges > MAX_EDGES:
         raise InputError(
-            f"{n_nodes:,} nodes and {n_edges:,} edges are past the limits for one event "
+            f"{n_nodes:,} nodes and {n_edges:,} edges are past the limits for one graph "
             f"({MAX_NODES:,} and {MAX_EDGES:,})"
         )
     receivers = as_indices("receivers", graph.receivers, n_nodes, "nodes")

@@ -9,12 +9,14 @@ import heptrkx
 from heptrkx.system.cache import cache_dir
 from heptrkx.system.probes import tool_path
 from heptrkx.system.tensorflow_setup import prepare_tensorflow
-from tests.support import ROOT, needs, small_run
+from tests.support import GPUS, ROOT, needs, small_run
 
 prepare_tensorflow()
 os.environ["PATH"] = tool_path()
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # tests start hundreds of processes
-os.environ["CUDA_VISIBLE_DEVICES"] = ""
+# Where there is a GPU many processes share it, and results are held to float32's rounding.
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
 
 settings.register_profile(
     "seeded",
@@ -33,6 +35,20 @@ def private_cache(tmp_path_factory):
     for kind in ("kernels", "horovod"):
         (folder / kind).symlink_to(cache_dir(kind))
     os.environ["HEPTRKX_CACHE"] = str(folder)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def device(request):
+    """Tests use a GPU where there is one, but for the files that are marked `cpu`."""
+    if not (GPUS and request.node.get_closest_marker("cpu")):
+        yield
+        return
+    import tensorflow as tf
+
+    tf.config.list_physical_devices()  # it looks only once, and later files need the GPU
+    with pytest.MonkeyPatch.context() as patch, tf.device("/CPU:0"):
+        patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -10,6 +10,7 @@ import tempfile
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -18,9 +19,14 @@ import pytest
 import heptrkx
 from heptrkx import Coordinates, EventGraph
 from heptrkx.cli import main
+from heptrkx.loading.selection import select
+from heptrkx.settings.loading import with_model_defaults
+from heptrkx.system.gpus import listed_gpus
 from heptrkx.system.probes import tool_path
+from heptrkx.tasks.task import make_task
 
 ROOT = Path(__file__).parent.parent
+GPUS = listed_gpus()
 LAUNCHERS = {
     "horovod": ["horovodrun", "-np", "2"],
     "gloo": ["horovodrun", "--gloo", "-np", "2"],
@@ -45,6 +51,12 @@ def small_run(data, folder):
         "train.validate_epochs": 100,
         "output.dir": str(folder),
     }
+
+
+def selected(settings):
+    """The config with its model's defaults, and what a run of it would train on."""
+    config = with_model_defaults(heptrkx.load_config(None, settings))
+    return config, select(config, make_task(config))
 
 
 def flags(settings):
@@ -92,9 +104,27 @@ def train_until(step, settings, monkeypatch):
     from heptrkx.training.callbacks.stopping import StopRequests
 
     asked = iter(range(1, 10**6))
+
+    def stop_reason(_):
+        return "a test" if next(asked) >= step else None
+
     with monkeypatch.context() as patch:
-        patch.setattr(StopRequests, "reason", lambda _: "a test" if next(asked) >= step else None)
+        patch.setattr(StopRequests, "stop_reason", stop_reason)
         return heptrkx.train(None, settings)
+
+
+def train_with_gradients(settings):
+    """The summary, with the `gradients` that the optimiser was given, before any clipping."""
+    from heptrkx.training.optimiser import Adam
+
+    gradients, apply = [], Adam.apply
+
+    def recording(self, gradient, *others):
+        gradients.append(gradient.tolist())
+        return apply(self, gradient, *others)
+
+    with mock.patch.object(Adam, "apply", recording):
+        return heptrkx.train(None, settings) | {"gradients": gradients}
 
 
 def last_checkpoint(folder):
@@ -177,10 +207,10 @@ def launch(launcher, arguments, timeout=400, env=None):
         return [process.wait(timeout) for process in job.processes], job.output
 
 
-def run_jobs(launcher, jobs, folder):
+def run_jobs(launcher, jobs, folder, env=None):
     """Train each of `jobs` in one launch. Returns, by name, each rank's summary or error."""
     Path(folder, "jobs.json").write_text(json.dumps(jobs))
-    statuses, output = launch(launcher, ["tests/jobs.py", folder])
+    statuses, output = launch(launcher, ["tests/jobs.py", folder], env=env)
     assert not any(statuses), output
     ranks = [json.loads(path.read_text()) for path in sorted(Path(folder).glob("rank*.json"))]
     return {name: [rank[name] for rank in ranks] for name in jobs}

@@ -1,12 +1,22 @@
 """How a run is executed never changes what it computes. Every such option belongs here."""
 
+import os
+
 import numpy as np
 import pytest
 
 import heptrkx
-from tests.support import last_checkpoint, losses, relative_error, run_jobs, small_run
+from tests.support import (
+    GPUS,
+    last_checkpoint,
+    losses,
+    relative_error,
+    run_jobs,
+    small_run,
+    train_with_gradients,
+)
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.cpu]
 
 SAMPLED = {"sampling.fanout": [3, 2], "sampling.batch_size": 200}
 # What is computed. Seven events, three a step, leave one replica two and then none.
@@ -84,6 +94,13 @@ CASES = {
     "mirrored": [*EVERYWHERE, ("interaction", "pad"), ("reversible", "xla invert")],
     "multi_worker": [*EVERYWHERE, ("interaction", "pack"), ("sampled", "shared")],
 }
+if GPUS:
+    BACKENDS["gpu"] = BACKENDS["single"]
+    CASES["gpu"] = [
+        *(case for case in CASES["single"] if WAYS[case[1]]["runtime.engine"] != "fused"),
+        ("reversible", "xla invert"),
+    ]
+WITH_GPUS = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0")}
 
 
 def settings(events, folder, model, way):
@@ -93,9 +110,9 @@ def settings(events, folder, model, way):
 
 @pytest.fixture(scope="module")
 def reference(events, tmp_path_factory):
-    """Plain TensorFlow in one process, keeping everything and padding nothing."""
+    """Plain TensorFlow in one process on the CPU, keeping everything and padding nothing."""
     folder = tmp_path_factory.mktemp("reference")
-    return {model: heptrkx.train(None, settings(events, folder, model, "tf")) for model in MODELS}
+    return {model: train_with_gradients(settings(events, folder, model, "tf")) for model in MODELS}
 
 
 @pytest.fixture(scope="module")
@@ -105,11 +122,10 @@ def launched(events, tmp_path_factory):
     def summaries(backend):
         if backend not in done:
             folder = tmp_path_factory.mktemp(backend)
-            jobs = {
-                str(c): settings(events, folder, *c) | BACKENDS[backend] for c in CASES[backend]
-            }
+            common = BACKENDS[backend] | {"gradients": True}
+            jobs = {str(c): settings(events, folder, *c) | common for c in CASES[backend]}
             done[backend] = {}  # a launch that fails is not repeated for each case
-            done[backend] = run_jobs(backend, jobs, folder)
+            done[backend] = run_jobs(backend, jobs, folder, WITH_GPUS if backend == "gpu" else None)
         return done[backend]
 
     return summaries
@@ -118,16 +134,20 @@ def launched(events, tmp_path_factory):
 @pytest.mark.parametrize(
     ("backend", "model", "way"), [(name, *case) for name, cases in CASES.items() for case in cases]
 )
-def test_same_losses_weights_and_validation(reference, launched, backend, model, way):
+def test_same_losses_gradients_weights_and_validation(reference, launched, backend, model, way):
     found, expected = launched(backend)[str((model, way))][0], reference[model]
 
     assert "error" not in found
-    assert found["ranks"] == (1 if backend == "single" else 2)
+    assert found["ranks"] == (1 if backend in ("single", "gpu") else 2)
+    assert found["device"] == ("GPU" if backend == "gpu" else "CPU")
     assert found["engine"] == WAYS[way]["runtime.engine"]
     assert found["store"] == WAYS[way].get("data.store", "disk")
     assert found["activations"] == [WAYS[way].get("runtime.activations", "keep")]
     assert len(losses(found["dir"])) == 5
     np.testing.assert_allclose(losses(found["dir"]), losses(expected["dir"]), rtol=1e-4)
+    # Adam takes the same steps from gradients that are wrong by a constant factor.
+    errors = list(map(relative_error, found["gradients"], expected["gradients"]))
+    assert len(errors) == 5 and errors[0] < 1e-5 and max(errors) < 1e-3
     weights, expected_weights = (
         np.concatenate(
             [v.ravel() for k, v in last_checkpoint(run["dir"]).items() if "weights/" in k]

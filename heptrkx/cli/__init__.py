@@ -4,8 +4,8 @@ import argparse
 from collections.abc import Sequence
 from importlib import import_module
 
-from heptrkx import __version__
 from heptrkx.cli.running import add_command, execute
+from heptrkx.version import __version__
 
 COMMANDS = (
     "train",

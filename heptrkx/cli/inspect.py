@@ -53,6 +53,6 @@ def show(result: dict[str, Any]) -> str:
         for kind in ("node", "edge")
         for at, each in enumerate(result[f"{kind}_features"])
     ]
-    more = f"; --json has all {len(ranges)}" * (len(ranges) > _SHOWN_FEATURES)
+    more = f"; --json has all {len(ranges)}" if len(ranges) > _SHOWN_FEATURES else ""
     title = f"ranges in {result['ranges_from_graphs']:,} graphs{more}"
     return "\n\n".join([*sections, f"{title}\n{table(ranges[:_SHOWN_FEATURES])}"])

@@ -31,7 +31,7 @@ def add_settings(parser: argparse.ArgumentParser, config: str | None = "--config
 def add_limits(parser: argparse.ArgumentParser) -> None:
     for what in ("nodes", "edges"):
         parser.add_argument(
-            f"--max-{what}", type=int, metavar="N", help=f"events with more {what} are oversize"
+            f"--max-{what}", type=int, metavar="N", help=f"graphs with more {what} are oversize"
         )
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import heptrkx
 from heptrkx.cli import options
+from heptrkx.specs.engines import ENGINES
 from heptrkx.system.text import table
 
 EXAMPLE = "heptrkx plan configs/gnn.yaml --ranks 8 --max-nodes 3000"
@@ -30,23 +31,27 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def show(plan: dict[str, Any]) -> str:
     shapes = ", ".join(f"{s['nodes']:,} x {s['edges']:,}" for s in plan["ladder"])
-    where = "" if plan["engine"] == "xla" else f" on XLA; engine {plan['engine']} pads nothing"
-    return table(
-        [
-            ("graphs", plan["graphs"]),
-            ("dropped", f"{plan['dropped']:,} ({plan['dropped_edge_share']:.1%} of the edges)"),
-            ("split", f"{plan['split']:,} (into {plan['pieces']:,} pieces)"),
-            *[("samples an epoch", plan["samples"])] * bool(plan["samples"]),
-            ("validation graphs", plan["valid_graphs"]),
-            ("graphs a step", plan["graphs_per_step"]),
-            ("steps", f"{plan['steps_per_epoch']:,} an epoch, {plan['steps']:,} in all"),
-            ("balance", f"{plan['balance']:.3f} on {plan['ranks']:,} rank(s)"),
-            ("shapes", f"{plan['shapes']} (nodes x edges: {shapes})" if shapes else "any"),
-            ("padding waste", f"{plan['padding_waste']:.1%}{where if shapes else ''}"),
-            ("engine", plan["engine"]),
-            ("activations", ", ".join(plan["activations"])),
-            ("predicted peak", f"{plan['peak_memory_mb']:,.0f} MB a process"),
-            *[("of which the store", f"{plan['store_mb']:,.0f} MB")] * bool(plan["store_mb"]),
-            ("memory budget", f"{plan['memory_budget_mb']:,.0f} MB"),
-        ]
-    )
+    pads = ENGINES[plan["engine"]].static_shapes
+    where = "" if pads else f" on XLA; engine {plan['engine']} pads nothing"
+    rows = [
+        ("graphs", plan["graphs"]),
+        ("dropped", f"{plan['dropped']:,} ({plan['dropped_edge_share']:.1%} of the edges)"),
+        ("split", f"{plan['split']:,} (into {plan['pieces']:,} pieces)"),
+    ]
+    if plan["samples"]:
+        rows.append(("samples an epoch", plan["samples"]))
+    rows += [
+        ("validation graphs", plan["valid_graphs"]),
+        ("graphs a step", plan["graphs_per_step"]),
+        ("steps", f"{plan['steps_per_epoch']:,} an epoch, {plan['steps']:,} in all"),
+        ("balance", f"{plan['balance']:.3f} on {plan['ranks']:,} rank(s)"),
+        ("shapes", f"{plan['shapes']} (nodes x edges: {shapes})" if shapes else "any"),
+        ("padding waste", f"{plan['padding_waste']:.1%}{where if shapes else ''}"),
+        ("device", plan["device"]),
+        ("engine", plan["engine"]),
+        ("activations", ", ".join(plan["activations"])),
+        ("predicted peak", f"{plan['peak_memory_mb']:,.0f} MB a process"),
+    ]
+    if plan["store_mb"]:
+        rows.append(("of which the store", f"{plan['store_mb']:,.0f} MB"))
+    return table([*rows, ("memory budget", f"{plan['memory_budget_mb']:,.0f} MB")])

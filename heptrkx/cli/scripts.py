@@ -30,7 +30,7 @@ _FLAGS: dict[str, tuple[str, Any]] = {
 _NO_EFFECT = {
     "--num-eta-bins": "it chose a padded size, and shapes are now fitted to the data",
     "--num-phi-bins": "it chose a padded size, and shapes are now fitted to the data",
-    "--eval-batch-size": "validation scores events one by one, with the same result",
+    "--eval-batch-size": "validation scores graphs one by one, with the same result",
     "--tpu-cores": "a TPU reports its own cores",
 }
 _PADDED = {"batching.mode": "pad", "runtime.engine": "xla"}
@@ -69,7 +69,7 @@ def _configure(parser: argparse.ArgumentParser) -> None:
         group.add_argument(
             flag, dest=key, type=kind, nargs=several, metavar="X", help=f"sets {key}"
         )
-    group.add_argument("--train-batch-size", type=int, metavar="N", help="events a rank and step")
+    group.add_argument("--train-batch-size", type=int, metavar="N", help="graphs a rank and step")
     group.add_argument("-d", "--distributed", action="store_true", help="the launcher decides this")
     for flag in _NO_EFFECT:
         group.add_argument(flag, dest=flag, type=int, metavar="N", help="accepted, without effect")

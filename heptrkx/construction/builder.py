@@ -8,9 +8,11 @@ import numpy as np
 
 from heptrkx.construction.hit_selection import select_hits
 from heptrkx.construction.layer_pairs import Pairs
-from heptrkx.construction.pairing import Cuts, connect, pseudorapidity
-from heptrkx.construction.segments import among, crossings, true_segments
+from heptrkx.construction.pairing import Cuts, connect
+from heptrkx.construction.segments import crossings, true_segments
+from heptrkx.data.hits.geometry import pseudorapidity
 from heptrkx.data.hits.trackml import RawEvent
+from heptrkx.data.indexing import among
 from heptrkx.graph import Coordinates, EventGraph
 from heptrkx.settings.sections import BuildSettings
 

@@ -1,4 +1,4 @@
-"""`heptrkx build-graphs`: a folder of raw events into a store, with the construction's figures."""
+"""A folder of raw events into a store, with the construction's figures."""
 
 import functools
 import itertools
@@ -15,11 +15,9 @@ from heptrkx.data.hits.detector import bending_radius
 from heptrkx.data.hits.trackml import RawEvent, by_kind, find_events, read_event
 from heptrkx.data.ingest import Input, Report, ingest
 from heptrkx.data.inspection import report_written
-from heptrkx.data.sources import PathLike
 from heptrkx.data.store.writer import check_output
 from heptrkx.errors import InputError
 from heptrkx.graph import EventGraph
-from heptrkx.settings.loading import ConfigSource, Overrides, load_config
 from heptrkx.settings.sections import BuildSettings
 from heptrkx.system.team import launched_team
 
@@ -29,35 +27,27 @@ _LOW_EFFICIENCY = 0.9
 
 
 def build_graphs(
-    raw: PathLike,
-    output: PathLike,
-    config: ConfigSource = None,
-    overrides: Overrides = (),
-    *,
-    workers: int | None = None,
-    overwrite: bool = False,
+    raw: Path,
+    path: Path,
+    settings: BuildSettings,
+    skip_bad: bool,
+    workers: int | None,
+    overwrite: bool,
 ) -> dict[str, Any]:
-    """Build graphs from TrackML CSV files by the `build` settings, and describe the store.
-
-    `efficiency` is the share of true segments that became edges, and `purity` the share of edges
-    that are true segments.
-    """
-    settings, path = load_config(config, overrides), Path(output).expanduser()
+    """Write a store, and describe it with the construction's figures."""
     team = launched_team(workers)
-    events = team.together(lambda: find_events(Path(raw).expanduser()))
+    events = team.together(lambda: find_events(raw))
     team.from_first(lambda: check_output(path, overwrite))
-    samples = itertools.islice(
-        _readable(events, settings.data.skip_bad), layer_pairs.LEARNING_EVENTS
-    )
-    pairs = team.from_first(lambda: layer_pairs.resolve(settings.build, samples))
+    samples = itertools.islice(_readable(events, skip_bad), layer_pairs.LEARNING_EVENTS)
+    pairs = team.from_first(lambda: layer_pairs.resolve(settings, samples))
     ingest(
         [Input(hits, list(files.values())) for hits, files in events.items()],
-        functools.partial(_produce, pairs, settings.build),
+        functools.partial(_produce, pairs, settings),
         path,
-        settings=[settings.build.model_dump(), pairs],
-        skip_bad=settings.data.skip_bad,
+        settings=[settings.model_dump(), pairs],
+        skip_bad=skip_bad,
         team=team,
-        summarise=functools.partial(_figures, pairs, settings.build),
+        summarise=functools.partial(_figures, pairs, settings),
     )
     result = team.from_first(lambda: report_written(path))
     if result["efficiency"] is not None and result["efficiency"] < _LOW_EFFICIENCY:

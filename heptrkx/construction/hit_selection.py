@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from heptrkx.construction.pairing import Hits
 from heptrkx.construction.segments import crossings
+from heptrkx.data.hits.geometry import Hits
 from heptrkx.data.hits.trackml import RawEvent
 from heptrkx.errors import InputError
 

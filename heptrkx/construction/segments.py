@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from heptrkx.construction.pairing import Hits
+from heptrkx.data.hits.geometry import Hits
 
 
 def crossings(hits: Hits, particle: np.ndarray, vz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -32,23 +32,5 @@ def true_segments(hits: Hits, particle: np.ndarray, vz: np.ndarray) -> np.ndarra
     return np.stack([rows[starts[inner] + first], rows[starts[inner + 1] + second]])
 
 
-def among(edges: np.ndarray, others: np.ndarray, n_nodes: int) -> np.ndarray:
-    """Which of `edges` [2, E] are in `others` [2, T], in either direction."""
-    keys, known = (
-        x.min(axis=0).astype(np.int64) * n_nodes + x.max(axis=0) for x in (edges, others)
-    )
-    known = np.append(np.sort(known), -1)
-    return known[np.searchsorted(known[:-1], keys)] == keys
-
-
 def _changes(values: np.ndarray) -> np.ndarray:
     return np.concatenate([[True], values[1:] != values[:-1]])[: len(values)]
-
-
-def rows_of(wanted: np.ndarray, ids: np.ndarray) -> np.ndarray:
-    """The row in `ids` of each wanted id, or -1."""
-    if not len(ids):
-        return np.full(len(wanted), -1)
-    order = np.argsort(ids)
-    rows = order[np.minimum(np.searchsorted(ids, wanted, sorter=order), len(ids) - 1)]
-    return np.where(ids[rows] == wanted, rows, -1)

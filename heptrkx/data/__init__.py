@@ -1,1 +1,1 @@
-"""Files to stores: readers, the HDF5 store, the simulator and graph building. No TensorFlow."""
+"""From files to stores, and stores as one list of graphs."""

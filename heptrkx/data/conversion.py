@@ -1,4 +1,4 @@
-"""`heptrkx convert`: graph files, or graphs from Python, into one store."""
+"""Graph files, or graphs from Python, into one store."""
 
 import dataclasses
 import itertools
@@ -13,34 +13,25 @@ from heptrkx.data.formats.arrays import Arrays
 from heptrkx.data.formats.fields import to_graph
 from heptrkx.data.inspection import report_written
 from heptrkx.data.opening import convert_files
-from heptrkx.data.sources import DataSource, PathLike, expand
+from heptrkx.data.sources import expand
 from heptrkx.data.store.encoding import encode
 from heptrkx.data.store.writer import check_output, write_store
 from heptrkx.errors import InputError
 from heptrkx.graph import EventGraph
-from heptrkx.settings.loading import ConfigSource, Overrides, load_config
 from heptrkx.settings.sections import DataSettings
+from heptrkx.settings.values import DataSource
 from heptrkx.system.progress import progress
 from heptrkx.system.team import launched_team
 
 
 def convert(
     data: DataSource | Iterable[Any],
-    output: PathLike,
-    config: ConfigSource = None,
-    overrides: Overrides = (),
-    *,
+    path: Path,
+    settings: DataSettings,
     workers: int | None = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Write a store, and return what `inspect` says of it.
-
-    Args:
-        data: files, folders or globs; or any iterable of EventGraphs, dicts of arrays (such as
-            graph_nets data dicts), single-graph GraphsTuples or PyG Data objects.
-        workers: processes that read files; all cores by default.
-    """
-    settings, path = load_config(config, overrides).data, Path(output).expanduser()
+    """Write a store, and describe it."""
     items = iter([data] if isinstance(data, str | os.PathLike | EventGraph | Mapping) else data)
     first = list(itertools.islice(items, 1))
     if first and isinstance(first[0], str | os.PathLike):
@@ -55,7 +46,7 @@ def convert(
 
 
 def _graphs(items: Iterable[Any], settings: DataSettings) -> Iterator[EventGraph]:
-    for number, item in enumerate(progress(items, "writing", "event")):
+    for number, item in enumerate(progress(items, "writing", "graph")):
         try:
             graph = item if isinstance(item, EventGraph) else _from_object(item, settings)
         except InputError as error:

@@ -1,41 +1,46 @@
-"""Several stores read as one list of events."""
+"""Several stores read as one list of graphs. A graph's place in that list is its `graph_id`."""
 
+import functools
 import hashlib
 import logging
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from heptrkx.construction.segments import rows_of
+from heptrkx.data.indexing import rows_of
+from heptrkx.data.store import paths
 from heptrkx.data.store.reader import Store
 from heptrkx.errors import InputError
-from heptrkx.graph import Coordinates, EventGraph, Inputs
+from heptrkx.graph import Coordinates, EventGraph, Signature
+from heptrkx.system.team import Team
 
 log = logging.getLogger(__name__)
 
-_VERIFIED_ROWS, _VERIFIED_EVENTS = 50_000_000, 2000  # each about a second's reading
+_VERIFIED_ROWS, _VERIFIED_GRAPHS = 50_000_000, 2000  # each about a second's reading
+# A run knows its truth by the digest of these, so this list is fixed.
+_TRUTH = [(kind, name) for kind in ("nodes", "particles") for name in ("particle_id", "pt")]
 
 
-def without_sector(name: str) -> str:
-    """The collision that a graph is of: event000001000 for its sector event000001000_g003."""
-    return re.sub(r"_g\d+$", "", name)
+def event_name(graph_name: str) -> str:
+    """The event that a graph is of: event000001000 for its sector event000001000_g003."""
+    return re.sub(r"_g\d+$", "", graph_name)
 
 
 class Dataset:
-    """The events of `stores`, in order, with their sizes at hand. `label` names it in errors."""
+    """The graphs of `stores`, in order, with their sizes at hand. `label` names it in errors."""
 
     def __init__(self, stores: Sequence[Store], label: str) -> None:
         self.stores, self.label = list(stores), label
         first = stores[0]
-        self.node_features = first.width("nodes/features")
-        self.edge_features = first.width("edges/features")
+        self.node_features = first.width(paths.NODE_FEATURES)
+        self.edge_features = first.width(paths.EDGE_FEATURES)
         self.coordinates = first.coordinates
         for store in stores[1:]:
             for what, mine, theirs in (
-                ("node features", store.width("nodes/features"), self.node_features),
-                ("edge features", store.width("edges/features"), self.edge_features),
+                ("node features", store.width(paths.NODE_FEATURES), self.node_features),
+                ("edge features", store.width(paths.EDGE_FEATURES), self.edge_features),
                 ("coordinates", store.coordinates, self.coordinates),
             ):
                 if mine != theirs:
@@ -53,101 +58,138 @@ class Dataset:
 
     def _warn_of_repeats(self) -> None:
         """As when a folder holds files and also the store that was made from them."""
-        events = list(zip(self.names, self._digests.tolist(), strict=True))
-        if repeats := len(events) - len(set(events)):
-            example = Counter(events).most_common(1)[0][0][0]
+        graphs = list(zip(self.names, self._digests.tolist(), strict=True))
+        if repeats := len(graphs) - len(set(graphs)):
+            example = Counter(graphs).most_common(1)[0][0][0]
             log.warning(
-                "%s: %d events, such as %s, are there twice, and count twice",
-                *(self.label, repeats, example),
+                "%s: %d %ss, such as %s, are there twice, and count twice",
+                *(self.label, repeats, self.noun, example),
             )
 
     def __len__(self) -> int:
         return len(self.names)
 
+    @functools.cached_property
+    def noun(self) -> str:
+        """What messages call one of these graphs: an event, unless some event has several."""
+        names = set(self.names)
+        return "event" if len(set(map(event_name, names))) == len(names) else "graph"
+
     def close(self) -> None:
         for store in self.stores:
             store.close()
 
-    def locate(self, event: int) -> tuple[Store, int]:
-        which = int(np.searchsorted(self._starts, event, side="right")) - 1
-        return self.stores[which], int(event - self._starts[which])
+    def locate(self, graph_id: int) -> tuple[Store, int]:
+        which = int(np.searchsorted(self._starts, graph_id, side="right")) - 1
+        return self.stores[which], int(graph_id - self._starts[which])
 
-    def read(self, event: int, columns: Collection[str] | None = None) -> EventGraph:
-        """An event with its edges in receiver order."""
-        store, local = self.locate(event)
+    def read(self, graph_id: int, columns: Collection[str] | None = None) -> EventGraph:
+        """A graph with its edges in receiver order."""
+        store, local = self.locate(graph_id)
         return store.read(local, columns)
 
-    def rows(self, name: str, event: int) -> np.ndarray:
-        store, local = self.locate(event)
-        return store.rows(name, local)
+    def rows(self, path: str, graph_id: int) -> np.ndarray:
+        store, local = self.locate(graph_id)
+        return store.rows(path, local)
 
-    def column(self, kind: str, name: str, event: int) -> np.ndarray | None:
-        """A named column of an event's nodes, edges or particles, if it has that."""
-        store, local = self.locate(event)
-        path = f"{kind}/columns/{name}"
+    def column(self, kind: str, name: str, graph_id: int) -> np.ndarray | None:
+        """A named column of a graph's nodes, edges or particles, if it has that."""
+        store, local = self.locate(graph_id)
+        path = paths.column(kind, name)
         return store.rows(path, local) if store.holds(path, local) else None
 
-    def hit_pt(self, event: int) -> np.ndarray | None:
+    def events(self, graph_ids: np.ndarray) -> list[list[int]]:
+        """Places in `graph_ids`, grouped by event. Sectors without hit ids stay apart."""
+        groups: dict[object, list[int]] = defaultdict(list)
+        has_ids = self.has(paths.HIT_ID)
+        seen: Counter[str] = Counter()  # two sets of files may use the same names
+        for at, graph_id in enumerate(graph_ids.tolist()):
+            name = self.names[graph_id]
+            event = event_name(name)
+            seen[name] += 1
+            groups[(event, seen[name]) if event != name and has_ids[graph_id] else at].append(at)
+        return list(groups.values())
+
+    def particle_column(self, name: str, graph_ids: Sequence[int]) -> np.ndarray | None:
+        """A column of the particle table that these sectors of one event hold between them."""
+        parts = [self.column("particles", name, graph_id) for graph_id in graph_ids]
+        known = [part for part in parts if part is not None]
+        return np.concatenate(known) if known else None
+
+    def hit_pt(self, graph_id: int) -> np.ndarray | None:
         """[N] the pT of each hit's particle, NaN where it has none; or None if none is known."""
-        if (pt := self.column("nodes", "pt", event)) is not None:
+        if (pt := self.column("nodes", "pt", graph_id)) is not None:
             return pt
-        ids, pt = (self.column("particles", name, event) for name in ("particle_id", "pt"))
-        of_hits = self.column("nodes", "particle_id", event)
+        sectors = self._sectors[graph_id]  # only the one with a particle's first hit lists it
+        ids, pt = (self.particle_column(name, sectors) for name in ("particle_id", "pt"))
+        of_hits = self.column("nodes", "particle_id", graph_id)
         if ids is None or pt is None or of_hits is None:
             return None
         return np.append(pt, np.nan)[rows_of(of_hits, ids)]
 
-    def input_order(self, event: int) -> np.ndarray:
-        store, local = self.locate(event)
+    @functools.cached_property
+    def _sectors(self) -> dict[int, list[int]]:
+        """For each graph, all those of its event."""
+        return {at: group for group in self.events(np.arange(len(self))) for at in group}
+
+    def input_order(self, graph_id: int) -> np.ndarray:
+        store, local = self.locate(graph_id)
         return store.input_order(local)
 
-    def has(self, name: str) -> np.ndarray:
-        return np.concatenate([store.has(name) for store in self.stores])
-
-    def require_labels(self) -> None:
-        lacking = np.flatnonzero(~self.has("edges/labels"))
-        if len(lacking):
-            of_nodes = self.has("nodes/columns/label").any()
-            hint = "; for its node labels set model.task=node" if of_nodes else ""
-            raise InputError(
-                f"{self.label}: {len(lacking)} of {len(self)} events have no edge labels, "
-                f"the first being {self.names[lacking[0]]}" + hint
-            )
+    def has(self, path: str) -> np.ndarray:
+        return np.concatenate([store.has(path) for store in self.stores])
 
     def require_truth(self, column: str, purpose: str) -> None:
-        """Every event must know this of its hits' particles."""
-        known = self.has(f"nodes/columns/{column}")
+        """Every graph must know this of its hits' particles."""
+        known = self.has(paths.column("nodes", column))
         if column != "particle_id":
-            known = known | self.has(f"particles/columns/{column}")
+            known = known | self.has(paths.column("particles", column))
         if not known.all():
             name = self.names[np.argmin(known)]
             raise InputError(f"{self.label}: {name} has no {column}, which {purpose} needs")
 
-    def check_readable_by(self, inputs: Inputs, declared: Coordinates | None) -> None:
-        """Whether a model can read these events, when its training files `declared` those
+    def check_readable_by(self, signature: Signature, declared: Coordinates | None) -> None:
+        """Whether a model can read these graphs, when its training files `declared` those
         coordinates. Edge features that it has no use for do no harm."""
         for what, mine, needed in (
-            ("node", self.node_features, inputs.node_features),
-            ("edge", self.edge_features, inputs.edge_features or self.edge_features),
+            ("node", self.node_features, signature.node_features),
+            ("edge", self.edge_features, signature.edge_features or self.edge_features),
         ):
             if mine != needed:
                 raise InputError(
                     f"{self.label}: {self.names[0]} has {mine} {what} features, "
-                    f"but the training events have {needed}"
+                    f"but the training graphs have {needed}"
                 )
-        if inputs.coordinates and self.coordinates not in (None, declared, inputs.coordinates):
+        used = signature.coordinates
+        if used and self.coordinates not in (None, declared, used):
             raise InputError(
                 f"{self.label}: the coordinates of {self.names[0]} ({self.coordinates}) are not "
-                f"those of the training events ({inputs.coordinates})"
+                f"those of the training graphs ({used})"
             )
 
     def verify(self, rank: int, ranks: int) -> None:
-        """Read this rank's share of the events, unless there are so many that it would hold up
+        """Read this rank's share of the graphs, unless there are so many that it would hold up
         the job. Every read is checked anyway; this finds damage before training starts."""
         if self.n_edges.sum() + self.n_nodes.sum() * self.node_features <= _VERIFIED_ROWS * ranks:
-            for event in range(rank, min(len(self), _VERIFIED_EVENTS * ranks), ranks):
-                self.read(event, ["edges/weight"])
+            for graph_id in range(rank, min(len(self), _VERIFIED_GRAPHS * ranks), ranks):
+                self.read(graph_id, [paths.EDGE_WEIGHT])
 
-    def fingerprint(self, events: np.ndarray) -> str:
-        """Names these events by content, so data may move or be converted and stay the same."""
-        return hashlib.sha256(self._digests[events].tobytes()).hexdigest()[:16]
+    def fingerprint(self, graph_ids: np.ndarray) -> str:
+        """Names these graphs by content, so data may move or be converted and stay the same."""
+        return hashlib.sha256(self._digests[graph_ids].tobytes()).hexdigest()[:16]
+
+    def truth_fingerprint(self, graph_ids: np.ndarray, team: Team) -> str:
+        """The same for their particle ids and pT, of which a store has no digest. The ranks
+        share the reading, so all call this together."""
+
+        def digest(place: int) -> int:
+            found = hashlib.sha256(str(place).encode())
+            for kind, name in _TRUTH:
+                if (values := self.column(kind, name, graph_ids[place])) is not None:
+                    found.update(f"{kind} {name}".encode())
+                    found.update(values.data)
+            return int.from_bytes(found.digest()[:8])
+
+        places = range(team.rank, len(graph_ids), team.size)
+        own = team.together(lambda: sum(map(digest, places)))
+        return f"{sum(team.allgather(own)) % 2**64:016x}"

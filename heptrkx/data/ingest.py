@@ -1,7 +1,8 @@
 """Many inputs into one store: on all cores and ranks, and resumable.
 
-Each input becomes a part file in a folder beside the store, named after the input's size and time
-and the settings. An interrupted job finds its finished parts there. Rank 0 then joins them.
+Each input becomes a part file in a folder beside the store, named after the input's size and time,
+the settings and the readers' code. An interrupted job finds its finished parts there. Rank 0 then
+joins them.
 """
 
 import json
@@ -9,6 +10,7 @@ import logging
 import multiprocessing
 import os
 import shutil
+import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,13 +20,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from heptrkx import __version__
 from heptrkx.data.store.encoding import Encoded, encode, load_all
 from heptrkx.data.store.writer import write_store
 from heptrkx.errors import InputError
 from heptrkx.graph import EventGraph
 from heptrkx.system.atomic import replacing, write_text
-from heptrkx.system.cache import digest
+from heptrkx.system.cache import digest, graph_code_digest
 from heptrkx.system.progress import progress
 from heptrkx.system.team import Team
 
@@ -37,7 +38,7 @@ _WORTH_WORKERS = 1 << 20  # bytes of input
 
 class Input(NamedTuple):
     path: Path
-    files: Sequence[Path]  # all that its events depend on
+    files: Sequence[Path]  # all that its graphs depend on
 
     def stamp(self) -> list[Any]:
         try:
@@ -48,7 +49,7 @@ class Input(NamedTuple):
             raise InputError(f"{error.filename}: cannot read it: {error.strerror}") from None
 
 
-# Yields an input's events, and may put figures that JSON can hold into the report.
+# Yields an input's graphs, and may put figures that JSON can hold into the report.
 Producer = Callable[[Input, Report], Iterable[EventGraph]]
 
 
@@ -64,7 +65,7 @@ def ingest(
 ) -> None:
     """Write the store. Its notes get the summary of the reports, and what was skipped."""
     folder = output.with_name(f".{output.name}.parts")
-    parts = [folder / digest([__version__, settings, each.stamp()]) for each in inputs]
+    parts = [folder / digest([graph_code_digest(), settings, each.stamp()]) for each in inputs]
     mine = list(zip(inputs, parts, strict=True))[team.rank :: team.size]
     problems = team.together(lambda: _make_parts(mine, produce, folder, skip_bad, team.cores))
     skipped = {path: why for rank in team.allgather(problems) for path, why in rank.items()}
@@ -86,14 +87,14 @@ def ingest(
         )
         notes = summarise(list(reports.values()))
         notes |= {"messages": list(messages), "skipped": sorted(skipped.values())}
-        write_store(_events(made.values()), output, notes)
+        write_store(_graphs(made.values()), output, notes)
         shutil.rmtree(folder, ignore_errors=True)
 
     team.from_first(join)
 
 
 def _misfits(reports: dict[Path, Report]) -> list[tuple[Path, str]]:
-    """Inputs whose events one model could not read beside those of most inputs."""
+    """Inputs whose graphs one model could not read beside those of most inputs."""
     firsts = {path: Encoded(*report["first"]) for path, report in reports.items()}
     commonest = Counter(str(first.traits) for first in firsts.values()).most_common(1)[0][0]
     usual = next(first for first in firsts.values() if str(first.traits) == commonest)
@@ -101,7 +102,7 @@ def _misfits(reports: dict[Path, Report]) -> list[tuple[Path, str]]:
     return [(path, f"{path}: {problem}") for path, problem in problems if problem]
 
 
-def _events(parts: Iterable[Path]) -> Iterator[Encoded]:
+def _graphs(parts: Iterable[Path]) -> Iterator[Encoded]:
     for part in parts:
         with part.open("rb") as file:
             yield from load_all(file)
@@ -145,7 +146,15 @@ def _outcomes(
     todo: Sequence[tuple[Input, Path]], produce: Producer, cores: int
 ) -> Iterator[tuple[Path, str | None]]:
     size = sum(stamp[1] for each, _ in todo for stamp in each.stamp())
-    if min(cores, len(todo)) < 2 or size < _WORTH_WORKERS:
+    in_workers = min(cores, len(todo)) > 1 and size >= _WORTH_WORKERS
+    if in_workers and "tensorflow" in sys.modules:
+        # A fork would copy the locks that TensorFlow's threads hold, but not the threads.
+        log.info(
+            "TensorFlow is running in this process, so the files are read on one core; "
+            "`heptrkx convert` reads them on all"
+        )
+        in_workers = False
+    if not in_workers:
         yield from (_make_part(produce, each, part) for each, part in todo)
         return
     # Forked, since spawning would run a script that has no main guard again.
@@ -174,16 +183,15 @@ def _make_part(produce: Producer, each: Input, part: Path) -> tuple[Path, str | 
     try:
         with _messages() as report["messages"], replacing(part) as partial:
             with partial.open("wb") as file:
-                for event in map(encode, produce(each, report)):
-                    first = Encoded(*report.setdefault("first", event[:3]))
-                    if problem := event.difference(first):
+                for graph in map(encode, produce(each, report)):
+                    first = Encoded(*report.setdefault("first", graph[:3]))
+                    if problem := graph.difference(first):
                         raise InputError(problem)
-                    event.dump(file)
+                    graph.dump(file)
             write_text(part.with_suffix(".json"), json.dumps(report))
     except InputError as error:
-        return path, str(error) if str(error).startswith(
-            tuple(map(str, (path, *each.files)))
-        ) else f"{path}: {error}"
+        named = str(error).startswith(tuple(map(str, (path, *each.files))))
+        return path, str(error) if named else f"{path}: {error}"
     return path, None
 
 

@@ -1,4 +1,4 @@
-"""`heptrkx inspect`: counts, sizes and feature ranges of any data."""
+"""Counts, sizes and feature ranges of any data."""
 
 import math
 from contextlib import closing
@@ -9,24 +9,13 @@ import numpy as np
 
 from heptrkx.data.dataset import Dataset
 from heptrkx.data.ingest import tell
-from heptrkx.data.opening import open_dataset
-from heptrkx.data.sources import DataSource
+from heptrkx.data.store import paths
 from heptrkx.data.store.reader import Store
-from heptrkx.settings.loading import ConfigSource, Overrides, load_config
 from heptrkx.settings.sections import DataSettings
 
 _QUANTILES = {"min": 0, "25%": 0.25, "median": 0.5, "75%": 0.75, "99%": 0.99, "max": 1}
 _BINS = 10
-_RANGE_EVENTS = 500  # feature ranges come from at most this many events, evenly spaced
-
-
-def inspect(
-    data: DataSource, config: ConfigSource = None, overrides: Overrides = ()
-) -> dict[str, Any]:
-    """Describe the data, and what `data.max_nodes` and `data.max_edges` would leave out of it."""
-    settings = load_config(config, overrides).data
-    with closing(open_dataset(data, "data", settings)) as dataset:
-        return _describe(dataset, settings)
+_RANGE_GRAPHS = 500  # feature ranges come from at most this many graphs, evenly spaced
 
 
 def report_written(path: Path) -> dict[str, Any]:
@@ -34,25 +23,19 @@ def report_written(path: Path) -> dict[str, Any]:
     store = Store(path)
     tell(store.notes)
     with closing(Dataset([store], str(path))) as dataset:
-        return _describe(dataset, DataSettings()) | store.notes.get("construction", {})
+        return describe(dataset, DataSettings()) | store.notes.get("construction", {})
 
 
-def oversize(dataset: Dataset, settings: DataSettings) -> np.ndarray:
-    """bool [events]: over `data.max_nodes` or `data.max_edges`."""
-    too_many_nodes = dataset.n_nodes > (settings.max_nodes or math.inf)
-    return too_many_nodes | (dataset.n_edges > (settings.max_edges or math.inf))
-
-
-def _describe(dataset: Dataset, settings: DataSettings) -> dict[str, Any]:
-    labelled = dataset.has("edges/labels")
+def describe(dataset: Dataset, settings: DataSettings) -> dict[str, Any]:
+    labelled = dataset.has(paths.LABELS)
     edges, true = int(dataset.n_edges.sum()), int(dataset.true_edges.sum())
     labelled_edges = int(dataset.n_edges[labelled].sum())
     coordinates = settings.resolve_coordinates(dataset.coordinates)
     sample = np.unique(
-        np.linspace(0, len(dataset) - 1, min(len(dataset), _RANGE_EVENTS)).astype(int)
+        np.linspace(0, len(dataset) - 1, min(len(dataset), _RANGE_GRAPHS)).astype(int)
     )
-    names = {name for store in dataset.stores for name in store.tables if "/columns/" in name}
-    over = oversize(dataset, settings)
+    held = {path for store in dataset.stores for path in store.tables}
+    over = settings.is_oversize(dataset.n_nodes, dataset.n_edges)
     return {
         "graphs": len(dataset),
         "nodes": int(dataset.n_nodes.sum()),
@@ -62,11 +45,13 @@ def _describe(dataset: Dataset, settings: DataSettings) -> dict[str, Any]:
         "labelled_graphs": int(labelled.sum()),
         "nodes_per_graph": _spread(dataset.n_nodes),
         "edges_per_graph": _spread(dataset.n_edges),
-        "node_features": _ranges(dataset, "nodes/features", sample),
-        "edge_features": _ranges(dataset, "edges/features", sample),
+        "node_features": _ranges(dataset, paths.NODE_FEATURES, sample),
+        "edge_features": _ranges(dataset, paths.EDGE_FEATURES, sample),
         "ranges_from_graphs": len(sample),
         "coordinates": coordinates and str(coordinates),
-        "columns": sorted(name.replace("/columns", "") for name in names),
+        "columns": sorted(
+            f"{paths.kind_of(path)}/{name}" for path in held if (name := paths.column_name(path))
+        ),
         "dropped": int(over.sum()),
         "dropped_edge_share": float(dataset.n_edges[over].sum() / max(edges, 1)),
         "skipped": [each for store in dataset.stores for each in store.notes.get("skipped", [])],
@@ -85,11 +70,11 @@ def _spread(sizes: np.ndarray) -> dict[str, Any]:
     return quantiles | {"histogram": bins}
 
 
-def _ranges(dataset: Dataset, name: str, events: np.ndarray) -> list[dict[str, float | None]]:
+def _ranges(dataset: Dataset, name: str, graph_ids: np.ndarray) -> list[dict[str, float | None]]:
     width = dataset.stores[0].width(name)
     low, high = np.full(width, np.inf), np.full(width, -np.inf)
-    for event in events if width else ():
-        values = dataset.rows(name, event)
+    for graph_id in graph_ids if width else ():
+        values = dataset.rows(name, graph_id)
         low = np.minimum(low, values.min(axis=0, initial=np.inf))
         high = np.maximum(high, values.max(axis=0, initial=-np.inf))
     return [

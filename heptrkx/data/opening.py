@@ -10,16 +10,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from heptrkx import __version__
 from heptrkx.data.dataset import Dataset
 from heptrkx.data.formats import ogb, read_file
 from heptrkx.data.ingest import Input, Report, ingest, tell
-from heptrkx.data.sources import DataSource, expand
+from heptrkx.data.sources import expand
 from heptrkx.data.store.reader import Store, is_store
 from heptrkx.errors import InputError
 from heptrkx.graph import EventGraph
 from heptrkx.settings.sections import DataSettings
-from heptrkx.system.cache import cache_dir, digest, making
+from heptrkx.settings.values import DataSource
+from heptrkx.system.cache import cache_dir, digest, graph_code_digest, making
 from heptrkx.system.machine import cores_per_rank
 from heptrkx.system.team import Team
 
@@ -57,7 +57,7 @@ def convert_files(files: Sequence[Path], output: Path, settings: DataSettings, t
 
 def cached_store(key: Any, what: str, write: Callable[[Path], None]) -> Store:
     """The store for `key`, written by the first process to want it."""
-    path = cache_dir("stores") / f"{digest([__version__, key])}.h5"
+    path = cache_dir("stores") / f"{digest([graph_code_digest(), key])}.h5"
     if not path.exists():
         with making(path):
             if not path.exists():

@@ -3,18 +3,13 @@
 import glob
 import logging
 import os
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from heptrkx.data.formats import SUFFIXES, is_data, ogb, read_file
+from heptrkx.data.formats import SUFFIXES, is_data, ogb
 from heptrkx.errors import InputError
-from heptrkx.graph import EventGraph
-from heptrkx.settings.loading import ConfigSource, Overrides, load_config
+from heptrkx.settings.values import DataSource
 
 log = logging.getLogger(__name__)
-
-PathLike = str | os.PathLike[str]
-DataSource = PathLike | Sequence[PathLike]
 
 
 def expand(data: DataSource) -> list[Path]:
@@ -46,20 +41,12 @@ def _graph_files(folder: Path) -> list[Path]:
         raise InputError(f"{folder}: cannot list it: {error.strerror}") from None
     files = list(filter(is_data, entries))
     others = sorted(set(entries) - set(files))
-    listed = ", ".join(path.name + "/" * path.is_dir() for path in others[:3])
-    listed += ", ..." * (len(others) > 3)
+    listed = ", ".join(f"{path.name}/" if path.is_dir() else path.name for path in others[:3])
+    if len(others) > 3:
+        listed += ", ..."
     if not files:
         found = f"; it holds {listed}" if others else ""
         raise InputError(f"{folder}: has no graph files ({' '.join(sorted(SUFFIXES))}){found}")
     if others:
         log.info("%s: not reading %d other entries (%s)", folder, len(others), listed)
     return files
-
-
-def read_graphs(
-    data: DataSource, config: ConfigSource = None, overrides: Overrides = ()
-) -> Iterator[EventGraph]:
-    """Yield the events of files, folders or globs in any supported format, one at a time."""
-    settings = load_config(config, overrides).data
-    for path in expand(data):
-        yield from read_file(path, settings)

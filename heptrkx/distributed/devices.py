@@ -2,13 +2,12 @@
 
 import logging
 import os
-import subprocess
 
 import tensorflow as tf
 
 from heptrkx.errors import InputError
+from heptrkx.system.gpus import gpus_for, gpus_hidden
 from heptrkx.system.launch import Launch
-from heptrkx.system.team import Team
 
 log = logging.getLogger(__name__)
 
@@ -22,23 +21,15 @@ def set_threads(threads: int, replicas: int) -> None:
         log.info("TensorFlow was already running in this process, so its thread counts stay")
 
 
-def gpus_for(launch: Launch, visible: int, wanted: int | None) -> list[int]:
-    """Which visible GPUs this process takes: one if it shares the host, else `wanted` or all."""
-    if not visible:
-        return []
-    if launch.local_size > 1:
-        return [launch.local_rank % visible]
-    if wanted is not None and wanted > visible:
-        raise InputError(f"distributed.replicas is {wanted}, but {visible} GPU(s) are visible")
-    return list(range(wanted or visible))
+def visible_gpus() -> list[tf.config.PhysicalDevice]:
+    """Those within CUDA_VISIBLE_DEVICES."""
+    return [] if gpus_hidden() else tf.config.list_physical_devices("GPU")
 
 
-def claim_gpus(launch: Launch, wanted: int | None) -> int:
-    """Hide the other GPUs, let memory on these grow as needed, and return how many they are."""
-    visible = tf.config.list_physical_devices("GPU")  # within CUDA_VISIBLE_DEVICES
-    taken = gpus_for(launch, len(visible), wanted)
-    if not taken:
-        return 0
+def claim_gpus(launch: Launch, count: int) -> None:
+    """Hide the other GPUs, and let memory on these grow as needed."""
+    visible = visible_gpus()
+    taken = gpus_for(launch, len(visible), count)
     try:
         tf.config.set_visible_devices([visible[at] for at in taken], "GPU")
         for at in taken:
@@ -51,31 +42,6 @@ def claim_gpus(launch: Launch, wanted: int | None) -> int:
     log.info(
         "rank %d takes GPU %s%s", launch.rank, ", ".join(names), shared, extra={"every_rank": True}
     )
-    return len(taken)
-
-
-def gpu_memory(team: Team, launch: Launch) -> int | None:
-    """This rank's share of its GPU, in bytes. All ranks call this together.
-
-    Under Slurm each rank may see one GPU and call it 0, so only its UUID tells who shares it.
-    """
-    command = ["nvidia-smi", "--query-gpu=uuid,memory.total", "--format=csv,noheader,nounits"]
-    if allowed := os.environ.get("CUDA_VISIBLE_DEVICES"):
-        command.append(f"--id={allowed}")
-    try:
-        output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-        gpus = [line.split(",") for line in output.splitlines()]
-        megabytes, uuid = min(
-            (int(gpus[at][1]), gpus[at][0]) for at in gpus_for(launch, len(gpus), None)
-        )
-    except (OSError, subprocess.CalledProcessError, ValueError, IndexError) as error:
-        log.warning(
-            "cannot read the GPU's memory from nvidia-smi (%s), so the budget is the host's; "
-            "set runtime.memory_budget",
-            error,
-        )
-        megabytes, uuid = 0, ""
-    return (megabytes << 20) // team.allgather(uuid).count(uuid) or None
 
 
 def split_cpu(replicas: int) -> list[str]:

@@ -10,7 +10,7 @@ import tensorflow as tf
 from heptrkx.distributed.backend import Backend
 from heptrkx.distributed.rendezvous import arrange_gloo, gloo_address
 from heptrkx.errors import InputError, TrainingError
-from heptrkx.system.launch import ELASTIC_VARIABLES, Launch
+from heptrkx.system.launch import ELASTIC_VARIABLES, Launch, is_elastic
 from heptrkx.system.mpi_setup import prepare_mpi
 from heptrkx.system.team import T
 
@@ -22,7 +22,7 @@ class HorovodBackend(Backend):
         super().__init__(device)
         self._hvd = hvd = _start(launch)
         self.rank, self.size = hvd.rank(), hvd.size()
-        self.elastic = os.environ.get("HOROVOD_ELASTIC") == "1"
+        self.elastic = is_elastic()
         if self.elastic:
             from horovod.common.elastic import notification_manager
 

@@ -5,7 +5,7 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, TypeVar
 
 from heptrkx.errors import InputError
-from heptrkx.settings.sections import Config
+from heptrkx.settings.sections import DistributedSettings
 from heptrkx.system.launch import Launch
 from heptrkx.system.tensorflow_setup import prepare_tensorflow
 
@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-def connect_after(prepare: Callable[[], T], config: Config, launch: Launch) -> tuple[T, "Backend"]:
+def connect_after(
+    prepare: Callable[[], T], settings: DistributedSettings, threads: int | None, launch: Launch
+) -> tuple[T, "Backend"]:
     """Run `prepare`, then start the backend. A rank with bad input joins in order to say so."""
     outcome: Future[T] = Future()
     try:
@@ -27,5 +29,5 @@ def connect_after(prepare: Callable[[], T], config: Config, launch: Launch) -> t
     prepare_tensorflow()
     from heptrkx.distributed.connect import connect
 
-    backend = connect(config, launch)
+    backend = connect(settings, threads, launch)
     return backend.together(outcome.result), backend

@@ -103,9 +103,11 @@ class Watchdog:
                         extra={"every_rank": True},
                     )
                 with self._lock:
-                    self._own = self._own._replace(waited=self._own.waited + _TICK * self._waiting)
+                    if self._waiting:
+                        self._own = self._own._replace(waited=self._own.waited + _TICK)
                     self._verdict = self._verdict or self._judge()
-                    known += _TICK * bool(self._verdict)
+                    if self._verdict:
+                        known += _TICK
                     # A rank may also be stuck outside a collective, asking the lost one for rows.
                     stuck = self._waiting or known > self._timeout
                     if self._verdict and (stuck or self._rank in self._verdict[0]):
@@ -170,7 +172,7 @@ class Watchdog:
     def _naming(self, ranks: list[int], what: str) -> tuple[list[int], str]:
         ranks = sorted(ranks)
         names = ", ".join(f"rank {rank} on {self._hosts[rank]}" for rank in ranks[:8])
-        more = f" and {len(ranks) - 8} more" * (len(ranks) > 8)
+        more = f" and {len(ranks) - 8} more" if len(ranks) > 8 else ""
         return ranks[:256], f"{names}{more} {what}"
 
 

@@ -15,6 +15,8 @@ from typing import Literal, NamedTuple, Protocol
 
 import tensorflow as tf
 
+from heptrkx.planning.execution import Execution
+
 NORM_EPSILON = 1e-5
 
 Tensors = Sequence[tf.Tensor]
@@ -29,7 +31,7 @@ class Links(NamedTuple):
     real: tf.Tensor | None = None  # bool [E], false on padding; None where there is none
 
 
-class Form(NamedTuple):
+class BlockOptions(NamedTuple):
     activation: Literal["relu", "silu"]
     finish: Literal["linear", "relu", "norm"]
     residual: bool = False
@@ -68,14 +70,17 @@ class Results(NamedTuple):
 
 
 class Engine(Protocol):
-    """Runs blocks, differentiably. A `lean` engine keeps no hidden values for the backward pass."""
+    """Runs blocks, differentiably."""
 
-    lean: bool
+    recompute: bool  # whether hidden values are computed again for the backward pass, and not kept
 
-    def run(self, form: Form, operands: Operands, links: Links) -> Results: ...
+    @classmethod
+    def of(cls, execution: Execution, recompute: bool) -> "Engine": ...
+
+    def run(self, options: BlockOptions, operands: Operands, links: Links) -> Results: ...
 
     def rewind(
-        self, form: Form, operands: Operands, links: Links, upstream: Results
+        self, options: BlockOptions, operands: Operands, links: Links, upstream: Results
     ) -> tuple[tf.Tensor, Operands]:
         """Given a block's `out` as its `base`: the base it really had, and all gradients."""
 

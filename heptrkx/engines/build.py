@@ -4,7 +4,6 @@ import logging
 import os
 import platform
 import shlex
-import shutil
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +12,7 @@ from pathlib import Path
 from heptrkx.errors import InputError
 from heptrkx.system.atomic import replacing
 from heptrkx.system.cache import cache_dir, digest, making
+from heptrkx.system.compiler import require_compiler
 
 log = logging.getLogger(__name__)
 
@@ -20,15 +20,6 @@ SOURCES = Path(__file__).parent / "src"
 ARITHMETIC = ("forward.cc", "backward.cc", "linear.cc")
 # Fused multiply-adds are allowed. Reordering sums (-ffast-math) is not.
 ARITHMETIC_FLAGS = ("-std=c++17", "-O3", "-ffp-contract=fast", "-fno-math-errno")
-
-
-def compiler() -> list[str] | None:
-    """$CXX, or the first C++ compiler on the PATH."""
-    named = shlex.split(os.environ.get("CXX", ""))
-    for command in [named] if named else [["g++"], ["clang++"], ["c++"]]:
-        if shutil.which(command[0]):
-            return command
-    return None
 
 
 def target_flags() -> list[str]:
@@ -68,10 +59,7 @@ def _cpu_type() -> list[str]:
 
 
 def _compile(path: Path, compile_flags: list[str], link_flags: list[str]) -> None:
-    cxx = compiler()
-    if cxx is None:
-        looked = f"CXX={os.environ['CXX']}" if os.environ.get("CXX") else "g++, clang++ or c++"
-        raise InputError(f"the fused op needs a C++ compiler, and {looked} was not found")
+    cxx = require_compiler("the fused op")
     log.info("compiling the fused op for this CPU, once (under a minute)")
 
     def run(*arguments: str | Path) -> None:

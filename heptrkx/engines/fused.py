@@ -6,9 +6,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from heptrkx.engines.block import Form, Links, Operands, Results, Tensors, shaped_like
+from heptrkx.engines.block import BlockOptions, Links, Operands, Results, Tensors, shaped_like
 from heptrkx.engines.build import library
 from heptrkx.errors import InputError
+from heptrkx.planning.execution import Execution
 
 
 @functools.cache
@@ -22,8 +23,12 @@ def ops() -> Any:
 
 
 class FusedEngine:
-    def __init__(self, lean: bool = False) -> None:
-        self.lean, self._ops = lean, ops()
+    def __init__(self, recompute: bool = False) -> None:
+        self.recompute, self._ops = recompute, ops()
+
+    @classmethod
+    def of(cls, execution: Execution, recompute: bool) -> "FusedEngine":
+        return cls(recompute)
 
     def project(self, values: tf.Tensor, weights: Tensors) -> Tensors:
         @tf.custom_gradient
@@ -49,49 +54,57 @@ class FusedEngine:
 
         return fused(values)
 
-    def run(self, form: Form, operands: Operands, links: Links) -> Results:
+    def run(self, options: BlockOptions, operands: Operands, links: Links) -> Results:
         assert links.real is None, "the fused op takes no padding"
 
         @tf.custom_gradient
         def fused(*flat: tf.Tensor) -> tuple[Tensors, Callable[..., Any]]:
             given = tf.nest.pack_sequence_as(operands, flat)
-            results, kept = self._forward(form, given, links)
+            results, kept = self._forward(options, given, links)
 
             def backward(*upstream: tf.Tensor) -> Tensors:
                 d_results = tf.nest.pack_sequence_as(layout, upstream)
-                return tf.nest.flatten(self._backward(form, given, links, d_results, kept)[1])
+                return tf.nest.flatten(self._backward(options, given, links, d_results, kept)[1])
 
             return tf.nest.flatten(results), backward
 
         layout = Results(
-            0, [0, 0] * form.summed, [0] * len(operands.head), [0] * len(operands.addend)
+            0,
+            [0, 0] if options.summed else [],
+            [0] * len(operands.head),
+            [0] * len(operands.addend),
         )
         return tf.nest.pack_sequence_as(layout, fused(*tf.nest.flatten(operands)))
 
     def rewind(
-        self, form: Form, operands: Operands, links: Links, upstream: Results
+        self, options: BlockOptions, operands: Operands, links: Links, upstream: Results
     ) -> tuple[tf.Tensor, Operands]:
-        rewound, gradients = self._backward(form, operands, links, upstream, [], rewind=True)
+        rewound, gradients = self._backward(options, operands, links, upstream, [], rewind=True)
         return shaped_like(rewound, operands.base)[0], gradients
 
-    def _forward(self, form: Form, operands: Operands, links: Links) -> tuple[Results, Tensors]:
+    def _forward(
+        self, options: BlockOptions, operands: Operands, links: Links
+    ) -> tuple[Results, Tensors]:
+        kept_parts = 2 if options.finish == "norm" else 1
         out, sums, scores, kept = self._ops.heptrkx_block(
-            **_arguments(form, operands, links, linked=bool(form.summed or operands.gathered)),
-            sums_parts=2 * form.summed,
+            **_arguments(
+                options, operands, links, linked=bool(options.summed or operands.gathered)
+            ),
+            sums_parts=2 if options.summed else 0,
             scores_parts=len(operands.head),
-            kept_parts=0 if self.lean else 1 + (form.finish == "norm"),
+            kept_parts=0 if self.recompute else kept_parts,
         )
         for tensor in (out, *sums):
             tensor.set_shape([None, operands.w2.shape[1]])
         for tensor in scores:
             tensor.set_shape([None])
-        if kept and form.finish == "relu":
+        if kept and options.finish == "relu":
             kept = [*kept, out]
         return Results(out, sums, scores, operands.addend), kept
 
     def _backward(
         self,
-        form: Form,
+        options: BlockOptions,
         operands: Operands,
         links: Links,
         upstream: Results,
@@ -103,7 +116,7 @@ class FusedEngine:
         if kept:
             needed = needed._replace(addend=(), gathered=())
         d = self._ops.heptrkx_block_grad(
-            **_arguments(form, needed, links, linked=bool(upstream.sums or operands.gathered)),
+            **_arguments(options, needed, links, linked=bool(upstream.sums or operands.gathered)),
             d_out=upstream.out,
             d_sums=upstream.sums,
             d_scores=upstream.scores,
@@ -119,11 +132,13 @@ class FusedEngine:
         return d.rewound, tf.nest.pack_sequence_as(operands, gradients)
 
 
-def _arguments(form: Form, operands: Operands, links: Links, linked: bool) -> dict[str, Any]:
+def _arguments(
+    options: BlockOptions, operands: Operands, links: Links, linked: bool
+) -> dict[str, Any]:
     return operands._asdict() | {
         "ends": links.ends if linked else [],
         "nodes": links.n_nodes,
-        "activation": form.activation,
-        "finish": form.finish,
-        "residual": form.residual,
+        "activation": options.activation,
+        "finish": options.finish,
+        "residual": options.residual,
     }

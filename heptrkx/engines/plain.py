@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from heptrkx.engines.block import (
     NORM_EPSILON,
-    Form,
+    BlockOptions,
     Links,
     Operands,
     Results,
@@ -15,6 +15,7 @@ from heptrkx.engines.block import (
     edge_gradient,
     shaped_like,
 )
+from heptrkx.planning.execution import Execution
 
 CHUNK_ROWS = 4096  # on a CPU: a chunk's hidden values stay in cache
 ACCELERATOR_CHUNK_ROWS = 131072  # enough rows to fill the device
@@ -25,9 +26,14 @@ _WEIGHTS = tuple(name for name in Operands._fields if name not in _ROW_OPERANDS)
 
 class PlainEngine:
     def __init__(
-        self, lean: bool = False, dtype: tf.DType = tf.float32, chunk_rows: int = CHUNK_ROWS
+        self, recompute: bool = False, dtype: tf.DType = tf.float32, chunk_rows: int = CHUNK_ROWS
     ) -> None:
-        self.lean, self._dtype, self._chunk_rows = lean, dtype, chunk_rows
+        self.recompute, self._dtype, self._chunk_rows = recompute, dtype, chunk_rows
+
+    @classmethod
+    def of(cls, execution: Execution, recompute: bool) -> "PlainEngine":
+        rows = CHUNK_ROWS if execution.device == "CPU" else ACCELERATOR_CHUNK_ROWS
+        return cls(recompute, tf.as_dtype(execution.precision), rows)
 
     def project(self, values: tf.Tensor, weights: Tensors) -> Tensors:
         return [self._dot(values, matrix) for matrix in weights]
@@ -35,44 +41,44 @@ class PlainEngine:
     def sum(self, values: tf.Tensor, links: Links) -> Tensors:
         return [sum_rows(values, end, links) for end in links.ends]
 
-    def run(self, form: Form, operands: Operands, links: Links) -> Results:
-        if self.lean:
-            out, *addend = self._in_chunks(form, operands, links)
+    def run(self, options: BlockOptions, operands: Operands, links: Links) -> Results:
+        if self.recompute:
+            out, *addend = self._in_chunks(options, operands, links)
         else:
             ends = zip(operands.gathered, links.ends, strict=False)
             rows = operands._replace(gathered=[take_rows(table, end) for table, end in ends])
-            out, addend = self._rows(form, rows), list(operands.addend)
+            out, addend = self._rows(options, rows), list(operands.addend)
         scores = [tf.reduce_sum(out * head, axis=1) for head in operands.head]
-        return Results(out, self.sum(out, links) if form.summed else (), scores, addend)
+        return Results(out, self.sum(out, links) if options.summed else (), scores, addend)
 
     def rewind(
-        self, form: Form, operands: Operands, links: Links, upstream: Results
+        self, options: BlockOptions, operands: Operands, links: Links, upstream: Results
     ) -> tuple[tf.Tensor, Operands]:
         d_out = edge_gradient(upstream, links)
-        (base,), gradients = self._backward(form, operands, links, Results(d_out), operands.base)
+        (base,), gradients = self._backward(options, operands, links, Results(d_out), operands.base)
         return base, gradients
 
     def _dot(self, left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
         return tf.cast(tf.cast(left, self._dtype) @ tf.cast(right, self._dtype), tf.float32)
 
-    def _rows(self, form: Form, rows: Operands) -> tf.Tensor:
+    def _rows(self, options: BlockOptions, rows: Operands) -> tf.Tensor:
         """The block's `out`, where `gathered` has been gathered."""
         w1 = tf.split(rows.w1, [x.shape[1] for x in rows.inputs]) if rows.inputs else []
         terms = [*map(self._dot, rows.inputs, w1), *rows.addend, *rows.gathered]
         first = tf.nn.bias_add(tf.add_n(terms), rows.b1)
-        active = first * tf.sigmoid(first) if form.activation == "silu" else tf.nn.relu(first)
+        active = first * tf.sigmoid(first) if options.activation == "silu" else tf.nn.relu(first)
         out = tf.nn.bias_add(self._dot(active, rows.w2), rows.b2)
-        if form.finish == "relu":
+        if options.finish == "relu":
             out = tf.nn.relu(out)
-        elif form.finish == "norm":
+        elif options.finish == "norm":
             centred = out - tf.reduce_mean(out, axis=1, keepdims=True)
             variance = tf.reduce_mean(tf.square(centred), axis=1, keepdims=True)
             out = centred * tf.math.rsqrt(variance + NORM_EPSILON) * rows.norm[0] + rows.norm[1]
-        for base in rows.inputs[:1] if form.residual else rows.base:
+        for base in rows.inputs[:1] if options.residual else rows.base:
             out += base
         return out
 
-    def _in_chunks(self, form: Form, operands: Operands, links: Links) -> Tensors:
+    def _in_chunks(self, options: BlockOptions, operands: Operands, links: Links) -> Tensors:
         """`out` and the addend, by `_rows` in a loop, and by another in the backward pass.
 
         No optimiser merges two loops, so hidden values really are dropped in between.
@@ -84,11 +90,11 @@ class PlainEngine:
             given = tf.nest.pack_sequence_as(operands, flat)
 
             def fill(rows: tf.Tensor, fresh: tf.Tensor, out: tf.Tensor) -> tf.Tensor:
-                return _add_rows(out, rows, self._rows(form, _chunk(given, links, rows)) * fresh)
+                return _add_rows(out, rows, self._rows(options, _chunk(given, links, rows)) * fresh)
 
             def backward(d_out: tf.Tensor, *d_addend: tf.Tensor) -> list[tf.Tensor]:
                 upstream = Results(d_out, addend=d_addend)
-                return tf.nest.flatten(self._backward(form, given, links, upstream, ())[1])
+                return tf.nest.flatten(self._backward(options, given, links, upstream, ())[1])
 
             count = _row_count(given, links)
             zeros = _zeros_after([count, given.w2.shape[1]], [*given.gathered, *given.inputs])
@@ -97,7 +103,12 @@ class PlainEngine:
         return chunked(*tf.nest.flatten(operands))
 
     def _backward(
-        self, form: Form, operands: Operands, links: Links, upstream: Results, outs: Tensors
+        self,
+        options: BlockOptions,
+        operands: Operands,
+        links: Links,
+        upstream: Results,
+        outs: Tensors,
     ) -> tuple[Tensors, Operands]:
         """`outs` less the block's own contribution, and the gradients, chunk by chunk."""
         d_out = tf.convert_to_tensor(upstream.out)
@@ -108,7 +119,7 @@ class PlainEngine:
             chunk = _chunk(own, links, rows)
             with tf.GradientTape() as tape:
                 tape.watch(tf.nest.flatten(chunk))
-                out = self._rows(form, chunk)
+                out = self._rows(options, chunk)
             found = tape.gradient(out, chunk, tf.gather(d_out, rows) * fresh, "zero")
             ends = [tf.gather(end, rows) for end in links.ends] if own.gathered else []
             changes = {

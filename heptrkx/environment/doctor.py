@@ -6,10 +6,11 @@ import re
 import shutil
 from typing import Any, NamedTuple
 
-from heptrkx.engines.build import compiler
 from heptrkx.errors import InputError
 from heptrkx.system import probes
 from heptrkx.system.cache import cache_dir
+from heptrkx.system.compiler import compiler
+from heptrkx.system.gpus import gpus_hidden
 from heptrkx.system.machine import cores_per_rank, memory_limit
 from heptrkx.system.progress import progress
 
@@ -22,8 +23,7 @@ class Check(NamedTuple):
     remedy: str | None = None
 
 
-def doctor() -> dict[str, Any]:
-    """Each check's status, detail and remedy, and whether one process can train at all."""
+def run_checks() -> dict[str, Any]:
     tensorflow = probes.ask(probes.TENSORFLOW)
     tests = {
         "machine": _machine,
@@ -74,8 +74,8 @@ def _gpu(seen: int) -> Check:
     if not listed:
         return Check("missing", "none found, so training uses the CPU")
     detail = f"nvidia-smi lists {len(listed)}, but TensorFlow sees none"
-    hidden = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if hidden in ("", "-1"):
+    if gpus_hidden():
+        hidden = os.environ["CUDA_VISIBLE_DEVICES"]
         return Check("broken", detail, f"unset CUDA_VISIBLE_DEVICES, which is {hidden!r}")
     return Check(
         "broken", detail, "install the CUDA libraries: pip install '.[gpu]' in the checkout"

@@ -12,13 +12,13 @@ import sysconfig
 import tempfile
 from importlib import metadata
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from heptrkx.engines.build import compiler
 from heptrkx.errors import InputError
 from heptrkx.system import probes
 from heptrkx.system.atomic import replacing
 from heptrkx.system.cache import cache_dir, digest, making
+from heptrkx.system.compiler import compiler
 from heptrkx.system.machine import cores_per_rank
 from heptrkx.system.progress import progress
 
@@ -43,10 +43,7 @@ _MOVED_HEADERS = (
 _INCLUDES = ("cstdint", "stdexcept", "string")
 
 
-def install_horovod(
-    *, force: bool = False, mpi: Literal["auto", "bundled", "none"] = "auto"
-) -> dict[str, Any]:
-    """Install Horovod into this environment, unless a working one is there and not `force`."""
+def install(force: bool, mpi: str) -> dict[str, Any]:
     found = probes.ask(probes.HOROVOD)
     if "error" not in found and not force:
         log.info("Horovod %s works already; --force replaces it", found["version"])
@@ -59,13 +56,13 @@ def install_horovod(
     mpi_version = None if mpi == "none" else _provide_mpi(bundled=mpi == "bundled")
     stack = [_HOROVOD, tensorflow["version"], sysconfig.get_config_var("SOABI"), mpi_version]
     folder = cache_dir("horovod") / digest([*stack, platform.libc_ver()])
-    _pip("install", *_NEEDED_TO_RUN, *["mpi4py"] * (mpi != "none"))
+    _pip("install", *_NEEDED_TO_RUN, *([] if mpi == "none" else ["mpi4py"]))
     with making(folder):
         cached = any(folder.glob("*.whl"))
         if not cached:
             _build(folder, with_mpi=mpi != "none")
     wheel = next(folder.glob("*.whl"))
-    log.info("installing %s%s", "the cached " * cached, wheel)
+    log.info("installing %s%s", "the cached " if cached else "", wheel)
     _pip("install", "--no-deps", "--force-reinstall", str(wheel))
     found = probes.ask(probes.HOROVOD)
     if "error" in found:

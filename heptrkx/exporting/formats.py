@@ -9,40 +9,39 @@ import onnx
 import onnxruntime
 import tensorflow as tf
 
-from heptrkx import __version__
 from heptrkx.engines.block import Links
 from heptrkx.engines.plain import PlainEngine
-from heptrkx.exporting.interface import OUTPUT, signature
+from heptrkx.exporting.interface import OUTPUT, input_types
 from heptrkx.exporting.onnx_graph import translate
-from heptrkx.models.architecture import GraphInput
-from heptrkx.models.network import ARCHITECTURES
-from heptrkx.runs.folder import Record
+from heptrkx.models.architecture import GraphTensors, make_architecture
+from heptrkx.runs.manifest import Manifest
+from heptrkx.version import __version__
 
 Arrays = Mapping[str, np.ndarray]
 Loaded = Callable[..., np.ndarray]
 
 
-def _forward(record: Record, weights: Arrays) -> Any:
+def _forward(manifest: Manifest, weights: Arrays) -> Any:
     """The model that training runs, in stock ops and with its weights as constants."""
-    architecture = ARCHITECTURES[record.config.model.name](record.config.model, record.inputs)
+    architecture = make_architecture(manifest.config.model, manifest.signature)
 
     def forward(nodes: tf.Tensor, edge_index: tf.Tensor, *edge_features: tf.Tensor) -> tf.Tensor:
         senders, receivers = tf.unstack(tf.cast(edge_index, tf.int32))
         edges = edge_features[0] if edge_features else tf.zeros([0, 0])
-        graph = GraphInput(nodes, edges, Links((receivers, senders), tf.shape(nodes)[0]))
+        graph = GraphTensors(nodes, edges, Links((receivers, senders), tf.shape(nodes)[0]))
         constants = {name: tf.constant(value) for name, value in weights.items()}
         return architecture(constants, graph, PlainEngine())[-1]
 
     specs = [
         tf.TensorSpec([size if isinstance(size, int) else None for size in shape], dtype, name)
-        for name, (dtype, shape) in signature(record.inputs).items()
+        for name, (dtype, shape) in input_types(manifest.signature).items()
     ]
     return tf.function(forward, input_signature=specs, autograph=False)
 
 
-def _onnx(record: Record, weights: Arrays, note: str, path: Path) -> Loaded:
-    traced = _forward(record, weights).get_concrete_function()
-    model = translate(traced, signature(record.inputs), {OUTPUT: (np.float32, ("E",))})
+def _onnx(manifest: Manifest, weights: Arrays, note: str, path: Path) -> Loaded:
+    traced = _forward(manifest, weights).get_concrete_function()
+    model = translate(traced, input_types(manifest.signature), {OUTPUT: (np.float32, ("E",))})
     model.producer_name, model.producer_version, model.doc_string = "heptrkx", __version__, note
     onnx.checker.check_model(model, full_check=True)
     path.write_bytes(model.SerializeToString())
@@ -52,9 +51,9 @@ def _onnx(record: Record, weights: Arrays, note: str, path: Path) -> Loaded:
     return lambda **arrays: session.run(None, arrays)[0]
 
 
-def _saved_model(record: Record, weights: Arrays, note: str, path: Path) -> Loaded:
+def _saved_model(manifest: Manifest, weights: Arrays, note: str, path: Path) -> Loaded:
     module = tf.Module()
-    module.__call__ = forward = _forward(record, weights)
+    module.__call__ = forward = _forward(manifest, weights)
     serve = tf.function(
         lambda *given: {OUTPUT: forward(*given)}, forward.input_signature, autograph=False
     )

@@ -4,37 +4,37 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from heptrkx import __version__
-from heptrkx.graph import EventGraph, Inputs
-from heptrkx.runs.folder import Record
+from heptrkx.graph import EventGraph, Signature
+from heptrkx.runs.manifest import Manifest
+from heptrkx.version import __version__
 
 OUTPUT = "logits"
 Shape = tuple[int | str, ...]  # a name stands for a size that is free
 
 
-def signature(inputs: Inputs) -> dict[str, tuple[type, Shape]]:
+def input_types(signature: Signature) -> dict[str, tuple[type, Shape]]:
     """The inputs in their order, which is all that ACTS goes by."""
     found: dict[str, tuple[type, Shape]] = {
-        "node_features": (np.float32, ("N", inputs.node_features)),
+        "node_features": (np.float32, ("N", signature.node_features)),
         "edge_index": (np.int64, (2, "E")),
     }
-    if inputs.edge_features:
-        found["edge_features"] = np.float32, ("E", inputs.edge_features)
+    if signature.edge_features:
+        found["edge_features"] = np.float32, ("E", signature.edge_features)
     return found
 
 
-def arguments(graph: EventGraph, inputs: Inputs) -> dict[str, np.ndarray]:
+def arguments(graph: EventGraph, signature: Signature) -> dict[str, np.ndarray]:
     arrays = graph.nodes, [graph.senders, graph.receivers], graph.edge_features
     return {
         name: np.asarray(array, dtype)
-        for (name, (dtype, _)), array in zip(signature(inputs).items(), arrays, strict=False)
+        for (name, (dtype, _)), array in zip(input_types(signature).items(), arrays, strict=False)
     }
 
 
-def note(record: Record, step: int, cut: float) -> str:
-    inputs, model = record.inputs, record.config.model
-    columns = ["as in the training files"] * inputs.node_features
-    if where := inputs.coordinates:
+def note(manifest: Manifest, step: int, cut: float) -> str:
+    signature, model = manifest.signature, manifest.config.model
+    columns = ["as in the training files"] * signature.node_features
+    if where := signature.coordinates:
         names = "r in mm", "phi in radians", "z in mm"
         for name, at, scale in zip(names, where.columns, where.scales, strict=True):
             columns[at] = f"{name}, divided by {scale:.9g}"
@@ -44,12 +44,12 @@ def note(record: Record, step: int, cut: float) -> str:
         "edge_features": ["as in the training files"],
     }
     lines = [
-        f"Edge classifier `{model.name}` (width {model.hidden}, depth {model.steps}) after {step} "
+        f"Edge classifier `{model.name}` (width {model.hidden}, {model.steps} hops) after {step} "
         f"training steps, from heptrkx {__version__}.",
         "",
         "Inputs, in this order, for any number of nodes N and edges E:",
     ]
-    for name, (dtype, shape) in signature(inputs).items():
+    for name, (dtype, shape) in input_types(signature).items():
         lines.append(f"  {name}: {np.dtype(dtype)} [{', '.join(map(str, shape))}]")
         lines += [f"    {detail}" for detail in details[name]]
     lines += [
@@ -61,12 +61,12 @@ def note(record: Record, step: int, cut: float) -> str:
     return "\n".join(lines) + "\n"
 
 
-def probes(record: Record) -> Iterator[EventGraph]:
+def probes(manifest: Manifest) -> Iterator[EventGraph]:
     """Graphs of several sizes, with shared receivers, lone nodes and no edges at all."""
-    inputs, rng = record.inputs, np.random.default_rng(0)
+    signature, rng = manifest.signature, np.random.default_rng(0)
     for n_nodes, n_edges in ((1, 0), (4, 9), (700, 2000)):
-        nodes = rng.uniform(-1, 1, (n_nodes, inputs.node_features))
-        if where := inputs.coordinates:
+        nodes = rng.uniform(-1, 1, (n_nodes, signature.node_features))
+        if where := signature.coordinates:
             hits = rng.uniform([30, -np.pi, -300], [180, np.pi, 300], (n_nodes, 3))
             nodes[:, list(where.columns)] = hits / where.scales
         senders, receivers = rng.integers(n_nodes, size=(2, n_edges))
@@ -74,7 +74,9 @@ def probes(record: Record) -> Iterator[EventGraph]:
             nodes,
             senders,
             receivers,
-            edge_features=rng.random((n_edges, inputs.edge_features)) if inputs[1] else None,
+            edge_features=rng.random((n_edges, signature.edge_features))
+            if signature.edge_features
+            else None,
             name=f"a made-up graph of {n_edges} edges",
-            coordinates=record.data_coordinates,
+            coordinates=manifest.data_coordinates,
         )

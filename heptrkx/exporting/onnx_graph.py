@@ -34,10 +34,10 @@ _RENAMED = {name: name for name in _SAME}
 _RENAMED |= {"AddV2": "Add", "AddN": "Sum", "BiasAdd": "Add", "Maximum": "Max", "RealDiv": "Div"}
 _END = 2**62
 
-Signature = Mapping[str, tuple[type, Shape]]
+Types = Mapping[str, tuple[type, Shape]]
 
 
-def translate(function: Any, inputs: Signature, outputs: Signature) -> ModelProto:
+def translate(function: Any, inputs: Types, outputs: Types) -> ModelProto:
     graph = _Graph()
     graph.names = {tensor.name: name for tensor, name in zip(function.inputs, inputs, strict=True)}
     operations = function.graph.get_operations()

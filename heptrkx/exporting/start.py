@@ -1,20 +1,19 @@
-"""`heptrkx export`: write the model aside, hold it against the trained one, then keep it."""
+"""Exporting: write the model aside, hold it against the trained one, then keep it."""
 
-import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from heptrkx.data.conversion import convert
-from heptrkx.data.sources import DataSource
+from heptrkx.data.store.encoding import encode
+from heptrkx.data.store.writer import write_store
 from heptrkx.errors import InputError, TrainingError
 from heptrkx.exporting.interface import arguments, note, probes
-from heptrkx.inference.trained_run import Which, open_checkpoint, open_scorer, score_cut
-from heptrkx.runs.folder import Record, RunFolder
-from heptrkx.settings.loading import Overrides
+from heptrkx.inference.trained_run import TrainedRun
+from heptrkx.settings.values import DataSource
 from heptrkx.system.atomic import PARTIAL, write_text
 from heptrkx.system.launch import detect
 
@@ -22,43 +21,22 @@ _TOLERANCE = 1e-3  # absolute and relative: far above rounding, far below any wr
 
 
 def export(
-    run: str | os.PathLike[str],
-    output: str | os.PathLike[str],
-    *,
-    format: Literal["onnx", "savedmodel"] = "onnx",
-    data: DataSource | None = None,
-    checkpoint: Which = "latest",
-    overwrite: bool = False,
-    overrides: Overrides = (),
+    run: TrainedRun, path: Path, format: str, data: DataSource | None, overwrite: bool
 ) -> dict[str, Any]:
-    """Write a run's edge model to `output`, for any number of nodes and edges, with a note.
-
-    It is first checked against the trained model, on made-up graphs and on any `data`.
-    """
-    folder, path = RunFolder(run), Path(output).expanduser().absolute()
-    record = folder.record()
     about = path.with_name(f"{path.name}.txt") if format == "onnx" else path / "README.txt"
-    _check_request(folder, record, format)
+    _check_request(run, format)
     _check_target(path, format, overwrite)
-    saved = open_checkpoint(folder, checkpoint)
-    text = note(record, saved.step, score_cut(record.config, record, saved))
+    assert run.task.score_cut is not None
+    text = note(run.manifest, run.checkpoint.step, run.task.score_cut)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(PARTIAL, f".{path.name}.", path.parent) as scratch:
             draft, made_up = Path(scratch, "model"), Path(scratch, "probes.h5")
-            convert(probes(record), made_up, workers=1)
-            model: Callable[..., np.ndarray] | None = None
-            differences = []
-            for events in [made_up] if data is None else [made_up, data]:
-                with open_scorer(run, events, saved, overrides, labelled=False) as scorer:
-                    # Imported here: opening a scorer is what sets TensorFlow up.
-                    from heptrkx.exporting.formats import WRITERS
-
-                    model = model or WRITERS[format](record, saved.weights, text, draft)
-                    for event, logits, *_ in scorer.scores():
-                        graph = scorer.dataset.read(event, ())
-                        found = model(**arguments(graph, record.inputs))
-                        differences.append(_difference(found, logits, graph.name))
+            write_store(map(encode, probes(run.manifest)), made_up)
+            # The user's data comes first, since files are read on all cores only until
+            # TensorFlow starts.
+            checked: list[DataSource] = [made_up] if data is None else [data, made_up]
+            differences = list(_write_and_compare(run, format, text, draft, checked))
             if path.is_dir():
                 path.rename(Path(scratch, "replaced"))
             draft.replace(path)
@@ -69,21 +47,38 @@ def export(
         "path": str(path),
         "format": format,
         "note": str(about),
-        "step": saved.step,
+        "step": run.checkpoint.step,
         "graphs_checked": len(differences),
         "largest_difference": max(differences),
     }
 
 
-def _check_request(folder: RunFolder, record: Record, format: str) -> None:
+def _write_and_compare(
+    run: TrainedRun, format: str, text: str, path: Path, checked: list[DataSource]
+) -> Iterator[float]:
+    """Yields how far the export's logits are from the trained model's, on each graph."""
+    with ExitStack() as stack:
+        scorers = [stack.enter_context(run.scoring(data, None)) for data in checked]
+        from heptrkx.exporting.formats import WRITERS  # a scorer is what sets TensorFlow up
+
+        model = WRITERS[format](run.manifest, run.checkpoint.weights, text, path)
+        for scorer in scorers:
+            for graph_id, logits, *_ in scorer.graphs():
+                graph = scorer.dataset.read(graph_id, ())
+                found = model(**arguments(graph, run.manifest.signature))
+                yield _difference(found, logits, graph.name)
+
+
+def _check_request(run: TrainedRun, format: str) -> None:
+    model, where = run.config.model, run.folder.path
     if format not in ("onnx", "savedmodel"):
         raise InputError(f"format is {format!r}, but should be 'onnx' or 'savedmodel'")
-    if record.node_targets:
-        raise InputError(f"{folder.path}: has model.task=node, and only edge models are exported")
-    if not record.config.model.built_in:
+    if not run.task.spec.makes_tracks:
+        raise InputError(f"{where}: has model.task={model.task}, and only edge models are exported")
+    if not model.built_in:
         raise InputError(
-            f"{folder.path}: has model.name={record.config.model.name}, and only built-in models "
-            "are exported; its weights are plain arrays in checkpoints/"
+            f"{where}: has model.name={model.name}, and only built-in models are exported; its "
+            "weights are plain arrays in checkpoints/"
         )
     if detect().size > 1:
         raise InputError("export is for one process; run it without a launcher")

@@ -1,121 +1,152 @@
-"""Opening a trained run to score data with."""
+"""A trained run, opened to score data with."""
 
+import functools
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from heptrkx.data.dataset import Dataset
 from heptrkx.data.opening import open_dataset
-from heptrkx.data.sources import DataSource
 from heptrkx.distributed.startup import connect_after
 from heptrkx.errors import InputError
-from heptrkx.loading.selection import open_sources
-from heptrkx.planning.subgraphs import Task
+from heptrkx.loading.subgraph import Loading
+from heptrkx.planning.plan import settle
 from heptrkx.runs.checkpoints import Checkpoint
-from heptrkx.runs.folder import Record, RunFolder
-from heptrkx.settings.loading import Overrides, load_config, parse_setting
+from heptrkx.runs.folder import RunFolder
+from heptrkx.settings.loading import Overrides, as_pairs, load_config
 from heptrkx.settings.sections import Config
+from heptrkx.settings.values import DataSource
 from heptrkx.system.launch import detect
-from heptrkx.tracking.particles import check_cuts
+from heptrkx.system.user_code import refuse_code_in
+from heptrkx.tasks.task import Task, make_task
 
 if TYPE_CHECKING:
+    from heptrkx.distributed.backend import Backend
+    from heptrkx.inference.runtime import Runtime
     from heptrkx.inference.scorer import Scorer
 
 log = logging.getLogger(__name__)
 
-Which = Literal["latest", "best"]
+T = TypeVar("T")
+
 _READING = ("data.attributes", "data.edge_feature_layout", "data.skip_bad")
 _EXECUTION = ("runtime.", "distributed.", "sampling.", "batching.mode", "data.halo")
 _ADJUSTABLE = ("tracks.", *_EXECUTION, *_READING)
 
 
-@contextmanager
-def open_scorer(
-    run: str | os.PathLike[str],
-    data: DataSource | None,
-    which: Which | Checkpoint,
-    overrides: Overrides,
-    *,
-    labelled: bool,
-    check: Callable[[Dataset], None] = lambda _: None,
-) -> Iterator["Scorer"]:
-    """No `data` means the run's validation events. `check` may refuse the data early. A caller
-    that has read the checkpoint passes it as `which`, since a running job may replace the file.
+class TrainedRun:
+    """TensorFlow starts with the first scorer, once that one's data has been read and checked."""
 
-    For a node task, a `labelled` scorer covers the test nodes, and any other all nodes.
-    """
-    folder, launch = RunFolder(run), detect()
-    record = folder.record()
-    config, targets = _settings(record, overrides), record.node_targets
+    def __init__(self, path: str | os.PathLike[str], which: str, overrides: Overrides) -> None:
+        self.folder, self._which = RunFolder(path), which
+        self.manifest = self.folder.manifest()
+        self.config = _adjusted(self.manifest.config, overrides)
+        if not self.config.model.built_in:
+            refuse_code_in(self.folder.path, self.config.model.name)
+        self._runtime: Runtime | None = None
 
-    def prepare() -> tuple[Dataset, np.ndarray, Checkpoint, float]:
-        chosen = which if isinstance(which, Checkpoint) else open_checkpoint(folder, which)
-        dataset, events = _events(data, config)
-        dataset.check_readable_by(record.inputs, record.data_coordinates)
-        if labelled and targets:
-            targets.check(dataset)
-        elif labelled:
-            dataset.require_labels()
-            check_cuts(dataset, config.tracks, record.inputs.coordinates)
-        check(dataset)
-        return dataset, events, chosen, score_cut(config, record, chosen)
+    @functools.cached_property
+    def checkpoint(self) -> Checkpoint:
+        """Read once, since a running job may replace the file."""
+        return self.folder.checkpoints.chosen(self._which)
 
-    (dataset, events, chosen, cut), backend = connect_after(prepare, config, launch)
-    from heptrkx.inference.runtime import assign_variables, start_runtime
-    from heptrkx.inference.scorer import Scorer
+    @functools.cached_property
+    def task(self) -> Task:
+        task = make_task(self.config)
+        task.fitted = self.manifest.task
+        if task.score_cut is None:
+            task.score_cut = self._fitted_cut()
+        return task
 
-    with closing(dataset):
-        runtime = start_runtime(config, record.inputs, backend, launch)
-        assign_variables(runtime.network.variables, chosen.weights)
-        task = Task(targets, ("valid" if data is None else "test") if labelled else None)
-        yield Scorer(config, runtime, dataset, events, task, cut)
+    @contextmanager
+    def scoring(
+        self,
+        data: DataSource,
+        split: str | None,
+        check: Callable[[Dataset], None] = lambda _: None,
+    ) -> Iterator["Scorer"]:
+        """A scorer of all of `data`, with the labels of `split` or with none. `check` may refuse
+        the data early. Under a launcher every rank calls this."""
 
+        def prepare() -> Dataset:
+            dataset = open_dataset(data, "data", self.config.data)
+            self._check(dataset, split)
+            check(dataset)
+            return dataset
 
-def score_cut(config: Config, record: Record, saved: Checkpoint) -> float:
-    if config.tracks.score_cut != "fit":
-        return config.tracks.score_cut
-    tracks = (saved.progress.get("valid") or {}).get("tracks") or {}
-    if tracks.get("score_cut_fitted"):
-        return tracks["score_cut"]
-    if record.config.tracks.score_cut != "fit":
-        raise InputError(
-            "tracks.score_cut=fit: this run has no fitted cut. Run its training command again "
-            "with that setting, which fits one on its validation events and saves it."
+        with closing(self._after(prepare)) as dataset:
+            yield self._scorer(dataset, np.arange(len(dataset)), split)
+
+    def scorer_of(self, dataset: Dataset, graph_ids: np.ndarray, split: str | None) -> "Scorer":
+        """The same for data that is open already."""
+        self._after(lambda: self._check(dataset, split))
+        return self._scorer(dataset, graph_ids, split)
+
+    def _check(self, dataset: Dataset, split: str | None) -> None:
+        """Whether the run can score this data."""
+        signature = self.manifest.signature
+        dataset.check_readable_by(signature, self.manifest.data_coordinates)
+        if split:
+            self.task.check(dataset, split, signature.coordinates)
+
+    def _after(self, prepare: Callable[[], T]) -> T:
+        """Run `prepare`, and start the network unless it is running."""
+        if self._runtime:
+            return self._runtime.backend.together(prepare)
+        (checkpoint, task, prepared), backend = connect_after(
+            lambda: (self.checkpoint, self.task, prepare()),
+            self.config.distributed,
+            self.config.runtime.threads,
+            detect(),
         )
-    log.warning("no cut was fitted by step %d, so tracks are built at 0.5", saved.step)
-    return 0.5
+        self._runtime = self._start(backend, checkpoint, task)
+        return prepared
+
+    def _start(self, backend: "Backend", checkpoint: Checkpoint, task: Task) -> "Runtime":
+        from heptrkx.inference.runtime import start_runtime, survey
+        from heptrkx.models.network import assign_variables
+
+        config, signature = self.config, self.manifest.signature
+        machines = survey(config.model, config.runtime, signature, backend)
+        execution, memory = settle(config, signature, {}, machines, backend.rank)
+        runtime = start_runtime(backend, execution, memory, task, config.train.seed)
+        assign_variables(runtime.network.variables, checkpoint.weights)
+        return runtime
+
+    def _scorer(self, dataset: Dataset, graph_ids: np.ndarray, split: str | None) -> "Scorer":
+        from heptrkx.inference.scorer import Scorer
+
+        assert self._runtime
+        loading = Loading.of(self.config, self.task, self.manifest.signature, split)
+        one_shape = self.config.batching.mode == "pad"
+        return Scorer(self._runtime, loading, dataset, graph_ids, one_shape)
+
+    def _fitted_cut(self) -> float:
+        tracks = (self.checkpoint.progress.get("valid") or {}).get("tracks") or {}
+        if tracks.get("score_cut_fitted"):
+            return tracks["score_cut"]
+        if self.manifest.config.tracks.score_cut != "fit":
+            raise InputError(
+                "tracks.score_cut=fit: this run has no fitted cut. Run its training command again "
+                "with that setting, which fits one on its validation events and saves it."
+            )
+        log.warning(
+            "no cut was fitted by step %d, so tracks are built at 0.5", self.checkpoint.step
+        )
+        return 0.5
 
 
-def _events(data: DataSource | None, config: Config) -> tuple[Dataset, np.ndarray]:
-    if data is not None:
-        dataset = open_dataset(data, "data", config.data)
-        return dataset, np.arange(len(dataset))
-    sources = open_sources(config)
-    if sources.train is not sources.valid:
-        sources.train.close()
-    return sources.valid, sources.valid_events
-
-
-def _settings(record: Record, overrides: Overrides) -> Config:
+def _adjusted(trained: Config, overrides: Overrides) -> Config:
     """The run's settings, but run as suits this machine: only its memory budget carries over."""
-    given = dict(overrides if isinstance(overrides, Mapping) else map(parse_setting, overrides))
+    given = dict(as_pairs(overrides))
     for key in given:
         if not key.startswith(_ADJUSTABLE):
             raise InputError(f"{key} is fixed by the run; only {', '.join(_ADJUSTABLE)} can be set")
-    tree = record.config.model_dump(exclude={"runtime", "distributed"})
-    tree["runtime"] = {"memory_budget": record.config.runtime.memory_budget}
+    tree = trained.model_dump(exclude={"runtime", "distributed"})
+    tree["runtime"] = {"memory_budget": trained.runtime.memory_budget}
     tree["data"]["skip_bad"] = False
     return load_config(tree, given)
-
-
-def open_checkpoint(folder: RunFolder, which: Which) -> Checkpoint:
-    if which not in ("latest", "best"):
-        raise InputError(f"checkpoint is {which!r}, but should be 'latest' or 'best'")
-    saved = folder.checkpoints.best() if which == "best" else folder.checkpoints.latest()
-    if saved is None:
-        raise InputError(f"{folder.path}: has no {which} checkpoint yet")
-    return saved

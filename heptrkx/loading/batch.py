@@ -1,40 +1,28 @@
-"""Events as the arrays that one call of the model takes: joined, and padded if need be."""
+"""Subgraphs as the arrays that one call of the network takes: joined, and padded if need be."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from heptrkx.graph import EventGraph, Inputs
-from heptrkx.planning.ladder import Shape
-from heptrkx.settings.sections import ModelSettings
-
-
-class Part(NamedTuple):
-    """An event, piece or sample, with what the loss needs. T counts its edges or its nodes."""
-
-    graph: EventGraph
-    labels: np.ndarray  # [T]
-    weights: np.ndarray  # [T]; 0 on context
-    node_keys: np.ndarray  # uint32 [N], for dropout
-    # As in an Item, where the graph is not a whole event:
-    owned: np.ndarray | None = None
-    degrees: np.ndarray | None = None
-    drawn_by: np.ndarray | None = None
+from heptrkx.graph import Signature
+from heptrkx.loading.subgraph import Subgraph
+from heptrkx.planning.ladder import Shape, shape_for
+from heptrkx.specs.models import ModelSpec
 
 
 class Layout(NamedTuple):
-    """The sizes that are the same for every batch of a run."""
+    """What is the same for every batch of a run."""
 
     node_features: int
-    edge_features: int  # 0 leaves out any that the events have
-    graphs: int  # most parts in a batch
-    of_nodes: bool = False  # whether the targets are nodes
-    convolves: bool = False
+    edge_features: int  # 0 leaves out any that the graphs have
+    graphs: int  # most subgraphs in a batch
+    on_nodes: bool = False  # whether the targets are nodes
+    node_messages: bool = False  # as in the model's spec
 
     @classmethod
-    def of(cls, inputs: Inputs, model: ModelSettings, graphs: int) -> "Layout":
-        return cls(*inputs[:2], graphs, bool(inputs.classes), model.convolves)
+    def of(cls, signature: Signature, model: ModelSpec, graphs: int) -> "Layout":
+        return cls(*signature[:2], graphs, signature.node_outputs > 0, model.node_messages)
 
 
 class Batch(NamedTuple):
@@ -49,21 +37,21 @@ class Batch(NamedTuple):
     node_keys: Any  # uint32 [N]
     n_node: Any  # int32 [graphs + 1]
     n_edge: Any  # int32 [graphs + 1]
-    # Only a convolution reads these. For other models they have no rows.
-    heard: Any  # bool [E, 2]: whether the receiver, and the sender, gets a message along the edge
-    degrees: Any  # float32 [N], in the whole event
-    wanted: Any  # bool [T]: whose logits are read
+    # These have rows only for a model with `node_messages`.
+    message_mask: Any  # bool [E, 2]: whether the receiver, and the sender, gets a message
+    degrees: Any  # float32 [N], in the whole graph
+    target_mask: Any  # bool [T]: whose logits are read
 
 
-def assemble(parts: Sequence[Part], layout: Layout, shape: Shape | None) -> Batch:
-    """Join `parts`, of which there may be none, and pad them to `shape` if one is given."""
+def assemble(subgraphs: Sequence[Subgraph], layout: Layout, shape: Shape | None) -> Batch:
+    """Join `subgraphs`, of which there may be none, and pad them to `shape` if one is given."""
     counts = np.zeros((2, layout.graphs + 1), np.int32)
-    for at, part in enumerate(parts):
-        counts[:, at] = part.graph.n_nodes, part.graph.n_edges
+    for at, subgraph in enumerate(subgraphs):
+        counts[:, at] = subgraph.graph.n_nodes, subgraph.graph.n_edges
     real_nodes, real_edges = counts.sum(axis=1)
     n_nodes, n_edges = shape or (real_nodes, real_edges)
     counts[:, -1] = n_nodes - real_nodes, n_edges - real_edges
-    n_targets = n_nodes if layout.of_nodes else n_edges
+    n_targets = n_nodes if layout.on_nodes else n_edges
     batch = Batch(
         nodes=np.zeros((n_nodes, layout.node_features), np.float32),
         edge_features=np.zeros((n_edges, layout.edge_features), np.float32),
@@ -74,31 +62,47 @@ def assemble(parts: Sequence[Part], layout: Layout, shape: Shape | None) -> Batc
         node_keys=np.zeros(n_nodes, np.uint32),
         n_node=counts[0],
         n_edge=counts[1],
-        heard=np.zeros((n_edges * layout.convolves, 2), bool),
-        degrees=np.zeros(n_nodes * layout.convolves, np.float32),
-        wanted=np.zeros(n_targets * layout.convolves, bool),
+        message_mask=np.zeros((n_edges if layout.node_messages else 0, 2), bool),
+        degrees=np.zeros(n_nodes if layout.node_messages else 0, np.float32),
+        target_mask=np.zeros(n_targets if layout.node_messages else 0, bool),
     )
     nodes = edges = slice(0, 0)
-    for graph, labels, weights, node_keys, owned, degrees, drawn_by in parts:
-        nodes = slice(nodes.stop, nodes.stop + graph.n_nodes)
-        edges = slice(edges.stop, edges.stop + graph.n_edges)
-        batch.nodes[nodes], batch.node_keys[nodes] = graph.nodes, node_keys
-        batch.senders[edges] = graph.senders + nodes.start
-        batch.receivers[edges] = graph.receivers + nodes.start
-        targets = nodes if layout.of_nodes else edges
-        batch.labels[targets], batch.weights[targets] = labels, weights
-        if layout.convolves:
-            batch.heard[edges] = True if drawn_by is None else drawn_by.T
-            batch.wanted[targets] = True if owned is None else owned
-            if degrees is None:
-                degrees = np.bincount(
-                    np.append(graph.senders, graph.receivers), None, graph.n_nodes
-                )
-            batch.degrees[nodes] = degrees
-        if layout.edge_features:
-            batch.edge_features[edges] = graph.edge_features
+    for subgraph in subgraphs:
+        nodes = slice(nodes.stop, nodes.stop + subgraph.graph.n_nodes)
+        edges = slice(edges.stop, edges.stop + subgraph.graph.n_edges)
+        _fill(batch, layout, subgraph, nodes, edges)
     if n_edges > real_edges:
         # Loops, spread over the spare nodes, so that no sum in a user's module grows huge.
         loops = real_nodes + np.arange(n_edges - real_edges) % (n_nodes - real_nodes)
         batch.senders[real_edges:] = batch.receivers[real_edges:] = loops
     return batch
+
+
+def assemble_for_replicas(
+    subgraphs: Sequence[Sequence[Subgraph]], layout: Layout, shapes: Sequence[Shape]
+) -> tuple[list[Batch], Shape]:
+    """A batch from each list of subgraphs, and the size of the largest.
+
+    Given `shapes` all are padded to one, as a TPU needs; replicas wait for the largest anyway.
+    """
+    nodes = max(sum(each.graph.n_nodes for each in batch) for batch in subgraphs)
+    edges = max(sum(each.graph.n_edges for each in batch) for batch in subgraphs)
+    shape = shape_for(shapes, nodes, edges) if shapes else None
+    return [assemble(batch, layout, shape) for batch in subgraphs], shape or Shape(nodes, edges)
+
+
+def _fill(batch: Batch, layout: Layout, subgraph: Subgraph, nodes: slice, edges: slice) -> None:
+    graph, targets = subgraph.graph, nodes if layout.on_nodes else edges
+    batch.nodes[nodes], batch.node_keys[nodes] = graph.nodes, subgraph.node_keys
+    batch.senders[edges] = graph.senders + nodes.start
+    batch.receivers[edges] = graph.receivers + nodes.start
+    batch.labels[targets], batch.weights[targets] = subgraph.labels, subgraph.weights
+    if layout.edge_features:
+        batch.edge_features[edges] = graph.edge_features
+    if layout.node_messages:
+        batch.message_mask[edges] = True if subgraph.drawn_by is None else subgraph.drawn_by.T
+        batch.target_mask[targets] = True if subgraph.owned is None else subgraph.owned
+        degrees = subgraph.degrees
+        if degrees is None:
+            degrees = np.bincount(np.append(graph.senders, graph.receivers), None, graph.n_nodes)
+        batch.degrees[nodes] = degrees

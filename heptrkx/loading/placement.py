@@ -5,7 +5,7 @@ The others, such as particle ids, are read seldom and stay on disk.
 
 import logging
 import mmap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -13,19 +13,19 @@ from typing import NamedTuple
 import numpy as np
 
 from heptrkx.data.dataset import Dataset
+from heptrkx.data.store import paths
 from heptrkx.data.store.reader import Store
 from heptrkx.data.store.tables import ArrayTable, DiskTable, Table, table_bytes
-from heptrkx.errors import InputError
 from heptrkx.loading.shards import Shards
 from heptrkx.loading.shared_memory import host_segment
-from heptrkx.settings.sections import Config
+from heptrkx.settings.sections import DataSettings
 from heptrkx.system.launch import Launch
 from heptrkx.system.team import Team
 
 log = logging.getLogger(__name__)
 
-_EDGE_TARGETS = ("edges/labels", "edges/columns/weight")
-_NEIGHBOURS = ("nodes/incoming", "nodes/outgoing", "edges/by_sender")
+_EDGE_TARGETS = (paths.LABELS, paths.EDGE_WEIGHT)
+_NEIGHBOURS = (paths.INCOMING, paths.OUTGOING, paths.BY_SENDER)
 
 
 class Entry(NamedTuple):
@@ -36,40 +36,44 @@ class Entry(NamedTuple):
     stores: list[Store]
 
 
-def held_bytes(config: Config, datasets: Iterable[Dataset], ranks: int, local_ranks: int) -> int:
-    """What the store costs each rank, with a shared copy split among those that share it."""
-    sharers = {"memory": 1, "shared": local_ranks, "sharded": ranks}
-    return sum(
-        table_bytes(entry.source) // sharers[mode]
-        for mode, entries in _by_mode(config, datasets).items()
-        for entry in entries
-    )
+def placements_of(
+    settings: DataSettings, on_nodes: bool = False, sampled: bool = False
+) -> dict[str, str]:
+    """Where each table that training reads belongs."""
+    structure, features = [paths.SENDERS, paths.RECEIVERS], [paths.NODE_FEATURES]
+    if not on_nodes:
+        structure += _EDGE_TARGETS
+    if sampled:
+        structure += _NEIGHBOURS
+    if settings.edge_features:
+        features.append(paths.EDGE_FEATURES)
+    of_features = settings.feature_store or settings.store
+    return dict.fromkeys(structure, settings.store) | dict.fromkeys(features, of_features)
 
 
-def check_room(config: Config, held: int, room: int) -> None:
-    """`room` is what the memory budget leaves of an idle process."""
-    if held and held > room:
-        modes = f"data.store={config.data.store}"
-        if config.data.feature_store:
-            modes += f" with data.feature_store={config.data.feature_store}"
-        raise InputError(
-            f"{modes} needs {held / 1e6:,.1f} MB a process for the data, but "
-            f"runtime.memory_budget leaves {max(room, 0) / 1e6:,.1f} MB. Raise it, or use a store "
-            "that holds less: shared (a copy a host), sharded (a copy in all) or disk (none)."
-        )
+def stored_bytes(placements: Mapping[str, str], datasets: Iterable[Dataset]) -> dict[str, int]:
+    """How much goes to each placement that takes memory."""
+    return {
+        mode: sum(table_bytes(entry.source) for entry in entries)
+        for mode, entries in _by_mode(placements, datasets).items()
+    }
 
 
 @contextmanager
 def placed(
-    config: Config, datasets: Iterable[Dataset], team: Team, launch: Launch
+    placements: Mapping[str, str],
+    datasets: Iterable[Dataset],
+    shared_dir: str,
+    team: Team,
+    launch: Launch,
 ) -> Iterator[None]:
     """Within this block the datasets read from the chosen places. All ranks enter together."""
     with ExitStack() as stack:
-        for mode, entries in sorted(_by_mode(config, datasets).items()):
+        for mode, entries in sorted(_by_mode(placements, datasets).items()):
             sources = [entry.source for entry in entries]
             log.info("loading %.1f MB into a %s store", sum(map(table_bytes, sources)) / 1e6, mode)
             if mode == "shared":
-                tables = _shared(sources, team, Path(config.data.shared_dir))
+                tables = _shared(sources, team, Path(shared_dir))
             elif mode == "sharded":
                 tables = _sharded(sources, team, launch, stack)
             else:
@@ -81,17 +85,10 @@ def placed(
         yield
 
 
-def _by_mode(config: Config, datasets: Iterable[Dataset]) -> dict[str, list[Entry]]:
-    data = config.data
-    structure = ["edges/senders", "edges/receivers"]
-    structure += _EDGE_TARGETS if config.model.task == "edge" else ()
-    structure += _NEIGHBOURS if config.sampling.fanout else ()
-    features = ["nodes/features", *["edges/features"] * data.edge_features]
-    modes = dict.fromkeys(structure, data.store)
-    modes |= dict.fromkeys(features, data.feature_store or data.store)
+def _by_mode(placements: Mapping[str, str], datasets: Iterable[Dataset]) -> dict[str, list[Entry]]:
     found: dict[str, dict[tuple[Path, str], Entry]] = {}
     for store in (store for dataset in datasets for store in dataset.stores):
-        for name, mode in modes.items():
+        for name, mode in placements.items():
             source = store.tables.get(name)
             if mode != "disk" and isinstance(source, DiskTable) and table_bytes(source):
                 entries, key = found.setdefault(mode, {}), (store.path.resolve(), name)

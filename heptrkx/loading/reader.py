@@ -1,109 +1,103 @@
-"""Reading an item of work from the store: a whole event, a piece of one, or a sample."""
-
-import functools
-from typing import NamedTuple
+"""Reading a whole graph, a piece or a sample from the store, with its labels and weights."""
 
 import numpy as np
 
+from heptrkx.data.store import paths
 from heptrkx.errors import InputError
 from heptrkx.graph import EventGraph
 from heptrkx.loading.seeds import Seeds
 from heptrkx.loading.splitting import Splitter
-from heptrkx.planning.subgraphs import Work
-from heptrkx.settings.sections import Config
+from heptrkx.loading.subgraph import Loading, Subgraph
+from heptrkx.planning.subgraphs import Piece, Subgraphs
 
 
-class Item(NamedTuple):
-    """The targets are the edges, in stored order, or for a node task the nodes."""
+class SubgraphReader:
+    def __init__(self, loading: Loading, subgraphs: Subgraphs) -> None:
+        self._loading, self._subgraphs, self._dataset = loading, subgraphs, subgraphs.dataset
+        self._on_nodes, self._seeds = loading.task.on_nodes, Seeds(loading, self._dataset)
+        self._last_split: tuple[int, Splitter] | None = None
 
-    event: int
-    graph: EventGraph
-    node_rows: np.ndarray | None = None  # in the event; None where this is all of it
-    edge_rows: np.ndarray | None = None
-    owned: np.ndarray | None = None  # bool [targets]: false on those that are only context
-    classes: np.ndarray | None = None  # [N], for a node task
-    degrees: np.ndarray | None = None  # [N] in the whole event
-    drawn_by: np.ndarray | None = None  # as in a Sample
-    pt: np.ndarray | None = None  # [N], where the loss depends on it and it is known
+    def __call__(self, row: int, epoch: int = 0) -> Subgraph:
+        graph_id = self._subgraphs.graph_of(row)
+        if (number := self._subgraphs.sample_number(row)) is not None:
+            return self._with_targets(self._sample(graph_id, number, epoch))
+        piece = self._subgraphs.pieces.get(row)
+        found = self._piece(graph_id, piece) if piece else self._whole(graph_id)
+        return self._with_targets(self._owning_only_targets(found))
 
+    def _with_targets(self, found: Subgraph) -> Subgraph:
+        if self._loading.split:
+            labels, weights = self._loading.task.targets(self._dataset, found)
+        else:
+            count = found.graph.n_nodes if self._on_nodes else found.graph.n_edges
+            labels, weights = np.zeros(count, np.float32), np.ones(count, np.float32)
+        if found.owned is not None:
+            weights = weights * found.owned
+        return found._replace(labels=labels, weights=weights)
 
-class ItemReader:
-    def __init__(self, config: Config, work: Work) -> None:
-        self._config, self._work, self._seeds = config, work, Seeds(config, work)
-        self._last: tuple[int, Splitter] | None = None
-        self._hit_pt = functools.lru_cache(1)(work.dataset.hit_pt)
-
-    def __call__(self, item: int, epoch: int = 0) -> Item:
-        found = self._read(item, epoch)
-        if not self._config.train.low_pt or (pt := self._hit_pt(found.event)) is None:
+    def _owning_only_targets(self, found: Subgraph) -> Subgraph:
+        if (rows := self._loading.target_rows(self._dataset, found.graph_id)) is None:
             return found
-        return found._replace(pt=pt if found.node_rows is None else pt[found.node_rows])
+        sizes = self._dataset.n_nodes if self._on_nodes else self._dataset.n_edges
+        counts = np.zeros(sizes[found.graph_id], bool)
+        counts[rows] = True
+        if found.owned is None:
+            return found._replace(owned=counts)
+        own_rows = found.node_rows if self._on_nodes else found.edge_rows
+        return found._replace(owned=found.owned & counts[own_rows])
 
-    def _read(self, item: int, epoch: int) -> Item:
-        work, event = self._work, self._work.event_of(item)
-        if work.seeds is not None and work.is_sample(item):
-            return self._sample(event, int(work.seeds[item]), epoch)
-        found = self._piece(event, item) if item in work.sectors else self._whole(event)
-        targets, part = work.task
-        if targets is None:
-            return found
-        if part is None:
-            return found._replace(classes=np.zeros(found.graph.n_nodes, int))
-        classes, chosen = targets.chosen(work.dataset, event, part)
-        if found.node_rows is None:
-            return found._replace(classes=classes, owned=chosen)
-        return found._replace(
-            classes=classes[found.node_rows], owned=found.owned & chosen[found.node_rows]
-        )
+    def _whole(self, graph_id: int) -> Subgraph:
+        self._last_split = None
+        return Subgraph(self._dataset.read(graph_id, [paths.EDGE_WEIGHT]), graph_id=graph_id)
 
-    def _whole(self, event: int) -> Item:
-        self._last = None
-        return Item(event, self._work.dataset.read(event, ["edges/weight"]))
+    def _piece(self, graph_id: int, piece: Piece) -> Subgraph:
+        if self._last_split is None or self._last_split[0] != graph_id:
+            whole, coordinates = self._whole(graph_id).graph, self._loading.signature.coordinates
+            splitter = Splitter(whole, coordinates, self._subgraphs.halo, self._on_nodes)
+            self._last_split = graph_id, splitter
+        return self._part(graph_id, *self._last_split[1].cut(piece))
 
-    def _piece(self, event: int, item: int) -> Item:
-        work = self._work
-        if self._last is None or self._last[0] != event:
-            graph, of_nodes = self._whole(event).graph, work.task.nodes is not None
-            self._last = event, Splitter(graph, work.coordinates, work.halo, of_nodes)
-        graph, nodes, edges, owned = self._last[1].piece(work.sectors[item])
-        return Item(event, graph, nodes, edges, owned, degrees=self._degrees(event, nodes))
+    def _sample(self, graph_id: int, number: int, epoch: int) -> Subgraph:
+        (nodes, edges, ends, drawn_by), seeds = self._seeds.sample(graph_id, number, epoch)
+        store, local = self._dataset.locate(graph_id)
 
-    def _sample(self, event: int, batch: int, epoch: int) -> Item:
-        (nodes, edges, ends, drawn_by), seeds = self._seeds.sample(event, batch, epoch)
-        store, local = self._work.dataset.locate(event)
-        of_edges = self._work.task.nodes is None
-
-        def of_seeds(name: str) -> np.ndarray | None:
-            if not (of_edges and store.holds(name, local)):
+        def of_seeds(path: str) -> np.ndarray | None:
+            if self._on_nodes or not store.holds(path, local):
                 return None
-            return np.pad(store.gather(name, local, edges[:seeds]), (0, len(edges) - seeds))
+            return np.pad(store.gather(path, local, edges[:seeds]), (0, len(edges) - seeds))
 
-        features = store.holds("edges/features", local) and self._config.data.edge_features
-        weight = of_seeds("edges/columns/weight")
-        arrays = (
-            store.gather("nodes/features", local, nodes),
-            ends[1],
-            ends[0],
-            of_seeds("edges/labels"),
-            store.gather("edges/features", local, edges) if features else None,
-        )
+        features = store.gather(paths.NODE_FEATURES, local, nodes)
+        labels, weight, edge_features = of_seeds(paths.LABELS), of_seeds(paths.EDGE_WEIGHT), None
+        if self._loading.signature.edge_features:
+            edge_features = store.gather(paths.EDGE_FEATURES, local, edges)
+        columns = {} if weight is None else {"weight": weight}
         try:
-            graph = EventGraph(*arrays, edge_columns={} if weight is None else {"weight": weight})
+            graph = EventGraph(
+                features, ends[1], ends[0], labels, edge_features, edge_columns=columns
+            )
         except InputError as error:
-            raise InputError(f"{store.path}: event {store.names[local]}: {error}") from None
-        classes = None
-        if not of_edges:
-            chosen = self._seeds.chosen(event)
-            classes = np.zeros(len(nodes), int) if chosen is None else chosen[0][nodes]
-        owned = np.arange(len(edges if of_edges else nodes)) < seeds
-        degrees = self._degrees(event, nodes)
-        return Item(event, graph, nodes, edges, owned, classes, degrees, drawn_by)
+            raise InputError(f"{store.describe(local)}: {error}") from None
+        owned = np.arange(len(nodes if self._on_nodes else edges)) < seeds
+        return self._part(graph_id, graph, nodes, edges, owned)._replace(drawn_by=drawn_by)
 
-    def _degrees(self, event: int, nodes: np.ndarray) -> np.ndarray | None:
-        if self._config.model.name != "gcn":  # no other model reads them
-            return None
-        store, local = self._work.dataset.locate(event)
-        incoming, outgoing = (
-            store.gather(f"nodes/{way}", local, nodes)[:, 1] for way in ("incoming", "outgoing")
+    def _part(
+        self,
+        graph_id: int,
+        graph: EventGraph,
+        node_rows: np.ndarray,
+        edge_rows: np.ndarray,
+        owned: np.ndarray,
+    ) -> Subgraph:
+        degrees = None
+        if self._loading.model.spec.reads_degrees:
+            store, local = self._dataset.locate(graph_id)
+            incoming = store.gather(paths.INCOMING, local, node_rows)
+            degrees = incoming[:, 1] + store.gather(paths.OUTGOING, local, node_rows)[:, 1]
+        return Subgraph(
+            graph,
+            owned=owned,
+            graph_id=graph_id,
+            node_rows=node_rows,
+            edge_rows=edge_rows,
+            degrees=degrees,
         )
-        return incoming + outgoing

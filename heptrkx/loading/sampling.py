@@ -1,4 +1,4 @@
-"""Drawing the neighbourhood of some seeds from an event, through any kind of store.
+"""Drawing the neighbourhood of some seeds from a graph, through any kind of store.
 
 A node's neighbours are the other ends of its edges, in and out. Each node that a hop reaches for
 the first time draws from its edges once, uniformly and without replacement.
@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from heptrkx.data.store import paths
 from heptrkx.data.store.reader import Store
 from heptrkx.errors import InputError
 
@@ -18,8 +19,8 @@ ALL = -1  # the fanout that takes every neighbour
 class Sample(NamedTuple):
     """A subgraph. An edge that both its ends drew, or that is also a seed, is listed each time."""
 
-    nodes: np.ndarray  # [N] rows in the event, the seeds' first
-    edges: np.ndarray  # [E] rows in the event, the seeds first
+    nodes: np.ndarray  # [N] rows in the graph, the seeds' first
+    edges: np.ndarray  # [E] rows in the graph, the seeds first
     ends: np.ndarray  # int32 [2, E] receivers and senders, as places in `nodes`
     drawn_by: np.ndarray  # bool [2, E]: whether the receiver, or the sender, drew the edge
 
@@ -36,25 +37,25 @@ class Sample(NamedTuple):
 
 def sample(
     store: Store,
-    event: int,
+    graph_id: int,
     seeds: np.ndarray,
     of_edges: bool,
     fanout: Sequence[int],
     rng: np.random.Generator,
 ) -> Sample:
-    """`seeds` are distinct rows of the event's edges or nodes."""
-    numbering = _Numbering(store, event)
+    """`seeds` are distinct rows of the graph's edges or nodes."""
+    numbering = _Numbering(store, graph_id)
     edges, ends, drawn_by = [np.empty(0, np.int32)], [np.empty((2, 0), np.int32)], [(0, 0)]
     if of_edges:
-        both = [store.gather(f"edges/{end}", event, seeds) for end in ("receivers", "senders")]
+        both = [store.gather(end, graph_id, seeds) for end in (paths.RECEIVERS, paths.SENDERS)]
         edges[0], ends[0] = seeds, numbering.places(np.concatenate(both)).reshape(2, -1)
     else:
         numbering.places(seeds)
     for most in fanout:
-        frontier = numbering.batches[-1]
+        frontier = numbering.by_hop[-1]
         first = numbering.count - len(frontier)
         incoming, outgoing = (
-            store.gather(f"nodes/{way}", event, frontier) for way in ("incoming", "outgoing")
+            store.gather(way, graph_id, frontier) for way in (paths.INCOMING, paths.OUTGOING)
         )
         drawer, pick = draw(incoming[:, 1] + outgoing[:, 1], most, rng)
         pick -= incoming[:, 1].take(drawer)  # a node's incoming edges are now the negative picks
@@ -62,11 +63,11 @@ def sample(
         receiver, sender = drawer.take(inward), drawer.take(outward)
         rows_in = incoming.sum(axis=1, dtype=np.int32).take(receiver) + pick.take(inward)
         rows_out = store.gather(
-            "edges/by_sender", event, outgoing[:, 0].take(sender) + pick.take(outward)
+            paths.BY_SENDER, graph_id, outgoing[:, 0].take(sender) + pick.take(outward)
         )
         others = [
-            store.gather("edges/senders", event, rows_in),
-            store.gather("edges/receivers", event, rows_out),
+            store.gather(paths.SENDERS, graph_id, rows_in),
+            store.gather(paths.RECEIVERS, graph_id, rows_out),
         ]
         places = numbering.places(np.concatenate(others))
         edges += [rows_in, rows_out]
@@ -76,7 +77,7 @@ def sample(
         ]
         drawn_by += [(1, 0), (0, 1)]
     flags = np.repeat(np.array(drawn_by, bool).T, list(map(len, edges)), axis=1)
-    return Sample(np.concatenate(numbering.batches), np.concatenate(edges), np.hstack(ends), flags)
+    return Sample(np.concatenate(numbering.by_hop), np.concatenate(edges), np.hstack(ends), flags)
 
 
 def draw(degrees: np.ndarray, most: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -103,11 +104,11 @@ def draw(degrees: np.ndarray, most: int, rng: np.random.Generator) -> tuple[np.n
 class _Numbering:
     """Gives nodes their places in a sample, in the order of the hops that reach them."""
 
-    def __init__(self, store: Store, event: int) -> None:
-        self._where = f"{store.path}: event {store.names[event]}"
+    def __init__(self, store: Store, graph_id: int) -> None:
+        self._where = store.describe(graph_id)
         # Place plus one. Only the pages that are touched take memory.
-        self._known = np.zeros(store.count("nodes", event), np.int32)
-        self.batches: list[np.ndarray] = []  # the nodes that each call met first
+        self._known = np.zeros(store.count("nodes", graph_id), np.int32)
+        self.by_hop: list[np.ndarray] = []  # the nodes that each call met first
         self.count = 0
 
     def places(self, nodes: np.ndarray) -> np.ndarray:
@@ -119,6 +120,6 @@ class _Numbering:
         self._known[new] = marks
         new = new[self._known.take(new) == marks]
         self._known[new] = np.arange(self.count + 1, self.count + 1 + len(new), dtype=np.int32)
-        self.batches.append(new)
+        self.by_hop.append(new)
         self.count += len(new)
         return self._known.take(nodes) - 1

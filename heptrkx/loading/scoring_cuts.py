@@ -1,4 +1,4 @@
-"""How to score events within the memory budget. No event is ever left out."""
+"""How to cut graphs so that they can be scored within the memory budget. None is ever left out."""
 
 import logging
 import math
@@ -9,73 +9,60 @@ from heptrkx.data.dataset import Dataset
 from heptrkx.errors import InputError
 from heptrkx.loading.seeds import with_samples
 from heptrkx.loading.splitting import Splitter
-from heptrkx.planning.footprint import SCORING, Footprint
+from heptrkx.loading.subgraph import Loading
 from heptrkx.planning.memory import MemoryPlan
-from heptrkx.planning.subgraphs import Task, Work
-from heptrkx.settings.sections import Config
+from heptrkx.planning.subgraphs import Piece, Subgraphs
+from heptrkx.specs.memory import SCORING
 
 log = logging.getLogger(__name__)
 
 
-class ScoringPlan:
-    def __init__(self, config: Config, footprint: Footprint, budget: int) -> None:
-        self._config, self._footprint = config, footprint
-        self._memory = MemoryPlan(config, footprint, budget)
-
-    @property
-    def activations(self) -> str:
-        """The mode whose forward pass needs least memory. On a CPU it is also the fastest."""
-        model = self._config.model
-        if model.convolves:
-            return "keep"
-        return "invert" if model.reversible else "recompute" if model.built_in else "keep"
-
-    def work(self, dataset: Dataset, events: np.ndarray, task: Task) -> Work:
-        """Events stay whole if they fit. Others are sampled if training samples, or else split:
-        exactly, if that can be done."""
-        coordinates, of_nodes = self._footprint.inputs.coordinates, task.nodes is not None
-        per_node, per_edge = self._footprint.rates(SCORING)
-        needs = per_node * dataset.n_nodes[events] + per_edge * dataset.n_edges[events]
-        large = events[self._footprint.peak(0, 0, SCORING) + needs > self._memory.budget]
-        whole = Work.of(dataset, events, {}, coordinates, 0, task)
-        if not len(large):
-            return whole
-        if self._config.sampling.fanout:
-            log.warning(
-                "%d graph(s) are too large to score whole in runtime.memory_budget, so they are "
-                "scored on samples with sampling.fanout=%s",
-                *(len(large), self._config.sampling.fanout),
-            )
-            return with_samples(self._config, whole, np.isin(events, large), apart=False)
-        reach, halo = self._config.model.reach, self._config.data.halo
-        problem = "data.halo is not set"
-        for hops in dict.fromkeys(hops for hops in (reach, halo) if hops is not None):
-            try:
-                splits = {
-                    event: Splitter(dataset.read(event, ()), coordinates, hops, of_nodes).divide(
-                        *self._limits(dataset, event)
-                    )
-                    for event in large.tolist()
-                }
-            except InputError as error:
-                problem = str(error)
-                continue
-            effect = "which changes no score" if hops == reach else "as in training"
-            log.info(
-                "%d events are too large to score whole, so they are split with a halo of %d, %s",
-                *(len(large), hops, effect),
-            )
-            return Work.of(dataset, events, splits, coordinates, hops, task)
-        needed = self._footprint.peak(0, 0, SCORING) + needs.max()
-        raise InputError(
-            f"{dataset.label}: scoring event {dataset.names[events[needs.argmax()]]} whole needs "
-            f"runtime.memory_budget={math.ceil(needed / 1e6)}MB, where it is "
-            f"{self._memory.budget / 1e6:.0f} MB, and splitting fails: {problem}"
+def cut_for_scoring(
+    loading: Loading, memory: MemoryPlan, dataset: Dataset, graph_ids: np.ndarray
+) -> Subgraphs:
+    """Graphs stay whole if they fit. Others are sampled if training samples, or else split:
+    exactly, if that can be done."""
+    needs = memory.footprint.peak(dataset.n_nodes[graph_ids], dataset.n_edges[graph_ids], SCORING)
+    too_large = needs > memory.budget
+    whole = Subgraphs.of(dataset, graph_ids, {}, halo=0)
+    if not too_large.any():
+        return whole
+    if loading.sampling.fanout:
+        log.warning(
+            "%d graph(s) are too large to score whole in runtime.memory_budget, so they are "
+            "scored on samples with sampling.fanout=%s",
+            *(too_large.sum(), loading.sampling.fanout),
         )
+        return with_samples(loading, whole, too_large, apart=False)
+    reach, problem = loading.model.reach, "data.halo is not set"
+    for halo in dict.fromkeys(hops for hops in (reach, loading.halo) if hops is not None):
+        try:
+            splits = {
+                graph_id: _split(loading, memory, dataset, graph_id, halo)
+                for graph_id in graph_ids[too_large].tolist()
+            }
+        except InputError as error:
+            problem = str(error)
+            continue
+        log.info(
+            "%d graph(s) are too large to score whole, so they are split with a halo of %d, %s",
+            *(len(splits), halo, "which changes no score" if halo == reach else "as in training"),
+        )
+        return Subgraphs.of(dataset, graph_ids, splits, halo)
+    raise InputError(
+        f"{dataset.label}: scoring {dataset.names[graph_ids[needs.argmax()]]} whole needs "
+        f"runtime.memory_budget={math.ceil(needs.max() / 1e6)}MB, where it is "
+        f"{memory.budget / 1e6:.0f} MB, and splitting fails: {problem}"
+    )
 
-    def _limits(self, dataset: Dataset, event: int) -> tuple[float, float]:
-        nodes, edges = int(dataset.n_nodes[event]), int(dataset.n_edges[event])
-        share = self._memory.share_that_fits(nodes, edges, SCORING)
-        if share <= 0:
-            raise InputError("the budget leaves no room for a piece")
-        return share * nodes, share * edges
+
+def _split(
+    loading: Loading, memory: MemoryPlan, dataset: Dataset, graph_id: int, halo: int
+) -> list[Piece]:
+    nodes, edges = int(dataset.n_nodes[graph_id]), int(dataset.n_edges[graph_id])
+    fraction = memory.fraction_that_fits(nodes, edges, SCORING)
+    if fraction <= 0:
+        raise InputError("the budget leaves no room for a piece")
+    graph, coordinates = dataset.read(graph_id, ()), loading.signature.coordinates
+    splitter = Splitter(graph, coordinates, halo, loading.task.on_nodes)
+    return splitter.divide(fraction * nodes, fraction * edges)

@@ -1,6 +1,6 @@
-"""Dealing an event's edges or nodes into batches of seeds, and sampling around each.
+"""Dealing a graph's edges or nodes into sets of seeds, and sampling around each.
 
-A sample depends on the seed, the epoch, the event and the batch's number, and never on the rank.
+A sample depends on the seed, the epoch, the graph and the sample's number, and never on the rank.
 """
 
 import dataclasses
@@ -9,82 +9,76 @@ import math
 
 import numpy as np
 
+from heptrkx.data.dataset import Dataset
 from heptrkx.errors import InputError
 from heptrkx.loading.sampling import Sample, sample
-from heptrkx.planning.subgraphs import Work
-from heptrkx.settings.sections import Config
+from heptrkx.loading.subgraph import Loading
+from heptrkx.planning.subgraphs import Subgraphs
 
 _PROBES, _MARGIN = 4, 1.15  # samples drawn to foresee the sizes of all, and what is added
 
 
 class Seeds:
-    def __init__(self, config: Config, work: Work) -> None:
-        self._config, self._work = config, work
-        self.chosen = functools.lru_cache(4)(self._chosen)
+    def __init__(self, loading: Loading, dataset: Dataset) -> None:
+        self._loading, self._dataset = loading, dataset
+        self._target_rows = functools.lru_cache(4)(functools.partial(loading.target_rows, dataset))
 
-    def _chosen(self, event: int) -> tuple[np.ndarray, np.ndarray] | None:
-        """Every node's class and the rows of those to seed, or None where all are seeds."""
-        targets, part = self._work.task
-        if targets is None or part is None:
-            return None
-        classes, chosen = targets.chosen(self._work.dataset, event, part)
-        return classes, np.flatnonzero(chosen)
+    def count(self, graph_id: int) -> int:
+        if (rows := self._target_rows(graph_id)) is not None:
+            return len(rows)
+        sizes = self._dataset.n_nodes if self._loading.task.on_nodes else self._dataset.n_edges
+        return int(sizes[graph_id])
 
-    def count(self, event: int) -> int:
-        dataset = self._work.dataset
-        if (chosen := self.chosen(event)) is not None:
-            return len(chosen[1])
-        return int((dataset.n_nodes if self._work.task.nodes else dataset.n_edges)[event])
+    def samples(self, graph_id: int) -> int:
+        return math.ceil(self.count(graph_id) / self._loading.sampling.batch_size)
 
-    def batches(self, event: int) -> int:
-        return math.ceil(self.count(event) / self._config.sampling.batch_size)
-
-    def sample(self, event: int, batch: int, epoch: int) -> tuple[Sample, int]:
-        """The subgraph around one batch, and how many seeds it has. Batches are of even size."""
-        config, count, batches = self._config, self.count(event), self.batches(event)
-        key = [config.train.seed, epoch, event, 2]
-        places = np.arange(batch * count // batches, (batch + 1) * count // batches)
+    def sample(self, graph_id: int, number: int, epoch: int) -> tuple[Sample, int]:
+        """One sample, and how many seeds it has. A graph's samples have about as many each."""
+        loading, count, samples = self._loading, self.count(graph_id), self.samples(graph_id)
+        key = [loading.seed, epoch, graph_id, 2]
+        places = np.arange(number * count // samples, (number + 1) * count // samples)
         seeds = shuffled(places, count, np.random.default_rng(key))
-        if (chosen := self.chosen(event)) is not None:
-            seeds = chosen[1][seeds]
-        of_edges, rng = self._work.task.nodes is None, np.random.default_rng([*key, batch + 1])
-        assert config.sampling.fanout
-        store, local = self._work.dataset.locate(event)
-        drawn = sample(store, local, np.sort(seeds), of_edges, config.sampling.fanout, rng)
-        # A convolution passes messages only to the end that drew them, so repeats do no harm.
-        return drawn if config.model.convolves else drawn.merged(len(seeds) * of_edges), len(seeds)
+        if (rows := self._target_rows(graph_id)) is not None:
+            seeds = rows[seeds]
+        of_edges, rng = not loading.task.on_nodes, np.random.default_rng([*key, number + 1])
+        assert loading.sampling.fanout
+        store, local = self._dataset.locate(graph_id)
+        drawn = sample(store, local, np.sort(seeds), of_edges, loading.sampling.fanout, rng)
+        # Where messages pass only to the end that drew an edge, its repeats do no harm.
+        if not loading.model.spec.node_messages:
+            drawn = drawn.merged(len(seeds) if of_edges else 0)
+        return drawn, len(seeds)
 
 
-def with_samples(config: Config, work: Work, which: np.ndarray, apart: bool) -> Work:
-    """`work` of whole events, with those that `which` marks as samples instead.
+def with_samples(loading: Loading, whole: Subgraphs, which: np.ndarray, apart: bool) -> Subgraphs:
+    """A table of whole graphs, with those that `which` marks as samples instead.
 
-    With `apart` each sample counts as an event of its own, for the plan to deal out.
+    With `apart` each sample counts as a graph of its own, for the schedule to deal out.
     """
-    seeds = Seeds(config, work)
-    counts = np.ones(len(work.events), int)
-    counts[which] = [seeds.batches(event) for event in work.events[which].tolist()]
+    seeds = Seeds(loading, whole.dataset)
+    counts = np.ones(len(whole.graph_ids), int)
+    counts[which] = [seeds.samples(graph_id) for graph_id in whole.graph_ids[which].tolist()]
     starts = np.concatenate([[0], np.cumsum(counts)])
-    events, sampled = np.repeat(work.events, counts), np.repeat(which, counts)
+    graph_ids, sampled = np.repeat(whole.graph_ids, counts), np.repeat(which, counts)
     numbers = np.where(sampled, np.arange(starts[-1]) - np.repeat(starts[:-1], counts), -1)
-    if apart and not len(events):
-        raise InputError(
-            f"{work.dataset.label}: has no labelled {config.model.task}s to sample around"
-        )
-    n_nodes, n_edges = np.repeat(work.n_nodes, counts), np.repeat(work.n_edges, counts)
+    if apart and not len(graph_ids):
+        targets = "nodes" if loading.task.on_nodes else "edges"
+        raise InputError(f"{whole.dataset.label}: has no labelled {targets} to sample around")
+    n_nodes, n_edges = np.repeat(whole.n_nodes, counts), np.repeat(whole.n_edges, counts)
     largest = np.flatnonzero(sampled)[np.argsort(-n_edges[sampled], kind="stable")[:_PROBES]]
     if len(largest):
-        drawn = [seeds.sample(int(events[at]), int(numbers[at]), 0)[0] for at in largest]
+        drawn = [seeds.sample(int(graph_ids[at]), int(numbers[at]), 0)[0] for at in largest]
         nodes, edges = np.max([(len(each.nodes), len(each.edges)) for each in drawn], axis=0)
         n_nodes[sampled] = np.minimum(n_nodes[sampled], int(nodes * _MARGIN))
-        listings = 3 if config.model.convolves else 1  # as a seed, and from each end
+        listings = 3 if loading.model.spec.node_messages else 1  # as a seed, and from each end
         n_edges[sampled] = np.minimum(listings * n_edges[sampled], int(edges * _MARGIN))
     return dataclasses.replace(
-        work,
-        events=events if apart else work.events,
-        starts=np.arange(len(events) + 1) if apart else starts,
+        whole,
+        graph_ids=graph_ids if apart else whole.graph_ids,
+        starts=np.arange(len(graph_ids) + 1) if apart else starts,
         n_nodes=n_nodes,
         n_edges=n_edges,
-        seeds=numbers,
+        samples=numbers,
     )
 
 

@@ -1,1 +1,1 @@
-"""The networks, and the engines that run their blocks."""
+"""The networks, made of blocks."""

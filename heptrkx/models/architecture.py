@@ -1,5 +1,6 @@
 """What a built-in model is given, and the interface it has."""
 
+import pkgutil
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
@@ -7,19 +8,21 @@ import numpy as np
 import tensorflow as tf
 
 from heptrkx.engines.block import Engine, Links, Weights
+from heptrkx.graph import Signature
 from heptrkx.models.dropout import Dropout
 from heptrkx.models.weights import Arrays
+from heptrkx.settings.sections import ModelSettings
 
 
 class Neighbours(NamedTuple):
-    """The fields of a Batch that only a convolution reads."""
+    """The fields of a Batch that only a model with `node_messages` reads."""
 
-    heard: tf.Tensor
+    message_mask: tf.Tensor
     degrees: tf.Tensor
-    wanted: tf.Tensor
+    target_mask: tf.Tensor
 
 
-class GraphInput(NamedTuple):
+class GraphTensors(NamedTuple):
     nodes: tf.Tensor  # [N, F], as the files hold them
     edge_features: tf.Tensor  # [E, Fe], where Fe may be 0
     links: Links
@@ -29,10 +32,19 @@ class GraphInput(NamedTuple):
 
 
 class Architecture(Protocol):
+    def __init__(self, settings: ModelSettings, signature: Signature) -> None: ...
+
     def initial_weights(self, rng: np.random.Generator) -> Arrays: ...
 
-    def __call__(self, weights: Weights, graph: GraphInput, engine: Engine) -> Sequence[tf.Tensor]:
-        """Logits, [E] or [N, classes]. The losses of all count, and the last is the prediction."""
+    def __call__(
+        self, weights: Weights, graph: GraphTensors, engine: Engine
+    ) -> Sequence[tf.Tensor]:
+        """Logits, [E] or [N, node_outputs]. All count in the loss, and the last is the result."""
+
+
+def make_architecture(settings: ModelSettings, signature: Signature) -> Architecture:
+    assert settings.spec.implementation, "a user's module has no architecture"
+    return pkgutil.resolve_name(settings.spec.implementation)(settings, signature)
 
 
 def layer_weights(weights: Weights, prefix: str) -> list[Weights]:

@@ -16,8 +16,8 @@ import numpy as np
 import tensorflow as tf
 
 from heptrkx.engines.block import (
+    BlockOptions,
     Engine,
-    Form,
     Links,
     Operands,
     Results,
@@ -28,7 +28,7 @@ from heptrkx.engines.block import (
 )
 from heptrkx.models.weights import Arrays, perceptron
 
-_FORM = Form("silu", "norm")
+_OPTIONS = BlockOptions("silu", "norm")
 
 
 class Half(NamedTuple):
@@ -36,7 +36,7 @@ class Half(NamedTuple):
     edges: tf.Tensor  # [E, width]
 
 
-class Site(NamedTuple):
+class CouplingContext(NamedTuple):
     """One coupling's weights and the graph it runs on."""
 
     weights: Weights
@@ -52,79 +52,83 @@ class Coupling:
     scale_bound: float = 0.5  # |s| stays below this, which keeps the inverse well conditioned
 
     def initial_weights(self, rng: np.random.Generator) -> Arrays:
-        w, out = self.width, self.width * (1 + self.affine)
+        w, out = self.width, 2 * self.width if self.affine else self.width
         edge = perceptron(rng, "steps/edge", (w, self.hidden, out), norm=True, receiver=w, sender=w)
         arrays = edge | perceptron(rng, "steps/node", (3 * w, self.hidden, out), norm=True)
         for name in ("steps/edge/gain", "steps/node/gain"):
             arrays[name][w:] = 0.1  # an affine coupling starts close to an additive one
         return arrays
 
-    def forward(self, site: Site, half: Half, other: Half) -> tuple[Half, tf.Tensor]:
+    def forward(self, context: CouplingContext, half: Half, other: Half) -> tuple[Half, tf.Tensor]:
         """The changed half, and the log-determinant of the change."""
         if self.affine:
-            edges, edge_scale = self._mix(half.edges, self._run(site, self._f(site, other)))
-            sums = site.engine.sum(edges, site.links)
-            nodes, node_scale = self._mix(half.nodes, self._run(site, self._g(site, other, sums)))
+            edges, edge_scale = self._mix(half.edges, self._run(context, self._f(context, other)))
+            sums = context.engine.sum(edges, context.links)
+            nodes, node_scale = self._mix(
+                half.nodes, self._run(context, self._g(context, other, sums))
+            )
             return Half(nodes, edges), tf.reduce_sum(edge_scale) + tf.reduce_sum(node_scale)
-        update = self._f(site, other)._replace(base=[half.edges])
-        edges, sums, *_ = site.engine.run(_FORM._replace(summed=True), update, site.links)
-        nodes = self._run(site, self._g(site, other, sums)._replace(base=[half.nodes]))
+        update = self._f(context, other)._replace(base=[half.edges])
+        edges, sums, *_ = context.engine.run(_OPTIONS._replace(summed=True), update, context.links)
+        nodes = self._run(context, self._g(context, other, sums)._replace(base=[half.nodes]))
         return Half(nodes, edges), tf.constant(0.0)
 
-    def inverse(self, site: Site, half: Half, other: Half) -> tuple[Half, tf.Tensor]:
+    def inverse(self, context: CouplingContext, half: Half, other: Half) -> tuple[Half, tf.Tensor]:
         """The half that `forward` was given, and the log-determinant of going back."""
-        sums = site.engine.sum(half.edges, site.links)
-        nodes, node_scale = self._unmix(half.nodes, self._run(site, self._g(site, other, sums)))
-        edges, edge_scale = self._unmix(half.edges, self._run(site, self._f(site, other)))
+        sums = context.engine.sum(half.edges, context.links)
+        nodes, node_scale = self._unmix(
+            half.nodes, self._run(context, self._g(context, other, sums))
+        )
+        edges, edge_scale = self._unmix(half.edges, self._run(context, self._f(context, other)))
         return Half(nodes, edges), -tf.reduce_sum(edge_scale) - tf.reduce_sum(node_scale)
 
     def backward(
-        self, site: Site, half: Half, other: Half, d_half: Half
+        self, context: CouplingContext, half: Half, other: Half, d_half: Half
     ) -> tuple[Half, Half, Half, Weights]:
         """Invert and differentiate at once: the earlier half, and gradients for it, `other` and
         the weights, from the changed half and its gradient."""
-        sums = site.engine.sum(half.edges, site.links)
+        sums = context.engine.sum(half.edges, context.links)
         with tf.GradientTape() as tape:
-            tape.watch([site.weights, other])
-            g, f = self._g(site, other, sums), self._f(site, other)
-        nodes, d_nodes, d_g = self._rewind(site, g, half.nodes, Results(d_half.nodes))
+            tape.watch([context.weights, other])
+            g, f = self._g(context, other, sums), self._f(context, other)
+        nodes, d_nodes, d_g = self._rewind(context, g, half.nodes, Results(d_half.nodes))
         upstream = Results(d_half.edges, sums=d_g.inputs[1:])
-        edges, d_edges, d_f = self._rewind(site, f, half.edges, upstream)
+        edges, d_edges, d_f = self._rewind(context, f, half.edges, upstream)
         d_other, d_weights = tape.gradient(
-            tf.nest.flatten([g, f]), (other, site.weights), tf.nest.flatten([d_g, d_f]), "zero"
+            tf.nest.flatten([g, f]), (other, context.weights), tf.nest.flatten([d_g, d_f]), "zero"
         )
         return Half(nodes, edges), Half(d_nodes, d_edges), d_other, d_weights
 
     def _rewind(
-        self, site: Site, operands: Operands, changed: tf.Tensor, upstream: Results
+        self, context: CouplingContext, operands: Operands, changed: tf.Tensor, upstream: Results
     ) -> tuple[tf.Tensor, tf.Tensor, Operands]:
         """Undo one `mix`: its input, that input's gradient, and the block's operands' gradients."""
         if not self.affine:
-            before, d = site.engine.rewind(
-                _FORM, operands._replace(base=[changed]), site.links, upstream
+            before, d = context.engine.rewind(
+                _OPTIONS, operands._replace(base=[changed]), context.links, upstream
             )
             return before, d.base[0], d._replace(base=())
         with tf.GradientTape() as tape:
             tape.watch(tf.nest.flatten(operands))
-            change = self._run(site, operands)
+            change = self._run(context, operands)
             before = tf.stop_gradient(self._unmix(changed, change)[0])
             tape.watch(before)
             again = self._mix(before, change)[0]
-        d_again = edge_gradient(upstream, site.links)
+        d_again = edge_gradient(upstream, context.links)
         return before, *tape.gradient(again, (before, operands), d_again, "zero")
 
     @staticmethod
-    def _f(site: Site, other: Half) -> Operands:
-        gathered = at_ends(site.engine, site.weights, "steps/edge", other.nodes)
-        return Operands.of(site.weights, "steps/edge", [other.edges], gathered=gathered)
+    def _f(context: CouplingContext, other: Half) -> Operands:
+        gathered = at_ends(context.engine, context.weights, "steps/edge", other.nodes)
+        return Operands.of(context.weights, "steps/edge", [other.edges], gathered=gathered)
 
     @staticmethod
-    def _g(site: Site, other: Half, sums: Tensors) -> Operands:
-        return Operands.of(site.weights, "steps/node", [other.nodes, *sums])
+    def _g(context: CouplingContext, other: Half, sums: Tensors) -> Operands:
+        return Operands.of(context.weights, "steps/node", [other.nodes, *sums])
 
     @staticmethod
-    def _run(site: Site, operands: Operands) -> tf.Tensor:
-        return site.engine.run(_FORM, operands, site.links).out
+    def _run(context: CouplingContext, operands: Operands) -> tf.Tensor:
+        return context.engine.run(_OPTIONS, operands, context.links).out
 
     def _parts(self, change: tf.Tensor) -> tuple[tf.Tensor, Any]:
         if not self.affine:

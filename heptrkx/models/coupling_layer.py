@@ -1,4 +1,4 @@
-"""The reversible message-passing step as a layer of its own."""
+"""Reversible message passing as a layer of its own."""
 
 from typing import Any, Literal
 
@@ -8,13 +8,13 @@ import tensorflow as tf
 from heptrkx.engines.block import Links
 from heptrkx.engines.plain import PlainEngine
 from heptrkx.errors import InputError
-from heptrkx.models.coupling import Coupling, Half, Site
+from heptrkx.models.coupling import Coupling, CouplingContext, Half
 
 State = tuple[tf.Tensor, tf.Tensor, tf.Tensor]
 
 
 class GraphCoupling(tf.Module):
-    """An invertible step over node and edge state: two couplings, one for each half.
+    """An invertible layer over node and edge state: two couplings, one for each half.
 
     Args:
         width: of the node state and of the edge state; even.
@@ -47,7 +47,7 @@ class GraphCoupling(tf.Module):
         ]
 
     def forward(self, nodes: Any, edges: Any, senders: Any, receivers: Any) -> State:
-        """New nodes [N, width] and edges [E, width], and log |det| of the step's Jacobian."""
+        """New nodes [N, width] and edges [E, width], and log |det| of the layer's Jacobian."""
         (one, two), (first, second) = self._prepare(nodes, edges, senders, receivers)
         first, log_det = self._coupling.forward(one, first, second)
         second, more = self._coupling.forward(two, second, first)
@@ -64,7 +64,7 @@ class GraphCoupling(tf.Module):
 
     def _prepare(
         self, nodes: Any, edges: Any, senders: Any, receivers: Any
-    ) -> tuple[list[Site], list[Half]]:
+    ) -> tuple[list[CouplingContext], list[Half]]:
         nodes, edges = tf.cast(nodes, tf.float32), tf.cast(edges, tf.float32)
         width = 2 * self._coupling.width
         for what, state in (("nodes", nodes), ("edges", edges)):
@@ -72,11 +72,13 @@ class GraphCoupling(tf.Module):
                 raise InputError(f"{what} have shape {state.shape}, but need [rows, {width}]")
         ends = tf.cast(receivers, tf.int32), tf.cast(senders, tf.int32)
         links = Links(ends, tf.shape(nodes)[0])
-        sites = [
-            Site({k: tf.convert_to_tensor(v) for k, v in layer.items()}, links, PlainEngine())
+        contexts = [
+            CouplingContext(
+                {k: tf.convert_to_tensor(v) for k, v in layer.items()}, links, PlainEngine()
+            )
             for layer in self._layers
         ]
-        return sites, list(map(Half, tf.split(nodes, 2, axis=1), tf.split(edges, 2, axis=1)))
+        return contexts, list(map(Half, tf.split(nodes, 2, axis=1), tf.split(edges, 2, axis=1)))
 
 
 def _joined(first: Half, second: Half, log_det: tf.Tensor) -> State:

@@ -1,7 +1,7 @@
 """Dropout whose mask is a hash of each node's key, not the next draw of a generator.
 
-A rebuilt step gets the mask it had, and so does a node on another rank, in another place in a
-pack or in a piece of a split event.
+A rebuilt hop gets the mask it had, and so does a node on another rank, in another place in a
+pack or in a piece of a split graph.
 """
 
 from typing import NamedTuple
@@ -11,7 +11,7 @@ import tensorflow as tf
 
 class Dropout(NamedTuple):
     rate: float = 0.0
-    keys: tf.Tensor | None = None  # uint32 [N], from the seed, step, event and node
+    keys: tf.Tensor | None = None  # uint32 [N], from the seed, step, graph and node
 
     def __call__(self, values: tf.Tensor, layer: tf.Tensor | int) -> tf.Tensor:
         if not self.rate or self.keys is None:

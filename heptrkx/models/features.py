@@ -7,8 +7,8 @@ import math
 
 import tensorflow as tf
 
-from heptrkx.graph import Coordinates, Inputs
-from heptrkx.models.architecture import GraphInput
+from heptrkx.graph import Coordinates, Signature
+from heptrkx.models.architecture import GraphTensors
 
 _LENGTH = 100.0  # mm, about the spacing of layers
 _PHI_SLOPE = 2e-4  # radians a mm, for a track of 1.5 GeV in 2 T
@@ -16,14 +16,14 @@ _TINY = 1e-3  # mm, far below any sensor's resolution
 _NODE_FEATURES, _EDGE_FEATURES = 3, 9
 
 
-def derived_widths(inputs: Inputs) -> tuple[int, int]:
+def derived_widths(signature: Signature) -> tuple[int, int]:
     """Of the nodes and edges that `derive` returns."""
-    if inputs.coordinates is None:
-        return inputs.node_features, inputs.edge_features
-    return inputs.node_features - 3 + _NODE_FEATURES, inputs.edge_features + _EDGE_FEATURES
+    if signature.coordinates is None:
+        return signature.node_features, signature.edge_features
+    return signature.node_features - 3 + _NODE_FEATURES, signature.edge_features + _EDGE_FEATURES
 
 
-def derive(graph: GraphInput, coordinates: Coordinates | None) -> tuple[tf.Tensor, tf.Tensor]:
+def derive(graph: GraphTensors, coordinates: Coordinates | None) -> tuple[tf.Tensor, tf.Tensor]:
     """Node and edge inputs. Features that are not coordinates pass through."""
     if coordinates is None:
         return graph.nodes, graph.edge_features

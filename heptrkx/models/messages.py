@@ -1,4 +1,4 @@
-"""Who hears whom in each layer of a graph convolution, and the weighted sum of what they hear.
+"""Which messages each hop of a graph convolution passes, and their weighted sums.
 
 An edge carries a message each way. In a sample it carries one only to the end that drew it.
 """
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from heptrkx.models.architecture import GraphInput
+from heptrkx.models.architecture import GraphTensors
 
 _CHUNK = 8192  # messages whose rows are gathered at a time
 
@@ -19,7 +19,7 @@ class Hop(NamedTuple):
     to: tf.Tensor  # int32 [M] output rows
     source: tf.Tensor  # int32 [M] input rows
     count: Any  # of output rows
-    heard: tf.Tensor | None = None  # bool [M]; None where all are
+    mask: tf.Tensor | None = None  # bool [M]; None where all are passed
     own: tf.Tensor | None = None  # each output row's input row; None where they are the same
     nodes: tf.Tensor | None = None  # each input row's node; likewise
 
@@ -30,14 +30,14 @@ class Hop(NamedTuple):
         return by_node if self.nodes is None else tf.gather(by_node, self.nodes)
 
     def masked(self, values: tf.Tensor, otherwise: float) -> tf.Tensor:
-        """[M, any], with `otherwise` for the messages that are not heard."""
-        return values if self.heard is None else tf.where(self.heard[:, None], values, otherwise)
+        """[M, any], with `otherwise` for the messages that are masked out."""
+        return values if self.mask is None else tf.where(self.mask[:, None], values, otherwise)
 
     def total(self, values: tf.Tensor) -> tf.Tensor:
         return tf.math.unsorted_segment_sum(values, self.to, self.count)
 
-    def listeners(self) -> tf.Tensor:
-        """[outputs, 1] how many messages each row hears."""
+    def message_counts(self) -> tf.Tensor:
+        """[outputs, 1] how many messages each row receives."""
         return self.total(self.masked(tf.ones_like(self.to, tf.float32)[:, None], 0.0))
 
     def spread(self, values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
@@ -47,19 +47,19 @@ class Hop(NamedTuple):
         return _sparse_product(self, values, weights)
 
 
-def whole_hop(graph: GraphInput) -> Hop:
+def whole_hop(graph: GraphTensors) -> Hop:
     """Every node and message, in static shapes and in ops that every runtime has."""
     receivers, senders = graph.links.ends
-    heard = graph.neighbours and tf.reshape(tf.transpose(graph.neighbours.heard), [-1])
+    mask = graph.neighbours and tf.reshape(tf.transpose(graph.neighbours.message_mask), [-1])
     to, source = tf.concat([receivers, senders], 0), tf.concat([senders, receivers], 0)
-    return Hop(to, source, graph.links.n_nodes, heard)
+    return Hop(to, source, graph.links.n_nodes, mask)
 
 
-def trimmed_hops(graph: GraphInput, needed: tf.Tensor, layers: int) -> list[Hop]:
+def trimmed_hops(graph: GraphTensors, needed: tf.Tensor, layers: int) -> list[Hop]:
     """Only what can reach the `needed` [N] nodes. In a sample most nodes feed one layer alone."""
     whole, hops = whole_hop(graph), []
     for layer in reversed(range(layers)):
-        live = rows_where(whole.heard & tf.gather(needed, whole.to))
+        live = rows_where(whole.mask & tf.gather(needed, whole.to))
         to, source = tf.gather(whole.to, live), tf.gather(whole.source, live)
         outputs = rows_where(needed)
         hop = Hop(tf.gather(places(needed), to), source, tf.size(outputs), own=outputs)

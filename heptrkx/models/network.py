@@ -1,52 +1,24 @@
-"""A model with its variables, as training and evaluation use it."""
+"""A model with its variables, as training and scoring use it."""
 
-from collections.abc import Callable, Sequence
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import tensorflow as tf
 
 from heptrkx.engines.block import Engine, Links
-from heptrkx.engines.fused import FusedEngine
-from heptrkx.engines.plain import ACCELERATOR_CHUNK_ROWS, CHUNK_ROWS, PlainEngine
-from heptrkx.graph import Inputs
+from heptrkx.errors import InputError
+from heptrkx.graph import Signature
 from heptrkx.loading.batch import Batch
-from heptrkx.models.architecture import Architecture, GraphInput, Neighbours
-from heptrkx.models.convolutions import Gat, Gcn, Sage
+from heptrkx.models.architecture import GraphTensors, Neighbours, make_architecture
 from heptrkx.models.dropout import Dropout
-from heptrkx.models.interaction import Interaction
-from heptrkx.models.original import Original
 from heptrkx.models.user_module import UserNetwork
+from heptrkx.planning.execution import Execution
 from heptrkx.settings.sections import ModelSettings
 
 Scope = Callable[[], AbstractContextManager[Any]]
-
-ARCHITECTURES: dict[str, Callable[[ModelSettings, Inputs], Architecture]] = {
-    "interaction": Interaction,
-    "heptrkx": Original,
-    "gcn": Gcn,
-    "sage": Sage,
-    "gat": Gat,
-}
-
-
-class Execution(NamedTuple):
-    """How a network is run."""
-
-    engine: str  # fused, xla or tf
-    precision: str = "float32"
-    accelerator: bool = False
-
-    @property
-    def padded(self) -> bool:
-        return self.engine == "xla"
-
-    def block_engine(self, lean: bool) -> Engine:
-        if self.engine == "fused":
-            return FusedEngine(lean)
-        rows = ACCELERATOR_CHUNK_ROWS if self.accelerator else CHUNK_ROWS
-        return PlainEngine(lean, tf.as_dtype(self.precision), rows)
 
 
 class Network(Protocol):
@@ -58,24 +30,30 @@ class Network(Protocol):
 
 def build_network(
     settings: ModelSettings,
-    inputs: Inputs,
+    signature: Signature,
     execution: Execution,
     seed: int,
     scope: Scope = nullcontext,
 ) -> Network:
     """`scope` is where to make the variables that replicas read."""
     if settings.built_in:
-        return _BuiltIn(settings, inputs, execution, seed, scope)
+        return _BuiltIn(settings, signature, execution, seed, scope)
     with scope():
-        return UserNetwork(settings, inputs, execution.padded, seed)
+        return UserNetwork(settings, signature, execution.engine.static_shapes, seed)
 
 
 class _BuiltIn:
     def __init__(
-        self, settings: ModelSettings, inputs: Inputs, execution: Execution, seed: int, scope: Scope
+        self,
+        settings: ModelSettings,
+        signature: Signature,
+        execution: Execution,
+        seed: int,
+        scope: Scope,
     ) -> None:
-        self._architecture = ARCHITECTURES[settings.name](settings, inputs)
+        self._architecture = make_architecture(settings, signature)
         self._execution, self._dropout = execution, settings.dropout
+        self._engine: type[Engine] = pkgutil.resolve_name(execution.engine.implementation)
         arrays = self._architecture.initial_weights(np.random.default_rng(seed))
         # Broadcasting an empty variable among workers can crash TensorFlow, so no replica has one.
         self._empty = {name: value for name, value in arrays.items() if not value.size}
@@ -86,21 +64,39 @@ class _BuiltIn:
 
     def __call__(self, batch: Batch, activations: str, training: bool) -> Sequence[tf.Tensor]:
         real, n_nodes = None, tf.shape(batch.nodes)[0]
-        if self._execution.padded:
+        if self._execution.engine.static_shapes:
             n_nodes = batch.nodes.shape[0]
             real = tf.range(batch.senders.shape[0]) < tf.reduce_sum(batch.n_edge[:-1])
-        graph = GraphInput(
+        graph = GraphTensors(
             batch.nodes,
             batch.edge_features,
             Links((batch.receivers, batch.senders), n_nodes, real),
             Dropout(self._dropout if training else 0.0, batch.node_keys),
             invert=activations == "invert",
-            neighbours=Neighbours(batch.heard, batch.degrees, batch.wanted),
+            neighbours=Neighbours(batch.message_mask, batch.degrees, batch.target_mask),
         )
         weights = {
             name: tf.convert_to_tensor(value)
             for name, value in (self.variables | self._empty).items()
         }
-        return self._architecture(
-            weights, graph, self._execution.block_engine(activations != "keep")
-        )
+        engine = self._engine.of(self._execution, recompute=activations != "keep")
+        return self._architecture(weights, graph, engine)
+
+
+def read_variables(variables: Mapping[str, tf.Variable]) -> dict[str, np.ndarray]:
+    return {name: variable.numpy() for name, variable in variables.items()}
+
+
+def assign_variables(
+    variables: Mapping[str, tf.Variable], values: Mapping[str, np.ndarray]
+) -> None:
+    wanted = {name: tuple(variable.shape) for name, variable in variables.items()}
+    found = {name: value.shape for name, value in values.items()}
+    for name in sorted(wanted.keys() | found.keys()):
+        if wanted.get(name) != found.get(name):
+            raise InputError(
+                f"the checkpoint does not fit the model: {name} has shape {found.get(name)} "
+                f"there and {wanted.get(name)} here"
+            )
+    for name, variable in variables.items():
+        variable.assign(values[name])

@@ -1,7 +1,7 @@
 """The original HEP.TrkX architecture (`vary2`), factored.
 
-Every step reads the encoder's output beside the current state. That half of each first layer is
-the same at every step, so it is computed once and passed along as the blocks' addend.
+Every hop reads the encoder's output beside the current state. That half of each first layer is
+the same at every hop, so it is computed once and passed along as the blocks' addend.
 """
 
 from collections.abc import Sequence
@@ -9,25 +9,25 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from heptrkx.engines.block import Engine, Form, Operands, Weights, at_ends
-from heptrkx.graph import Inputs
-from heptrkx.models.architecture import GraphInput
+from heptrkx.engines.block import BlockOptions, Engine, Operands, Weights, at_ends
+from heptrkx.graph import Signature
+from heptrkx.models.architecture import GraphTensors
 from heptrkx.models.weights import Arrays, matrix, perceptron
 from heptrkx.settings.sections import ModelSettings
 
-_NODE = Form("relu", "relu")
-_EDGE = Form("relu", "relu", summed=True)
+_NODE = BlockOptions("relu", "relu")
+_EDGE = BlockOptions("relu", "relu", summed=True)
 
 
 class Original:
-    def __init__(self, settings: ModelSettings, inputs: Inputs) -> None:
+    def __init__(self, settings: ModelSettings, signature: Signature) -> None:
         assert settings.hidden is not None and settings.steps is not None
-        self._width, self._steps, self._inputs = settings.hidden, settings.steps, inputs
+        self._width, self._hops, self._signature = settings.hidden, settings.steps, signature
 
     def initial_weights(self, rng: np.random.Generator) -> Arrays:
         w, hidden = self._width, 2 * self._width
-        node_inputs, edge_inputs, _, classes = self._inputs
-        head = (w, classes) if classes else (w,)
+        node_inputs, edge_inputs, _, node_outputs = self._signature
+        head = (w, node_outputs) if node_outputs else (w,)
         return (
             perceptron(rng, "encode_node", (node_inputs, hidden, w), norm=False)
             | perceptron(
@@ -35,13 +35,15 @@ class Original:
             )
             | perceptron(rng, "node", (3 * w, hidden, w), norm=False, encoded=3 * w)
             | perceptron(rng, "edge", (w, hidden, w), norm=False, encoded=w, receiver=w, sender=w)
-            | {"score/w": matrix(rng, head, w), "score/b": np.zeros(classes or 1, np.float32)}
+            | {"score/w": matrix(rng, head, w), "score/b": np.zeros(node_outputs or 1, np.float32)}
         )
 
-    def __call__(self, weights: Weights, graph: GraphInput, engine: Engine) -> Sequence[tf.Tensor]:
+    def __call__(
+        self, weights: Weights, graph: GraphTensors, engine: Engine
+    ) -> Sequence[tf.Tensor]:
         links = graph.links
         nodes = engine.run(_NODE, Operands.of(weights, "encode_node", [graph.nodes]), links).out
-        given = [graph.edge_features] if self._inputs.edge_features else []
+        given = [graph.edge_features] if self._signature.edge_features else []
         gathered = at_ends(engine, weights, "encode_edge", nodes)
         encode = Operands.of(weights, "encode_edge", given, gathered=gathered)
         edges, sums, *_ = engine.run(_EDGE, encode, links)
@@ -49,11 +51,11 @@ class Original:
         node_term = engine.project(tf.concat([*sums, nodes], axis=1), [weights["node/encoded"]])
         edge_term = engine.project(edges, [weights["edge/encoded"]])
         logits = []
-        for step in range(self._steps):
-            seen = graph.dropout(nodes, step)
+        for hop in range(self._hops):
+            seen = graph.dropout(nodes, hop)
             update = Operands.of(weights, "node", [*sums, seen], addend=node_term)
             nodes, _, _, node_term = engine.run(_NODE, update, links)
-            if self._inputs.classes:
+            if self._signature.node_outputs:
                 logits.append(engine.project(nodes, [weights["score/w"]])[0] + weights["score/b"])
             gathered = at_ends(engine, weights, "edge", nodes)
             update = Operands.of(
@@ -62,9 +64,9 @@ class Original:
                 [edges],
                 addend=edge_term,
                 gathered=gathered,
-                head=[] if self._inputs.classes else [weights["score/w"]],
+                head=[] if self._signature.node_outputs else [weights["score/w"]],
             )
-            form = _EDGE._replace(summed=step + 1 < self._steps)
-            edges, sums, scores, edge_term = engine.run(form, update, links)
+            options = _EDGE._replace(summed=hop + 1 < self._hops)
+            edges, sums, scores, edge_term = engine.run(options, update, links)
             logits += [each + weights["score/b"] for each in scores]
         return logits

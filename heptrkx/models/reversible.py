@@ -6,16 +6,20 @@ from typing import Any
 import tensorflow as tf
 
 from heptrkx.engines.block import Engine, Weights, shaped_like
-from heptrkx.models.architecture import GraphInput, layer_weights
-from heptrkx.models.coupling import Coupling, Half, Site
+from heptrkx.models.architecture import GraphTensors, layer_weights
+from heptrkx.models.coupling import Coupling, CouplingContext, Half
 
 Pair = tuple[Half, Half]  # the half that changes next, and the other
 
 
 def run_couplings(
-    coupling: Coupling, weights: Weights, halves: Sequence[Half], graph: GraphInput, engine: Engine
+    coupling: Coupling,
+    weights: Weights,
+    halves: Sequence[Half],
+    graph: GraphTensors,
+    engine: Engine,
 ) -> Pair:
-    """Apply the couplings stacked under `steps/`. The halves take turns, so two make a step."""
+    """Apply the couplings stacked under `steps/`, to each half in turn."""
     stack = _Stack(coupling, graph, engine)
     state = halves[0], halves[1]
     if graph.invert:
@@ -26,19 +30,19 @@ def run_couplings(
 
 
 class _Stack:
-    def __init__(self, coupling: Coupling, graph: GraphInput, engine: Engine) -> None:
+    def __init__(self, coupling: Coupling, graph: GraphTensors, engine: Engine) -> None:
         self._coupling, self._graph, self._engine = coupling, graph, engine
 
     def advance(self, layer: Weights, index: Any, state: Pair) -> Pair:
         half, other = state
         seen = other._replace(nodes=self._graph.dropout(other.nodes, index))
-        return other, self._coupling.forward(self._site(layer), half, seen)[0]
+        return other, self._coupling.forward(self._context(layer), half, seen)[0]
 
     def retreat(self, layer: Weights, index: Any, state: Pair, d: Pair) -> tuple[Pair, Pair, Any]:
         (other, half), (d_other, d_half) = state, d
         seen = other._replace(nodes=self._graph.dropout(other.nodes, index))
         half, d_half, d_seen, d_layer = self._coupling.backward(
-            self._site(layer), half, seen, d_half
+            self._context(layer), half, seen, d_half
         )
         d_nodes = self._graph.dropout(d_seen.nodes, index)  # dropout is its own transpose
         d_other = Half(d_other.nodes + d_nodes, d_other.edges + d_seen.edges)
@@ -79,8 +83,8 @@ class _Stack:
 
         return tf.nest.pack_sequence_as(state, run(*tf.nest.flatten(layout)))
 
-    def _site(self, layer: Weights) -> Site:
-        return Site(layer, self._graph.links, self._engine)
+    def _context(self, layer: Weights) -> CouplingContext:
+        return CouplingContext(layer, self._graph.links, self._engine)
 
 
 def _repeat(count: int, body: Callable[[tf.Tensor, Any], Any], carried: Any) -> Any:

@@ -24,7 +24,7 @@ def perceptron(
     """A block's weights, for `widths` of its inputs, hidden layer and output.
 
     `factored` names further inputs to the first layer, with their widths, that the model
-    multiplies itself: an edge's receiver and sender, or terms that no step changes.
+    multiplies itself: an edge's receiver and sender, or terms that no hop changes.
     """
     inputs, hidden, out = widths
     fan_in = inputs + sum(factored.values())

@@ -1,74 +1,49 @@
-"""`heptrkx plan`: what training would do, worked out without TensorFlow."""
+"""A plan in figures, for `heptrkx plan`."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
 
-from heptrkx.errors import InputError
-from heptrkx.loading.placement import check_room, held_bytes
-from heptrkx.loading.selection import select
-from heptrkx.planning.execution import expected_engine
-from heptrkx.planning.footprint import Footprint
-from heptrkx.planning.plan import epoch_sizes, make_schedule, predicted_peak
-from heptrkx.settings.loading import ConfigSource, Overrides, load_config, with_model_defaults
-from heptrkx.settings.sections import Config
-from heptrkx.system.machine import memory_limit
+from heptrkx.planning.ladder import Shape
+from heptrkx.planning.plan import Plan
+from heptrkx.planning.schedule import Schedule
 
 
-def plan(
-    config: ConfigSource = None, ranks: int = 1, overrides: Overrides = (), local_ranks: int = 1
-) -> dict[str, Any]:
-    """Describe the first epoch on `ranks` replicas, of which `local_ranks` share a host like this.
-
-    Shapes and padding are those of the XLA engine, unless another is named: under `auto` the
-    machine that trains decides, and it may not be this one.
-    """
-    for name, count in (("ranks", ranks), ("local ranks", local_ranks)):
-        if count < 1:
-            raise InputError(f"{name} is {count}, but must be at least 1")
-    settings: Config = with_model_defaults(load_config(config, overrides))
-    selection = select(settings)
-    engine = expected_engine(settings, accelerator=settings.distributed.mode == "tpu")[0]
-    budget = settings.runtime.memory_budget or memory_limit() // local_ranks
-    footprint = Footprint.of(settings, selection.inputs, engine)
-    held = held_bytes(settings, selection.datasets, ranks, local_ranks)
-    check_room(settings, held, budget - footprint.peak(0, 0, "keep"))
-    footprint = dataclasses.replace(footprint, held=held)
-    work = selection.train
-    schedule = make_schedule(settings, work, ranks, footprint, budget)
-
-    busiest = 0
-    for step in range(schedule.steps_per_epoch):
-        items, owners = schedule.assignment(step)
-        busiest += np.bincount(owners, work.n_edges[items]).max()
-    real = int(work.n_edges.sum())
-    ladder = schedule.ladder if settings.runtime.engine in ("auto", "xla") else []
-    slots = real
-    if ladder:
-        (n_nodes, n_edges), (nodes, edges) = epoch_sizes(schedule), np.transpose(ladder)
-        rung = np.maximum(np.searchsorted(nodes, n_nodes + 1), np.searchsorted(edges, n_edges))
-        slots = int(edges[rung].sum())
-    peak, modes = predicted_peak(schedule)
+def describe_plan(plan: Plan, engine_is_named: bool) -> dict[str, Any]:
+    """Of the first epoch. Unless an engine is named, shapes and padding are those that a padding
+    one would have: under `auto` the machine that trains decides, and it may not be this one."""
+    schedule, subgraphs = plan.schedule, plan.schedule.subgraphs
+    ladder = plan.shapes if engine_is_named else schedule.ladder
     return {
-        "graphs": len(selection.kept),
-        "samples": 0 if work.seeds is None else len(work.seeds),
-        "dropped": len(selection.dropped),
-        "dropped_edge_share": selection.dropped_edge_share,
-        "split": len({work.event_of(item) for item in work.sectors}),
-        "pieces": len(work.sectors),
-        "valid_graphs": len(selection.valid_events),
-        "ranks": ranks,
+        "samples": 0 if subgraphs.samples is None else len(subgraphs.samples),
+        "split": len(subgraphs.split_graphs),
+        "pieces": len(subgraphs.pieces),
+        "ranks": schedule.replicas,
         "graphs_per_step": schedule.graphs_per_step,
         "steps_per_epoch": schedule.steps_per_epoch,
         "steps": schedule.total_steps,
         "shapes": len(ladder),
         "ladder": [shape._asdict() for shape in ladder],
-        "padding_waste": 1 - real / slots if slots else 0.0,
-        "balance": float(real / (ranks * busiest)) if busiest else 1.0,
-        "engine": engine,
-        "activations": modes,
-        "peak_memory_mb": peak / 1e6,
-        "store_mb": held / 1e6,
-        "memory_budget_mb": budget / 1e6,
+        "padding_waste": _padding_waste(schedule, ladder) if ladder else 0.0,
+        "balance": _balance(schedule),
+        "engine": plan.execution.engine.name,
+        "device": plan.execution.device,
+        "activations": plan.activations,
+        "peak_memory_mb": plan.peak / 1e6,
+        "store_mb": plan.held / 1e6,
+        "memory_budget_mb": plan.memory.budget / 1e6,
     }
+
+
+def _padding_waste(schedule: Schedule, ladder: list[Shape]) -> float:
+    (n_nodes, n_edges), (nodes, edges) = schedule.batch_sizes(epochs=1), np.transpose(ladder)
+    rung = np.maximum(np.searchsorted(nodes, n_nodes + 1), np.searchsorted(edges, n_edges))
+    return 1 - int(n_edges.sum()) / int(edges[rung].sum())
+
+
+def _balance(schedule: Schedule) -> float:
+    n_edges, busiest = schedule.subgraphs.n_edges, 0
+    for step in range(schedule.steps_per_epoch):
+        rows, owners = schedule.assignment(step)
+        busiest += np.bincount(owners, n_edges[rows]).max()
+    return float(n_edges.sum() / (schedule.replicas * busiest)) if busiest else 1.0

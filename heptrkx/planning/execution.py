@@ -1,28 +1,36 @@
-"""Which engine the settings mean on this machine."""
+"""Which engine runs a model on a device."""
 
-from heptrkx.engines.build import compiler
+from typing import NamedTuple
+
 from heptrkx.errors import InputError
-from heptrkx.settings.sections import Config
+from heptrkx.settings.sections import RuntimeSettings
+from heptrkx.specs.engines import ENGINES, EngineSpec
+from heptrkx.specs.models import ModelSpec
 
 
-def expected_engine(config: Config, accelerator: bool, built: bool = False) -> tuple[str, str]:
-    """The engine and why. `built` says that the cache has the op, so no compiler is needed."""
-    runtime = config.runtime
-    if runtime.engine == "fused" and accelerator:
+class Execution(NamedTuple):
+    """How a network is run."""
+
+    engine: EngineSpec
+    precision: str = "float32"
+    device: str = "CPU"
+
+
+def engines_for(model: ModelSpec, runtime: RuntimeSettings, device: str) -> list[EngineSpec]:
+    """Those that the settings allow on this device, fastest first."""
+    names = model.engines if device == "CPU" else (model.accelerator_engine, *model.engines)
+    able = [
+        engine
+        for engine in map(ENGINES.__getitem__, dict.fromkeys(names))
+        if device in engine.devices and runtime.precision in engine.precisions
+    ]
+    allowed = [engine for engine in able if runtime.engine in ("auto", engine.name)]
+    if not allowed:
+        remedy = f"use runtime.engine={able[0].name}" if able else "use another model"
+        if device == "GPU":
+            remedy += ", or hide GPUs with CUDA_VISIBLE_DEVICES="
         raise InputError(
-            "runtime.engine=fused runs on CPUs only, and this run has an accelerator; "
-            "use runtime.engine=xla, or hide GPUs with CUDA_VISIBLE_DEVICES="
+            f"runtime.engine={runtime.engine} cannot run this model in {runtime.precision} on a "
+            f"{device}, which this run has; {remedy}"
         )
-    if runtime.engine != "auto":
-        return runtime.engine, "as set"
-    if not config.model.built_in and config.distributed.mode != "tpu":
-        return "tf", "which runs any module; runtime.engine=xla compiles it"
-    if accelerator:
-        return "xla", "for the accelerator"
-    if runtime.precision == "bfloat16":
-        return "xla", "for bfloat16"
-    if config.model.convolves:
-        return "tf", "which skips the nodes that a layer does not need"
-    if not built and compiler() is None:
-        return "xla", "because the fused op needs a C++ compiler and none was found"
-    return "fused", "the fastest on CPUs"
+    return allowed

@@ -7,20 +7,18 @@ import numpy as np
 
 from heptrkx.errors import InputError
 from heptrkx.planning.footprint import Footprint
-from heptrkx.settings.sections import Config
 
 
 @dataclass(frozen=True)
 class MemoryPlan:
-    config: Config
     footprint: Footprint
     budget: int  # bytes
+    setting: str = "auto"  # runtime.activations
 
     @property
     def modes(self) -> list[str]:
         """Those that the settings allow, fastest first."""
-        named = self.config.runtime.activations
-        return self.footprint.modes if named == "auto" else [named]
+        return self.footprint.modes if self.setting == "auto" else [self.setting]
 
     def fitting(self, nodes: int, edges: int, modes: list[str]) -> str | None:
         return next((m for m in modes if self.footprint.peak(nodes, edges, m) <= self.budget), None)
@@ -29,8 +27,17 @@ class MemoryPlan:
         """The fastest mode that fits, or else the smallest."""
         return self.fitting(nodes, edges, self.modes) or self._smallest(nodes, edges, self.modes)
 
-    def peak(self, nodes: int, edges: int) -> int:
-        return self.footprint.peak(nodes, edges, self.activations(nodes, edges))
+    def predict(self, n_nodes: np.ndarray, n_edges: np.ndarray) -> tuple[int, list[str]]:
+        """The most bytes that a batch of any of these sizes needs, and the modes that they use."""
+        peaks, used, left = [], [], np.ones(len(n_edges), bool)
+        for mode in self.modes:
+            needs = self.footprint.peak(n_nodes, n_edges, mode)
+            taken = left & ((needs <= self.budget) | (mode == self.modes[-1]))
+            if taken.any():
+                peaks.append(int(needs[taken].max()))
+                used.append(mode)
+            left &= ~taken
+        return max(peaks), used
 
     def comfortable(self, nodes: int, edges: int) -> bool:
         """Whether a pack of this size still runs in the fastest mode."""
@@ -38,8 +45,7 @@ class MemoryPlan:
 
     def largest(self, n_nodes: np.ndarray, n_edges: np.ndarray) -> int:
         """Which of these sizes needs most memory."""
-        per_node, per_edge = self.footprint.rates(self.modes[-1])
-        return int(np.argmax(per_node * n_nodes + per_edge * n_edges))
+        return int(np.argmax(self.footprint.peak(n_nodes, n_edges, self.modes[-1])))
 
     def check(self, nodes: int, edges: int, what: str) -> None:
         """Refuse a size that fits in no allowed mode, and say what would make it fit."""
@@ -47,19 +53,19 @@ class MemoryPlan:
             return
         mode = self.activations(nodes, edges)
         needed = self.footprint.peak(nodes, edges, mode)
-        remedies = []
+        remedies, reversible = [], self.footprint.if_reversible()
         if other := self.fitting(nodes, edges, self.footprint.modes):
             remedies.append(f"runtime.activations={other}")
-        elif (reversible := self.footprint.if_reversible()) and reversible.peak(
-            nodes, edges, "invert"
-        ) <= self.budget:
-            named = self.config.runtime.activations != "auto"
-            remedies.append("model.reversible=true" + " with runtime.activations=invert" * named)
-        share = self.share_that_fits(nodes, edges, mode)
-        if self.config.sampling.fanout:
+        elif reversible and reversible.peak(nodes, edges, "invert") <= self.budget:
+            also = "" if self.setting == "auto" else " with runtime.activations=invert"
+            remedies.append(f"model.reversible=true{also}")
+        fraction = self.fraction_that_fits(nodes, edges, mode)
+        if self.footprint.sampled:
             remedies.append("a lower sampling.batch_size or sampling.fanout")
-        elif share > 0.005:
-            remedies.append(f"data.oversize=split with data.max_edges={_round_down(share * edges)}")
+        elif fraction > 0.005:
+            remedies.append(
+                f"data.oversize=split with data.max_edges={_round_down(fraction * edges)}"
+            )
         if self.footprint.held > needed - self.budget:
             remedies.append("data.store=disk")
         remedies.append(f"runtime.memory_budget={math.ceil(needed / 1e6)}MB, given the memory")
@@ -69,9 +75,9 @@ class MemoryPlan:
             f"It would fit with {'; or '.join(remedies)}."
         )
 
-    def share_that_fits(self, nodes: int, edges: int, mode: str) -> float:
-        """How much of this event a piece may hold, with room for the whole while it is cut."""
-        fixed = self.footprint.peak(0, 0, mode)
+    def fraction_that_fits(self, nodes: int, edges: int, mode: str) -> float:
+        """How much of this graph a piece may hold, with room for the whole while it is cut."""
+        fixed = self.footprint.fixed(mode)
         room = self.budget - fixed - self.footprint.while_splitting(nodes, edges)
         return 0.8 * room / max(self.footprint.peak(nodes, edges, mode) - fixed, 1)
 

@@ -1,48 +1,150 @@
-"""From settings and data to a schedule that fits in memory: what `train` and `plan` both do."""
+"""Settling engine, device, shapes and memory. `plan` and `train` both call `make_plan`."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from heptrkx.errors import InputError
+from heptrkx.graph import Signature
+from heptrkx.planning.devices import choose_devices
+from heptrkx.planning.execution import Execution, engines_for
 from heptrkx.planning.footprint import Footprint
+from heptrkx.planning.ladder import Shape
+from heptrkx.planning.machine import Machine
 from heptrkx.planning.memory import MemoryPlan
 from heptrkx.planning.schedule import Schedule
-from heptrkx.planning.subgraphs import Work
-from heptrkx.settings.sections import Config
+from heptrkx.planning.subgraphs import Subgraphs
+from heptrkx.settings.sections import Config, DataSettings
+from heptrkx.system.launch import Launch
+
+log = logging.getLogger(__name__)
+
+_TPU_CORE_MEMORY = 8 << 30  # the smallest there is
 
 
-def make_schedule(
-    config: Config, work: Work, replicas: int, footprint: Footprint, budget: int
-) -> Schedule:
-    memory = MemoryPlan(config, footprint, budget)
-    item = memory.largest(work.n_nodes, work.n_edges)
-    what = "a piece of event" if item in work.sectors else "event"
-    what = "a sample of event" if work.is_sample(item) else what
-    memory.check(int(work.n_nodes[item]), int(work.n_edges[item]), f"{what} {work.name_of(item)}")
-    schedule = Schedule(config, work, replicas, memory)
-    if footprint.engine == "xla":
+@dataclass(frozen=True)
+class Plan:
+    execution: Execution
+    memory: MemoryPlan
+    schedule: Schedule
+    shapes: list[Shape]  # that batches are padded to; none where the engine takes any shape
+    peak: int  # the most bytes that a step needs
+    activations: list[str]  # the modes that batches will use
+    held: int  # bytes of the store in this rank's share of the host's memory
+
+
+def make_plan(
+    config: Config,
+    signature: Signature,
+    subgraphs: Subgraphs,
+    stored: Mapping[str, int],
+    machines: Sequence[Machine],
+    rank: int = 0,
+) -> Plan:
+    """The plan of one rank. All get the same schedule.
+
+    Args:
+        stored: bytes of the store by `data.store` placement, for those that take memory.
+        machines: what each rank found; or one that stands for all.
+    """
+    execution, memory = settle(config, signature, stored, machines, rank)
+    row = memory.largest(subgraphs.n_nodes, subgraphs.n_edges)
+    memory.check(int(subgraphs.n_nodes[row]), int(subgraphs.n_edges[row]), subgraphs.describe(row))
+    launch = machines[rank].launch
+    replicas = launch.size * machines[rank].local_replicas
+    schedule = Schedule(subgraphs, config.batching, config.train, replicas, memory)
+    if memory.footprint.engine.static_shapes:
         memory.check(*schedule.ladder[-1], "the largest padded shape")
-    return schedule
+        peak, activations = memory.predict(*np.transpose(schedule.ladder))
+    else:
+        peak, activations = memory.predict(*schedule.batch_sizes(epochs=1))
+    dataset, split = subgraphs.dataset, subgraphs.split_graphs
+    whole = (int(sizes[split].max(initial=0)) for sizes in (dataset.n_nodes, dataset.n_edges))
+    peak += memory.footprint.while_splitting(*whole)
+    shapes = schedule.ladder if execution.engine.static_shapes else []
+    return Plan(execution, memory, schedule, shapes, peak, activations, _held(stored, launch))
 
 
-def epoch_sizes(schedule: Schedule) -> np.ndarray:
-    """[2, batches]: the nodes and edges of every batch of the first epoch, before padding."""
-    return np.hstack([schedule.batch_sizes(step) for step in range(schedule.steps_per_epoch)])
+def settle(
+    config: Config,
+    signature: Signature,
+    stored: Mapping[str, int],
+    machines: Sequence[Machine],
+    rank: int,
+) -> tuple[Execution, MemoryPlan]:
+    """This rank's engine and device, and the memory of the rank that has least to spare."""
+    own = machines[rank]
+    execution = _execution(config, own)
+    _announce(config, own, execution)
+    # Ranks differ in their place, which changes nothing here, and seldom in anything else.
+    kinds = dict.fromkeys(m._replace(launch=replace(m.launch, rank=0)) for m in machines)
+    plans = [_memory(config, signature, stored, machine) for machine in kinds]
+    return execution, min(plans, key=lambda plan: plan.budget - plan.footprint.held)
 
 
-def predicted_peak(schedule: Schedule) -> tuple[int, list[str]]:
-    """The most bytes that any batch needs, and the activation modes that batches will use."""
-    memory = schedule.memory
-    padded = memory.footprint.engine == "xla"
-    n_nodes, n_edges = np.transpose(schedule.ladder) if padded else epoch_sizes(schedule)
-    peaks, modes, left = [], [], np.ones(len(n_edges), bool)
-    for mode in memory.modes:
-        per_node, per_edge = memory.footprint.rates(mode)
-        needs = memory.footprint.peak(0, 0, mode) + per_node * n_nodes + per_edge * n_edges
-        taken = left & ((needs <= memory.budget) | (mode == memory.modes[-1]))
-        if taken.any():
-            peaks.append(int(needs[taken].max()))
-            modes.append(mode)
-        left &= ~taken
-    work = schedule.work
-    cut = [work.event_of(item) for item in work.sectors]
-    whole = work.dataset.n_nodes[cut].max(initial=0), work.dataset.n_edges[cut].max(initial=0)
-    return max(peaks) + memory.footprint.while_splitting(*map(int, whole)), modes
+def _execution(config: Config, machine: Machine) -> Execution:
+    device = choose_devices(config.distributed, machine.launch, machine.gpus).kind
+    engines = engines_for(config.model.spec, config.runtime, device)
+    working = [x for x in engines if not (x.needs_kernel and machine.kernel_problem)]
+    return Execution((working or engines)[0], config.runtime.precision, device)
+
+
+def _announce(config: Config, machine: Machine, execution: Execution) -> None:
+    engine, precision, device = execution
+    if engine != engines_for(config.model.spec, config.runtime, device)[0]:
+        log.warning(
+            "runtime.engine=auto chose %s, because %s",
+            *(engine.name, machine.kernel_problem),
+            extra={"every_rank": True},
+        )
+    elif config.runtime.engine == "auto":
+        log.info(
+            "runtime.engine=auto chose %s, the first choice for this model in %s on a %s",
+            *(engine.name, precision, device),
+        )
+    if config.batching.mode == "pad" and not engine.static_shapes:
+        log.info("engine %s takes any shape, so batching.mode=pad adds no padding", engine.name)
+    if device == "GPU" and not (machine.gpu_memory or config.runtime.memory_budget):
+        log.warning(
+            "nvidia-smi does not give the GPU's memory, so the budget is the host's; "
+            "set runtime.memory_budget"
+        )
+
+
+def _memory(
+    config: Config, signature: Signature, stored: Mapping[str, int], machine: Machine
+) -> MemoryPlan:
+    engine, _, device = _execution(config, machine)
+    launch, given = machine.launch, config.runtime.memory_budget
+    held = _held(stored, launch)
+    footprint = Footprint(config.model, signature, engine, bool(config.sampling.fanout))
+    host_budget = machine.host_memory // launch.local_size
+    if device == "CPU":
+        budget = host_budget = given or host_budget
+        used = replace(footprint, replicas=machine.local_replicas, held=held)
+    else:
+        budget = given or (_TPU_CORE_MEMORY if device == "TPU" else machine.gpu_memory)
+        used = replace(footprint, on_host=False)
+    _check_room(config.data, held, host_budget - footprint.fixed("keep"))
+    return MemoryPlan(used, budget or host_budget, config.runtime.activations)
+
+
+def _held(stored: Mapping[str, int], launch: Launch) -> int:
+    """What the store costs each rank, with a shared copy split among those that share it."""
+    sharers = {"memory": 1, "shared": launch.local_size, "sharded": launch.size}
+    return sum(size // sharers[placement] for placement, size in stored.items())
+
+
+def _check_room(settings: DataSettings, held: int, room: int) -> None:
+    """`room` is what the host's memory budget leaves of an idle process."""
+    if held and held > room:
+        placements = f"data.store={settings.store}"
+        if settings.feature_store:
+            placements += f" with data.feature_store={settings.feature_store}"
+        raise InputError(
+            f"{placements} needs {held / 1e6:,.1f} MB a process for the data, but "
+            f"runtime.memory_budget leaves {max(room, 0) / 1e6:,.1f} MB. Raise it, or use a store "
+            "that holds less: shared (a copy a host), sharded (a copy in all) or disk (none)."
+        )

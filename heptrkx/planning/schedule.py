@@ -1,6 +1,6 @@
-"""The plan of a run: for any step, the batches of every replica.
+"""For any step of a run, the batches of every replica.
 
-Every rank computes the same plan from sizes, the seed and the epoch, with no communication.
+Every rank computes the same schedule from sizes, the seed and the epoch, with no communication.
 """
 
 import functools
@@ -11,75 +11,87 @@ import numpy as np
 from heptrkx.planning import steps
 from heptrkx.planning.ladder import Shape, fit_ladder
 from heptrkx.planning.memory import MemoryPlan
-from heptrkx.planning.subgraphs import Work
-from heptrkx.settings.sections import Config
+from heptrkx.planning.subgraphs import Subgraphs
+from heptrkx.settings.sections import BatchingSettings, TrainSettings
 
-Share = list[list[int]]  # a replica's batches in one step, each a list of items
+Share = list[list[int]]  # a replica's batches in one step, each a list of rows of the subgraphs
 
 _PACKS_TO_FIT = 2000  # enough epochs' packs for the ladder to suit later epochs too
 
 
 class Schedule:
-    def __init__(self, config: Config, work: Work, replicas: int, memory: MemoryPlan) -> None:
-        self.work, self.replicas, self.memory = work, replicas, memory
-        per_step = config.batching.graphs_per_step
+    def __init__(
+        self,
+        subgraphs: Subgraphs,
+        batching: BatchingSettings,
+        train: TrainSettings,
+        replicas: int,
+        memory: MemoryPlan,
+    ) -> None:
+        self.subgraphs, self.replicas, self._memory = subgraphs, replicas, memory
+        per_step = batching.graphs_per_step
         self.graphs_per_step = replicas if per_step == "auto" else per_step
-        self.steps_per_epoch = math.ceil(len(work.events) / self.graphs_per_step)
-        self.total_steps = config.train.max_steps or config.train.epochs * self.steps_per_epoch
-        self._seed = config.train.seed
+        self.steps_per_epoch = math.ceil(len(subgraphs.graph_ids) / self.graphs_per_step)
+        self.total_steps = train.max_steps or train.epochs * self.steps_per_epoch
+        self._seed = train.seed
         self._epoch = functools.lru_cache(2)(self._group)
         self.graphs_per_batch = 1
         self.ladder: list[Shape] = []
-        n_nodes, n_edges = work.n_nodes, work.n_edges
-        if config.batching.mode == "pack":
+        n_nodes, n_edges = subgraphs.n_nodes, subgraphs.n_edges
+        if batching.mode == "pack":
             self.graphs_per_batch = 2 * math.ceil(self.graphs_per_step / replicas)
-            n_nodes, n_edges = self._pack_sizes()
-        most = 1 if config.batching.mode == "pad" else config.batching.max_shapes
+            # A later pack that outgrows the ladder of these first epochs is cut in two.
+            epochs = min(8, math.ceil(_PACKS_TO_FIT / (self.steps_per_epoch * replicas)))
+            n_nodes, n_edges = self.batch_sizes(epochs)
+        most = 1 if batching.mode == "pad" else batching.max_shapes
         self.ladder = fit_ladder(n_nodes, n_edges, most)
 
-    def events(self, step: int) -> np.ndarray:
-        """Places in `work.events` of the events of a step, counted from 0."""
+    def graph_ids(self, step: int) -> np.ndarray:
+        """The graphs of a step, which counts from 0."""
+        return self.subgraphs.graph_ids[self._places(step)]
+
+    def epoch_of(self, steps_done: int) -> int:
+        """That of the last of them, counted from 1."""
+        return math.ceil(steps_done / self.steps_per_epoch)
+
+    def assignment(self, step: int) -> tuple[np.ndarray, np.ndarray]:
+        """A step's rows of the subgraphs, and the replica of each."""
+        rows = self.subgraphs.rows_of(self._places(step))
+        return rows, steps.assign(self.subgraphs.n_edges[rows], self.replicas)
+
+    def shares(self, step: int, replicas: range) -> list[Share]:
+        rows, owners = self.assignment(step)
+        return [self._batches(rows[owners == replica]) for replica in replicas]
+
+    def batch_sizes(self, epochs: int) -> np.ndarray:
+        """[2, batches]: the nodes and edges of every batch of the first epochs, before padding."""
+        return np.hstack([self._sizes(step) for step in range(epochs * self.steps_per_epoch)])
+
+    def _sizes(self, step: int) -> np.ndarray:
+        sizes = self.subgraphs.n_nodes, self.subgraphs.n_edges
+        if self.graphs_per_batch == 1:
+            rows = self.subgraphs.rows_of(self._places(step))
+            return np.stack([each[rows] for each in sizes])
+        batches = [batch for share in self.shares(step, range(self.replicas)) for batch in share]
+        return np.array([[each[batch].sum() for batch in batches] for each in sizes])
+
+    def _places(self, step: int) -> np.ndarray:
         epoch, at = divmod(step, self.steps_per_epoch)
         return self._epoch(epoch)[at]
 
-    def assignment(self, step: int) -> tuple[np.ndarray, np.ndarray]:
-        """A step's items, and the replica of each."""
-        items = self.work.items(self.events(step))
-        return items, steps.assign(self.work.n_edges[items], self.replicas)
-
-    def shares(self, step: int, replicas: range) -> list[Share]:
-        items, owners = self.assignment(step)
-        return [self._batches(items[owners == replica]) for replica in replicas]
-
-    def batch_sizes(self, step: int) -> np.ndarray:
-        """[2, batches]: nodes and edges of all replicas' batches."""
-        work = self.work
-        if self.graphs_per_batch == 1:
-            items = work.items(self.events(step))
-            return np.stack([work.n_nodes[items], work.n_edges[items]])
-        batches = [batch for share in self.shares(step, range(self.replicas)) for batch in share]
-        return np.array(
-            [[n[batch].sum() for batch in batches] for n in (work.n_nodes, work.n_edges)]
-        )
-
     def _group(self, epoch: int) -> list[np.ndarray]:
-        sizes = self.work.dataset.n_edges[self.work.events]
-        if self.work.seeds is not None:  # samples are of one size, so any may share a step
+        sizes = self.subgraphs.dataset.n_edges[self.subgraphs.graph_ids]
+        if self.subgraphs.samples is not None:  # samples are of one size, so any may share a step
             sizes = np.zeros_like(sizes)
         return steps.group(sizes, self.graphs_per_step, self._seed, epoch)
 
-    def _batches(self, items: np.ndarray) -> Share:
-        if len(items) < 2 or self.graphs_per_batch == 1:
-            return [[item] for item in items.tolist()]
-        sizes = self.work.n_nodes[items].tolist(), self.work.n_edges[items].tolist()
+    def _batches(self, rows: np.ndarray) -> Share:
+        if len(rows) < 2 or self.graphs_per_batch == 1:
+            return [[row] for row in rows.tolist()]
+        sizes = self.subgraphs.n_nodes[rows].tolist(), self.subgraphs.n_edges[rows].tolist()
         packs = steps.pack(*sizes, self._fits, self.graphs_per_batch)
-        return [items[pack].tolist() for pack in packs]
+        return [rows[pack].tolist() for pack in packs]
 
     def _fits(self, nodes: int, edges: int) -> bool:
         on_ladder = not self.ladder or self.ladder[-1].holds(nodes, edges)
-        return on_ladder and self.memory.comfortable(nodes, edges)
-
-    def _pack_sizes(self) -> np.ndarray:
-        """Packs of the first epochs. A later one that outgrows the ladder is cut in two."""
-        epochs = min(8, math.ceil(_PACKS_TO_FIT / (self.steps_per_epoch * self.replicas)))
-        return np.hstack([self.batch_sizes(step) for step in range(epochs * self.steps_per_epoch)])
+        return on_ladder and self._memory.comfortable(nodes, edges)

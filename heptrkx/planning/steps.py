@@ -1,18 +1,18 @@
-"""Which events share a step, and which replica takes each: pure functions of their sizes."""
+"""Which graphs share a step, and which replica takes each: pure functions of their sizes."""
 
 import heapq
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-# How far an event may move in the order by size, in steps: enough to change its companions.
+# How far a graph may move in the order by size, in steps: enough to change its companions.
 _JITTER = 1.5
 
 
 def group(sizes: np.ndarray, per_step: int, seed: int, epoch: int) -> list[np.ndarray]:
     """An epoch's steps, as indices into `sizes`. The number of replicas plays no part.
 
-    Events of similar size share a step. A short step gets the smallest, where idling costs least.
+    Graphs of similar size share a step. A short step gets the smallest, where idling costs least.
     """
     rng = np.random.default_rng([seed, epoch, 0])
     shuffled = rng.permutation(len(sizes))  # breaks ties

@@ -1,73 +1,76 @@
-"""Events as items of work: whole, in pieces, or as batches of seeds to sample around."""
+"""The sizes of what the network is given of each graph: all of it, its pieces, or its samples."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
 from heptrkx.data.dataset import Dataset
-from heptrkx.graph import Coordinates
-from heptrkx.loading.splitting import Sector
-from heptrkx.tasks.nodes import NodeTargets
-
-
-class Task(NamedTuple):
-    """What is predicted: edges, or the nodes of one split (None is every node, labelled or not)."""
-
-    nodes: NodeTargets | None = None
-    part: str | None = None
 
 
 @dataclass(frozen=True)
-class Work:
+class Piece:
+    """The nodes whose place in the graph's order along each axis is in [low, high), with a halo."""
+
+    low: tuple[int, ...]
+    high: tuple[int, ...]
+    n_nodes: int  # with the halo
+    n_edges: int
+
+
+@dataclass(frozen=True)
+class Subgraphs:
+    """A table with a row for each whole graph, piece or sample."""
+
     dataset: Dataset
-    events: np.ndarray  # [events] rows of the dataset; in training, once for each batch of seeds
-    starts: np.ndarray  # [events + 1] each event's first item
-    n_nodes: np.ndarray  # [items]; an estimate for a sample
-    n_edges: np.ndarray  # [items]
-    sectors: dict[int, Sector]  # by item, for pieces
-    coordinates: Coordinates | None
-    halo: int
-    task: Task = field(default_factory=Task)
-    seeds: np.ndarray | None = None  # [items] which of its event's batches of seeds, or -1
+    graph_ids: np.ndarray  # [G]; in sampled training a graph is listed once for each sample
+    starts: np.ndarray  # [G + 1] the first row of each
+    n_nodes: np.ndarray  # [rows]; an estimate for a sample
+    n_edges: np.ndarray  # [rows]
+    pieces: dict[int, Piece] = field(default_factory=dict)  # by row
+    halo: int = 0
+    samples: np.ndarray | None = None  # [rows] which of its graph's samples each is, or -1
 
     @classmethod
     def of(
-        cls,
-        dataset: Dataset,
-        events: np.ndarray,
-        splits: dict[int, list[Sector]],
-        coordinates: Coordinates | None,
-        halo: int,
-        task: Task,
-    ) -> "Work":
-        """`splits` has the sectors of those rows of the dataset that are split."""
+        cls, dataset: Dataset, graph_ids: np.ndarray, splits: Mapping[int, list[Piece]], halo: int
+    ) -> "Subgraphs":
+        """`splits` has the pieces of those graphs that are split."""
         counts = np.ones(len(dataset), int)
-        counts[list(splits)] = [len(sectors) for sectors in splits.values()]
-        starts = np.concatenate([[0], np.cumsum(counts[events])])
-        n_nodes, n_edges = (
-            np.repeat(sizes[events], counts[events]) for sizes in (dataset.n_nodes, dataset.n_edges)
-        )
-        sectors = {}
-        for at in np.flatnonzero(np.isin(events, list(splits))):
-            for item, sector in enumerate(splits[events[at]], starts[at]):
-                sectors[item], n_nodes[item], n_edges[item] = sector, sector.n_nodes, sector.n_edges
-        return cls(dataset, events, starts, n_nodes, n_edges, sectors, coordinates, halo, task)
+        counts[list(splits)] = [len(pieces) for pieces in splits.values()]
+        counts = counts[graph_ids]
+        starts = np.concatenate([[0], np.cumsum(counts)])
+        n_nodes = np.repeat(dataset.n_nodes[graph_ids], counts)
+        n_edges = np.repeat(dataset.n_edges[graph_ids], counts)
+        pieces = {}
+        for at in np.flatnonzero(np.isin(graph_ids, list(splits))):
+            for row, piece in enumerate(splits[graph_ids[at]], starts[at]):
+                pieces[row], n_nodes[row], n_edges[row] = piece, piece.n_nodes, piece.n_edges
+        return cls(dataset, graph_ids, starts, n_nodes, n_edges, pieces, halo)
 
-    def items(self, positions: Iterable[int] | np.ndarray) -> np.ndarray:
-        """The items of the events at these places in `events`."""
-        at = np.asarray(positions, int)
+    @property
+    def split_graphs(self) -> list[int]:
+        return sorted({self.graph_of(row) for row in self.pieces})
+
+    def rows_of(self, places: Iterable[int] | np.ndarray) -> np.ndarray:
+        """The rows of the graphs at these places in `graph_ids`."""
+        at = np.asarray(places, int)
         counts = self.starts[at + 1] - self.starts[at]
-        return np.repeat(self.starts[at] - np.cumsum(counts) + counts, counts) + np.arange(
-            counts.sum()
-        )
+        before = np.cumsum(counts) - counts
+        return np.repeat(self.starts[at] - before, counts) + np.arange(counts.sum())
 
-    def is_sample(self, item: int) -> bool:
-        return self.seeds is not None and self.seeds[item] >= 0
+    def sample_number(self, row: int) -> int | None:
+        """None where the row is not a sample."""
+        return None if self.samples is None or self.samples[row] < 0 else int(self.samples[row])
 
-    def event_of(self, item: int) -> int:
-        return int(self.events[np.searchsorted(self.starts, item, side="right") - 1])
+    def graph_of(self, row: int) -> int:
+        return int(self.graph_ids[np.searchsorted(self.starts, row, side="right") - 1])
 
-    def name_of(self, item: int) -> str:
-        return self.dataset.names[self.event_of(item)]
+    def name_of(self, row: int) -> str:
+        return self.dataset.names[self.graph_of(row)]
+
+    def describe(self, row: int) -> str:
+        whole = f"{self.dataset.noun} {self.name_of(row)}"
+        if row in self.pieces:
+            return f"a piece of {whole}"
+        return whole if self.sample_number(row) is None else f"a sample of {whole}"

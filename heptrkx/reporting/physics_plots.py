@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 
 from heptrkx.reporting.plot import BLUE, GREY, ORANGE, RED, Plot, finish, panels
 from heptrkx.tasks.edge_metrics import Histogram
-from heptrkx.tracking.event import Collision
+from heptrkx.tracking.event import Event
 
 _AXES = {  # the file's name, and the label
     "pt": ("tracks_pt", "pT, GeV"),
@@ -83,10 +83,10 @@ def of_tracks(bins: Mapping[str, list[dict[str, Any]]]) -> Iterator[Plot]:
         )
 
 
-def event_display(collision: Collision, logits: np.ndarray, cut: float) -> Plot:
-    assert collision.position is not None
-    r, phi, z = collision.position
-    true, chosen = collision.labels(), logits > logit(cut)
+def event_display(event: Event, logits: np.ndarray, cut: float) -> Plot:
+    assert event.position is not None
+    r, phi, z = event.position
+    true, chosen = event.labels(), logits > logit(cut)
     kinds = {
         "found": (true & chosen, GREY, 0.25),
         "missed": (true & ~chosen, BLUE, 1.6),
@@ -97,7 +97,7 @@ def event_display(collision: Collision, logits: np.ndarray, cut: float) -> Plot:
         points = np.stack(view, axis=1)
         for name, (rows, colour, width) in kinds.items():
             edges = np.flatnonzero(rows)
-            ends = collision.ends[:, edges[:: len(edges) // _MOST_DRAWN + 1]]
+            ends = event.ends[:, edges[:: len(edges) // _MOST_DRAWN + 1]]
             label = f"{name}: {len(edges):,}"
             axes.add_collection(
                 LineCollection(points[ends.T], color=colour, linewidth=width, label=label)
@@ -107,7 +107,7 @@ def event_display(collision: Collision, logits: np.ndarray, cut: float) -> Plot:
         axes.set(xlabel=f"{names[0]}, mm", ylabel=f"{names[1]}, mm")
     axes.set_aspect("equal")
     axes.figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=3)
-    caption = f"{collision.dataset.names[collision.events[0]]} in r-z and x-y, at a cut of {cut}."
+    caption = f"{event.dataset.names[event.graph_ids[0]]} in r-z and x-y, at a cut of {cut}."
     if max(rows.sum() for rows, *_ in kinds.values()) >= _MOST_DRAWN:
         caption += f" At most {_MOST_DRAWN:,} edges of each kind are drawn."
     return finish(axes, "event", caption)

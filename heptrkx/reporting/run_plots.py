@@ -49,7 +49,7 @@ def curves(lines: Iterable[Mapping[str, Any]]) -> Iterator[Plot]:
 
 def event_sizes(which: str, n_nodes: np.ndarray, n_edges: np.ndarray, data: DataSettings) -> Plot:
     axes = panels()
-    over = (n_nodes > (data.max_nodes or np.inf)) | (n_edges > (data.max_edges or np.inf))
+    over = data.is_oversize(n_nodes, n_edges)
     for rows, colour in ((~over, BLUE), (over, RED)):
         axes.plot(n_nodes[rows], n_edges[rows], ".", color=colour, alpha=0.7)
     for key, line, style in (("max_nodes", axes.axvline, "--"), ("max_edges", axes.axhline, ":")):

@@ -1,58 +1,38 @@
-"""`heptrkx report`: gather what is known of a run, draw it, and write the page."""
+"""The report: gather what is known of a run, draw it, and write the page."""
 
-import os
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from heptrkx.data.sources import DataSource
 from heptrkx.errors import InputError
-from heptrkx.inference.trained_run import Which, open_checkpoint, open_scorer
-from heptrkx.loading.selection import open_sources
+from heptrkx.inference.trained_run import TrainedRun
+from heptrkx.loading.run_data import RunData, open_run_data
 from heptrkx.reporting import physics_plots, run_plots
 from heptrkx.reporting.headline import headline
 from heptrkx.reporting.page import Page
 from heptrkx.reporting.plot import NAMES, Plot
-from heptrkx.runs.checkpoints import Checkpoint
-from heptrkx.runs.folder import Record, RunFolder
-from heptrkx.settings.loading import Overrides
+from heptrkx.runs.manifest import Manifest
+from heptrkx.runs.metrics_log import read_metrics
+from heptrkx.settings.values import DataSource
 from heptrkx.system.atomic import writing
 from heptrkx.system.launch import detect
-from heptrkx.tracking.event import Collision
+from heptrkx.tasks.scores import Scores
+from heptrkx.tasks.task import make_task
+from heptrkx.tracking.event import Event
 
 Sizes = tuple[str, np.ndarray, np.ndarray]  # of which graphs; their nodes and edges
 
 
-def report(
-    run: str | os.PathLike[str],
-    data: DataSource | None = None,
-    *,
-    output: str | os.PathLike[str] | None = None,
-    checkpoint: Which = "latest",
-    overrides: Overrides = (),
-) -> dict[str, Any]:
-    """Write report.html, and a PNG of each plot, into `output` or the run's `report/` folder.
-
-    The model is measured on `data`, or else on the run's validation events.
-    """
-    folder = RunFolder(run)
-    record, saved = folder.record(), open_checkpoint(folder, checkpoint)
-    target = Path(output).expanduser() if output else folder.path / "report"
-    page = Page(folder.path.resolve().name)
-    sizes, can_validate = _training_sizes(record, page)
-    if data is not None or can_validate:
-        measured = _measure(page, run, data, saved, overrides)
-        sizes = sizes or measured
-    else:
-        page.note("The model was not measured: there are no validation events here. Give --data.")
-    summary = folder.summary()
-    page.table("Run", list(_facts(record, saved.step, summary)))
-    plots: list[Plot] = [*run_plots.curves(folder.lines())]
+def report(run: TrainedRun, data: DataSource | None, target: Path) -> dict[str, Any]:
+    page, step = Page(run.folder.path.resolve().name), run.checkpoint.step
+    sizes, summary = _measure_on_data(page, run, data), run.folder.summary()
+    page.table("Run", list(_facts(run.manifest, step, summary)))
+    plots: list[Plot] = [*run_plots.curves(read_metrics(run.folder.metrics))]
     if sizes:
-        plots.append(run_plots.event_sizes(*sizes, record.config.data))
+        plots.append(run_plots.event_sizes(*sizes, run.manifest.config.data))
     if summary and sum(summary["time"].values()):
         plots.append(run_plots.time_spent(summary))
     page.section("Training", plots)
@@ -67,46 +47,55 @@ def report(
     return {"page": paths[0], "plots": paths[1:], "notes": page.notes}
 
 
-def _training_sizes(record: Record, page: Page) -> tuple[Sizes | None, bool]:
-    """And whether the run's validation events are at hand."""
+def _measure_on_data(page: Page, run: TrainedRun, data: DataSource | None) -> Sizes | None:
+    """On `data`, or else on the run's validation graphs. Returns the sizes to plot."""
+    with ExitStack() as stack:
+        sizes, can_validate = None, False
+        if own := _own_data(page, run):
+            stack.enter_context(closing(own))
+            sizes = "training", own.train.n_nodes[own.train_ids], own.train.n_edges[own.train_ids]
+            can_validate = len(own.valid_ids) > 0
+            if own.fingerprints()["data.valid"] != run.manifest.data["data.valid"]:
+                page.note("The run's data has changed since it was trained.")
+                can_validate = False
+        if data is not None:
+            scorer = stack.enter_context(run.scoring(data, "test"))
+            _measure(page, "On the given events", run, scorer)
+            return sizes or ("measured", scorer.dataset.n_nodes, scorer.dataset.n_edges)
+        if own and can_validate:
+            scorer = run.scorer_of(own.valid, own.valid_ids, "valid")
+            _measure(page, "On the validation events", run, scorer)
+        else:
+            page.note(
+                "The model was not measured: there are no validation events here. Give --data."
+            )
+        return sizes
+
+
+def _own_data(page: Page, run: TrainedRun) -> RunData | None:
+    config = run.manifest.config
     try:
-        sources = open_sources(record.config)
+        return open_run_data(config.data, config.simulation, config.train.seed, make_task(config))
     except InputError as error:
         page.note(f"The run's own data cannot be read: {error}")
-        return None, False
-    with closing(sources.train), closing(sources.valid):
-        events, valid = sources.train_events, sources.valid_events
-        if sources.valid.fingerprint(valid) != record.data["data.valid"]:
-            page.note("The run's data has changed since it was trained.")
-            valid = valid[:0]
-        sizes = "training", sources.train.n_nodes[events], sources.train.n_edges[events]
-        return sizes, bool(len(valid))
+        return None
 
 
-def _measure(
-    page: Page,
-    run: str | os.PathLike[str],
-    data: DataSource | None,
-    saved: Checkpoint,
-    overrides: Overrides,
-) -> Sizes:
-    with open_scorer(run, data, saved, overrides, labelled=True) as scorer:
-        title = "On the validation events" if data is None else "On the given events"
-        sizes = "measured", scorer.dataset.n_nodes, scorer.dataset.n_edges
-        if scorer.classes:
-            page.table(title, headline(scorer.metrics()))
-            return sizes
-        cut, displays = scorer.cut, list[Plot]()
-        assert cut is not None
+def _measure(page: Page, title: str, run: TrainedRun, scores: Scores) -> None:
+    cut, displays = run.task.score_cut, list[Plot]()
+    assert cut is not None
 
-        def display(collision: Collision, logits: np.ndarray) -> None:
-            if not displays and collision.position is not None and len(logits):
-                displays.append(physics_plots.event_display(collision, logits, cut))
+    def display(event: Event, logits: np.ndarray) -> None:
+        if not displays and event.position is not None and len(logits):
+            displays.append(physics_plots.event_display(event, logits, cut))
 
-        edges, tracks = scorer.tallies(display)
-    of_tracks, bins = tracks.metrics(), tracks.bins()
-    page.table(title, headline(edges.metrics() | {"tracks": of_tracks}))
-    page.section("Edges", [*physics_plots.of_edges(edges.histogram, cut)])
+    metrics, details, edge_logits = run.task.measure(scores, display)
+    page.table(title, headline(metrics))
+    if edge_logits:
+        page.section("Edges", [*physics_plots.of_edges(edge_logits, cut)])
+    if not run.task.spec.makes_tracks:
+        return
+    of_tracks, bins = metrics["tracks"], details["track_bins"]
     if of_tracks and bins:
         page.matchings(of_tracks)
         page.section("Tracks", [*physics_plots.of_tracks(bins)])
@@ -116,19 +105,20 @@ def _measure(
     else:
         page.note("These events have no particle ids, so tracks are not measured.")
     page.section("One event", displays)
-    if not scorer.inputs.coordinates:
+    if not run.manifest.signature.coordinates:
         page.note("The run has no data.coordinates, so there is no event display.")
-    return sizes
 
 
-def _facts(record: Record, step: int, summary: dict[str, Any] | None) -> Iterator[tuple[str, Any]]:
-    model = record.config.model
-    yield "model", model.name + ", reversible" * model.reversible
+def _facts(
+    manifest: Manifest, step: int, summary: dict[str, Any] | None
+) -> Iterator[tuple[str, Any]]:
+    model = manifest.config.model
+    yield "model", f"{model.name}, reversible" if model.reversible else model.name
     if model.built_in:
-        yield "width and depth", f"{model.hidden} and {model.steps}"
+        yield "width and hops", f"{model.hidden} and {model.steps}"
     yield (
         "training data",
-        ", ".join(Path(x).name for x in record.config.data.train or ["simulated"]),
+        ", ".join(Path(x).name for x in manifest.config.data.train or ["simulated"]),
     )
     yield "weights of step", step
     if summary:

@@ -1,4 +1,4 @@
-"""Checkpoints: npz files of plain arrays, written atomically. No TensorFlow."""
+"""Checkpoints: npz files of plain arrays, written atomically."""
 
 import json
 import logging
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """All that a run needs to go on. The order of events follows from the step."""
+    """All that a run needs to go on. The order of graphs follows from the step."""
 
     step: int
     weights: dict[str, np.ndarray]
@@ -57,6 +57,14 @@ class Checkpoints:
         if problems:
             raise InputError(f"{problems[0]}, and no earlier one is whole")
         return None
+
+    def chosen(self, which: str) -> Checkpoint:
+        """The `latest` or the `best`, which must exist."""
+        if which not in ("latest", "best"):
+            raise InputError(f"checkpoint is {which!r}, but should be 'latest' or 'best'")
+        if (saved := self.best() if which == "best" else self.latest()) is None:
+            raise InputError(f"{self._folder.parent}: has no {which} checkpoint yet")
+        return saved
 
     def best(self) -> Checkpoint | None:
         path = self._folder / "best.npz"

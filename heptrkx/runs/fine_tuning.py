@@ -5,22 +5,21 @@ import logging
 import numpy as np
 
 from heptrkx.errors import InputError
-from heptrkx.runs.folder import Record, RunFolder
+from heptrkx.runs.folder import RunFolder
+from heptrkx.runs.manifest import Manifest
 
 log = logging.getLogger(__name__)
 
 
-def initial_weights(source: str, record: Record) -> dict[str, np.ndarray]:
+def initial_weights(source: str, manifest: Manifest) -> dict[str, np.ndarray]:
     folder = RunFolder(source)
     try:
-        theirs, checkpoint = folder.record(), folder.checkpoints.latest()
+        theirs, checkpoint = folder.manifest(), folder.checkpoints.chosen("latest")
     except InputError as error:
         raise InputError(f"train.init_from: {error}") from None
-    if checkpoint is None:
-        raise InputError(f"train.init_from: {source} has no checkpoint yet")
     there, here = (
-        {f"model.{k}": v for k, v in each.config.model if k != "dropout"} | each.inputs._asdict()
-        for each in (theirs, record)
+        {f"model.{k}": v for k, v in each.config.model if k != "dropout"} | each.signature._asdict()
+        for each in (theirs, manifest)
     )
     if changes := [
         f"{k} is {there[k]} there and {here[k]} here" for k in here if here[k] != there[k]

@@ -1,6 +1,5 @@
 """From YAML, mappings and `--set` flags to a checked Config, with errors that name the key."""
 
-import codecs
 import copy
 import difflib
 import os
@@ -15,7 +14,7 @@ from pydantic.fields import FieldInfo
 
 from heptrkx.errors import InputError
 from heptrkx.settings.original import translate_yaml
-from heptrkx.settings.sections import MODEL_DEFAULTS, USER_MODEL_DEFAULTS, Config
+from heptrkx.settings.sections import Config
 
 ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str] | None
 Overrides = Mapping[str, Any] | Iterable[str]
@@ -37,9 +36,8 @@ def load_config(source: ConfigSource = None, overrides: Overrides = ()) -> Confi
     else:
         path = Path(source).expanduser()
         tree, name, origin = translate_yaml(read_yaml(path), path), path.stem, f"{path}: "
-    pairs = overrides.items() if isinstance(overrides, Mapping) else map(parse_setting, overrides)
     merged: dict[str, Any] = {}
-    given = list(pairs)
+    given = as_pairs(overrides)
     for key, value in [*tree.items(), *given]:
         _assign(merged, str(key), value)
     try:
@@ -54,9 +52,9 @@ def load_config(source: ConfigSource = None, overrides: Overrides = ()) -> Confi
 
 def with_model_defaults(config: Config) -> Config:
     """The same settings with each "model's own" null filled in."""
-    defaults = MODEL_DEFAULTS.get(config.model.name, USER_MODEL_DEFAULTS)
-    if config.model.convolves and config.sampling.fanout:
-        defaults = defaults | {"model.steps": len(config.sampling.fanout)}
+    defaults = dict(config.model.spec.defaults)
+    if config.model.spec.node_messages and config.sampling.fanout:
+        defaults["model.steps"] = len(config.sampling.fanout)
     current = flatten(config.model_dump())
     return load_config(config, {k: v for k, v in defaults.items() if current[k] is None})
 
@@ -75,6 +73,11 @@ def settings(section: type[BaseModel] = Config, at: str = "") -> Iterator[tuple[
                 yield from settings(kind, f"{at}{name}.")
 
 
+def as_pairs(overrides: Overrides) -> list[tuple[str, Any]]:
+    given = overrides.items() if isinstance(overrides, Mapping) else map(parse_setting, overrides)
+    return list(given)
+
+
 def parse_setting(text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     if not equals or not key.strip():
@@ -89,13 +92,13 @@ def parse_setting(text: str) -> tuple[str, Any]:
 
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
-        raw = path.read_bytes()
-        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        tree = yaml.load(raw.decode("utf-16" if wide else "utf-8-sig"), _Loader)
+        tree = yaml.load(path.read_bytes(), _Loader)
     except OSError as error:
         raise InputError(f"{path}: cannot read the config: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: not UTF-8 text (byte {error.start}), so not a config") from None
+    except yaml.reader.ReaderError as error:
+        raise InputError(
+            f"{path}: is not UTF-8 or UTF-16 text ({error.reason}, at position {error.position})"
+        ) from None
     except yaml.YAMLError as error:
         raise InputError(f"{path}: not valid YAML: {_problem(error)}") from None
     if tree is not None and not isinstance(tree, dict):

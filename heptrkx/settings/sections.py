@@ -1,65 +1,30 @@
 """Every setting, with its type, default and meaning. docs/config.md is generated from here."""
 
 import math
-import os
 import re
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, model_validator
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, model_validator
 
 from heptrkx.graph import Coordinates
-
-_UNITS = {"B": 1, "KB": 10**3, "MB": 10**6, "GB": 10**9, "TB": 10**12}
-_UNITS |= {"KIB": 2**10, "MIB": 2**20, "GIB": 2**30, "TIB": 2**40}
-_UNITS |= {"K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}  # as Slurm reads them
-
-
-def _not_bool(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("needs a number")
-    return value
-
-
-def _bytes(value: Any) -> Any:
-    if not isinstance(value, str):
-        return _not_bool(value)
-    match = re.fullmatch(r"(\d+\.?\d*)\s*([A-Z]+)", value.strip().upper())
-    if match is None or match[2] not in _UNITS:
-        raise ValueError("needs a size such as 4GB or 512MiB")
-    return int(float(match[1]) * _UNITS[match[2]])
-
-
-def _path(value: Any) -> Any:
-    if isinstance(value, int) and not isinstance(value, bool):
-        return str(value)  # a folder called 2026
-    if value == "":
-        raise ValueError("needs a path")
-    return os.path.expanduser(value) if isinstance(value, str | Path) else value
-
-
-def _paths(value: Any) -> Any:
-    return [_path(item) for item in (value if isinstance(value, list | tuple) else [value])]
-
-
-def _neighbours(value: Any) -> Any:
-    if value is not None and (type(value) is not int or value == 0 or value < -1):
-        raise ValueError("needs a count of neighbours, or -1 for all")
-    return value or -1
-
-
-Whole = Annotated[int, BeforeValidator(_not_bool), Field(ge=0)]
-Count = Annotated[int, BeforeValidator(_not_bool), Field(ge=1)]
-Amount = Annotated[float, BeforeValidator(_not_bool), Field(ge=0, allow_inf_nan=False)]
-Positive = Annotated[float, BeforeValidator(_not_bool), Field(gt=0, allow_inf_nan=False)]
-Share = Annotated[float, BeforeValidator(_not_bool), Field(ge=0, lt=1)]
-Size = Annotated[int, BeforeValidator(_bytes), Field(ge=1)]
-Folder = Annotated[str, BeforeValidator(_path)]
-Names = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
-Fanout = Annotated[list[Annotated[int, BeforeValidator(_neighbours)]], Field(min_length=1)]
-Augmentation = Literal["flip_z", "flip_phi", "rotate_phi"]
-Placement = Literal["disk", "memory", "shared", "sharded"]
-Data = Annotated[list[str], BeforeValidator(_paths), Field(min_length=1)]
+from heptrkx.settings.values import (
+    Amount,
+    Count,
+    Data,
+    Fanout,
+    Folder,
+    Names,
+    Placement,
+    Positive,
+    Share,
+    Size,
+    Symmetry,
+    Whole,
+)
+from heptrkx.specs.engines import ENGINES
+from heptrkx.specs.models import MODELS, USER_MODULE, ModelSpec
+from heptrkx.specs.tasks import TASKS
 
 
 class Section(BaseModel):
@@ -132,13 +97,13 @@ class DataSettings(Section):
     edge_features: bool = True
     """Give the model the files' edge features, where they have any."""
     max_nodes: Count | None = None
-    """Training events with more nodes are oversize."""
+    """Training graphs with more nodes are oversize."""
     max_edges: Count | None = None
-    """Training events with more edges are oversize."""
+    """Training graphs with more edges are oversize."""
     oversize: Literal["drop", "split", "error"] = "drop"
-    """What training does with an oversize event. Evaluation covers every event."""
+    """What training does with an oversize graph. Evaluation covers every graph."""
     halo: Whole | None = None
-    """Hops of context around each piece of a split event. Null is the model's depth: exact."""
+    """Hops of context around each piece of a split graph. Null is the model's depth: exact."""
     store: Placement = "disk"
     """Where training reads from: the file, a copy a process, a copy a host, or a slice a rank."""
     feature_store: Placement | None = None
@@ -155,6 +120,9 @@ class DataSettings(Section):
         if self.node_target != "auto" and (self.node_target == "low_pt") != bool(self.pt_cut):
             raise ValueError("data.node_target=low_pt and data.pt_cut go together")
         return self
+
+    def is_oversize(self, n_nodes: np.ndarray, n_edges: np.ndarray) -> np.ndarray:
+        return (n_nodes > (self.max_nodes or math.inf)) | (n_edges > (self.max_edges or math.inf))
 
     def resolve_coordinates(self, usual: Coordinates | None) -> Coordinates | None:
         if isinstance(self.coordinates, CoordinateSettings):
@@ -196,9 +164,9 @@ class BuildSettings(Section):
 
 class BatchingSettings(Section):
     mode: Literal["bucket", "pad", "pack"] = "bucket"
-    """How a replica's events are shaped: each to a ladder, all to one shape, or joined."""
+    """How a replica's graphs are shaped: each to a ladder, all to one shape, or joined."""
     graphs_per_step: Literal["auto"] | Count = "auto"
-    """Events a step across all ranks. `auto` is one a replica, then fixed for the run."""
+    """Graphs a step across all ranks. `auto` is one a replica, then fixed for the run."""
     max_shapes: Count = 6
     """Most shapes on the ladder. XLA compiles each once."""
 
@@ -213,30 +181,30 @@ class SamplingSettings(Section):
 class ModelSettings(Section):
     name: str = "interaction"
     """`interaction`, `heptrkx`, `gcn`, `sage`, `gat`, or your module as `package.module:Class`."""
-    task: Literal["edge", "node"] = "edge"
-    """Whether edges are scored or nodes are classified."""
+    task: str = "edge"
+    """`edge` scores edges, and `node` classifies nodes."""
     hidden: Count | None = None
     """Width of the node and edge state. Null is the model's own."""
     steps: Count | None = None
-    """Message-passing steps. Null is the model's own."""
+    """Hops: rounds of message passing. Null is the model's own."""
     heads: Count | None = None
     """Attention heads of `gat`, which share its width. Null is 4."""
     reversible: bool = False
-    """Make the steps of `interaction` coupling layers, which `invert` can run backwards."""
+    """Make the hops of `interaction` coupling layers, which `invert` can run backwards."""
     coupling: Literal["additive", "affine"] = "additive"
     """The kind of coupling in a reversible model."""
     dropout: Share = 0.0
-    """Share of node values that each step of a built-in model drops in training."""
+    """Share of node values that each hop of a built-in model drops in training."""
     options: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments for your own module."""
 
     @property
     def built_in(self) -> bool:
-        return self.name in MODEL_DEFAULTS
+        return self.name in MODELS
 
     @property
-    def convolves(self) -> bool:
-        return self.name in CONVOLUTIONS
+    def spec(self) -> ModelSpec:
+        return MODELS.get(self.name, USER_MODULE)
 
     @property
     def reach(self) -> int | None:
@@ -248,16 +216,20 @@ class ModelSettings(Section):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if not self.built_in and not re.fullmatch(r"[\w.]+:[\w.]+", self.name):
-            names = ", ".join(MODEL_DEFAULTS)
+            names = ", ".join(MODELS)
             raise ValueError(f"model.name {self.name!r} is none of {names}, package.module:Class")
-        if self.reversible and self.name != "interaction":
-            raise ValueError(f"model.reversible needs model.name=interaction, not {self.name}")
+        if self.task not in TASKS:
+            raise ValueError(f"model.task is {self.task!r}, but should be {' or '.join(TASKS)}")
+        if self.reversible and not self.spec.reversible:
+            able = " or ".join(name for name, spec in MODELS.items() if spec.reversible)
+            raise ValueError(f"model.reversible needs model.name={able}, not {self.name}")
         if self.reversible and self.hidden is not None and self.hidden % 2:
             raise ValueError("model.reversible halves the state, so model.hidden must be even")
         if self.coupling != "additive" and not self.reversible:
             raise ValueError("model.coupling needs model.reversible=true")
-        if self.heads and self.name != "gat":
-            raise ValueError(f"model.heads is for model.name=gat, not {self.name}")
+        if self.heads and "model.heads" not in self.spec.defaults:
+            able = " or ".join(k for k, spec in MODELS.items() if "model.heads" in spec.defaults)
+            raise ValueError(f"model.heads is for model.name={able}, not {self.name}")
         if self.heads and self.hidden and self.hidden % self.heads:
             raise ValueError(f"model.hidden must be a multiple of the {self.heads} model.heads")
         if self.options and self.built_in:
@@ -269,13 +241,13 @@ class ModelSettings(Section):
 
 class TrainSettings(Section):
     epochs: Count = 10
-    """Passes over the training events."""
+    """Passes over the training graphs."""
     max_steps: Count | None = None
     """The run's length in steps. When set it wins over `train.epochs`."""
     time_limit: Positive | None = None
     """Seconds after which this job checkpoints and stops. The schedule ignores it."""
     seed: Whole = 0
-    """Seed of the weights, the order of events, the held-out tenth and dropout."""
+    """Seed of the weights, the order of graphs, the held-out tenth and dropout."""
     learning_rate: Positive | None = None
     """Adam's peak learning rate. Null is the model's own."""
     schedule: Literal["linear", "constant"] | None = None
@@ -292,8 +264,8 @@ class TrainSettings(Section):
     """End the run after this many validations in a row without a lower loss."""
     average_steps: Count | None = None
     """Validate and save a moving average of the weights, over about this many steps."""
-    augment: Literal["auto"] | list[Augmentation] = Field(default_factory=list)
-    """Random symmetries of each training event. `auto` is both flips, where the features allow."""
+    augment: Literal["auto"] | list[Symmetry] = Field(default_factory=list)
+    """Random symmetries of each training graph. `auto` is both flips, where the features allow."""
     low_pt: Positive | None = None
     """True edges of particles below this pT, in GeV, weigh `train.low_pt_weight` times as much."""
     low_pt_weight: Amount = 0.0
@@ -383,66 +355,39 @@ class Config(Section):
         model, runtime = self.model, self.runtime
         if runtime.activations == "invert" and not model.reversible:
             raise ValueError("runtime.activations=invert needs model.reversible=true")
-        if model.convolves and runtime.engine == "fused":
-            raise ValueError(f"runtime.engine=fused has no edge update to run in {model.name}")
         if self.sampling.fanout and self.data.oversize == "split":
             raise ValueError("sampling.fanout and data.oversize=split are alternatives; set one")
-        if model.task == "edge" and (self.data.node_target != "auto" or self.data.pt_cut):
+        if not TASKS[model.task].on_nodes and (self.data.node_target != "auto" or self.data.pt_cut):
             raise ValueError("data.node_target and data.pt_cut need model.task=node")
-        if model.task == "node" and (self.train.low_pt or self.tracks.score_cut == "fit"):
+        for_tracks = self.train.low_pt or self.tracks.score_cut == "fit"
+        if for_tracks and not TASKS[model.task].makes_tracks:
             raise ValueError("train.low_pt and tracks.score_cut=fit need model.task=edge")
         if not model.built_in:
-            for key, value in (
-                ("activations", "recompute"),
-                ("engine", "fused"),
-                ("precision", "bfloat16"),
-            ):
+            for key, value in (("activations", "recompute"), ("precision", "bfloat16")):
                 if getattr(runtime, key) == value:
                     raise ValueError(f"runtime.{key}={value} needs a built-in model.name")
             if self.data.oversize == "split" and self.data.halo is None:
                 raise ValueError(f"data.oversize=split needs data.halo: {model.name}'s depth")
-        if runtime.engine in ("fused", "tf"):
-            if runtime.precision == "bfloat16":
-                raise ValueError("runtime.precision=bfloat16 needs runtime.engine=xla")
-            if self.distributed.mode == "tpu":
-                raise ValueError("distributed.mode=tpu needs runtime.engine=xla")
+        if runtime.engine != "auto":
+            self._check_engine()
         return self
 
-
-CONVOLUTIONS = ("gcn", "sage", "gat")
-_CONVOLUTION_DEFAULTS = {
-    "model.hidden": 128,
-    "model.steps": 2,  # or the hops of sampling.fanout
-    "train.learning_rate": 1e-2,
-    "train.schedule": "linear",
-    "train.clip_norm": 1.0,
-    "train.true_edge_weight": 1.0,
-}
-# What null stands for. The `heptrkx` row is how the original was trained.
-MODEL_DEFAULTS: dict[str, dict[str, Any]] = {
-    "interaction": {
-        "model.hidden": 32,
-        "model.steps": 4,
-        "train.learning_rate": 6e-3,
-        "train.schedule": "linear",
-        "train.clip_norm": 0.3,
-        "train.true_edge_weight": 1.0,
-    },
-    "heptrkx": {
-        "model.hidden": 64,
-        "model.steps": 8,
-        "train.learning_rate": 5e-4,
-        "train.schedule": "constant",
-        "train.clip_norm": 0.0,
-        "train.true_edge_weight": 2.0,
-    },
-    "gcn": _CONVOLUTION_DEFAULTS,
-    "sage": _CONVOLUTION_DEFAULTS,
-    "gat": _CONVOLUTION_DEFAULTS | {"model.heads": 4},
-}
-USER_MODEL_DEFAULTS: dict[str, Any] = {
-    "train.learning_rate": 1e-3,
-    "train.schedule": "linear",
-    "train.clip_norm": 1.0,
-    "train.true_edge_weight": 1.0,
-}
+    def _check_engine(self) -> None:
+        runtime, served = self.runtime, self.model.spec.engines
+        needs = {
+            f"model.name={self.model.name}": list(served),
+            f"runtime.precision={runtime.precision}": [
+                name for name in served if runtime.precision in ENGINES[name].precisions
+            ],
+        }
+        if runtime.activations != "auto":
+            needs[f"runtime.activations={runtime.activations}"] = [
+                name for name in served if runtime.activations in ENGINES[name].activations
+            ]
+        if self.distributed.mode == "tpu":
+            needs["distributed.mode=tpu"] = [x for x in served if "TPU" in ENGINES[x].devices]
+        for setting, able in needs.items():
+            if runtime.engine not in able:
+                raise ValueError(
+                    f"{setting} needs runtime.engine={' or '.join(able)}, not {runtime.engine}"
+                )

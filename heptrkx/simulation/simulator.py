@@ -1,25 +1,17 @@
-"""Simulated collisions: helices in a solenoid field through a pixel detector like TrackML's."""
+"""Simulated events: helices in a solenoid field through a pixel detector like TrackML's."""
 
-import os
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from heptrkx.construction.builder import as_graph, particle_table
-from heptrkx.construction.pairing import Cuts, Hits, connect_some, wrap
-from heptrkx.construction.segments import among, true_segments
-from heptrkx.data.dataset import Dataset
+from heptrkx.construction.pairing import Cuts, connect_some
+from heptrkx.construction.segments import true_segments
 from heptrkx.data.hits import detector
-from heptrkx.data.hits.trackml import RawEvent, write_event
-from heptrkx.data.inspection import report_written
-from heptrkx.data.opening import cached_store
-from heptrkx.data.store.encoding import encode
-from heptrkx.data.store.writer import check_output, write_store
-from heptrkx.errors import InputError
+from heptrkx.data.hits.geometry import Hits, wrap
+from heptrkx.data.hits.trackml import RawEvent
+from heptrkx.data.indexing import among
 from heptrkx.graph import NOISE, EventGraph
-from heptrkx.settings.loading import load_config
 from heptrkx.settings.sections import SimulationSettings
 from heptrkx.system.progress import progress
 
@@ -42,55 +34,14 @@ _SURFACES = np.concatenate(
 _IS_BARREL = np.arange(len(_LAYERS)) < len(detector.BARREL)
 
 
-def simulate(
-    output: str | os.PathLike[str],
-    events: int,
-    particles: int | None = None,
-    seed: int = 0,
-    *,
-    spread: float | None = None,
-    raw: bool = False,
-    overwrite: bool = False,
-) -> dict[str, Any]:
-    """Write simulated events to a store and describe it; with `raw`, to a folder of CSV files."""
-    given = {"events": events, "particles": particles, "seed": seed, "spread": spread}
-    settings = load_config({"simulation": {k: v for k, v in given.items() if v is not None}})
-    path = Path(output).expanduser()
-    if raw:
-        return _write_raw(settings.simulation, path, overwrite)
-    check_output(path, overwrite)
-    notes = {"simulation": settings.simulation.model_dump()}
-    write_store(map(encode, simulated_graphs(settings.simulation)), path, notes)
-    return report_written(path)
-
-
-def simulated_dataset(settings: SimulationSettings) -> Dataset:
-    what = f"{settings.events} simulated events"
-    events = map(encode, simulated_graphs(settings))
-    store = cached_store(settings.model_dump(), what, lambda path: write_store(events, path))
-    return Dataset([store], "simulation")
-
-
 def simulated_graphs(settings: SimulationSettings) -> Iterator[EventGraph]:
-    for event, rng in _collisions(settings):
+    for event, rng in simulated_events(settings):
         yield _graph(event, rng)
 
 
-def _write_raw(settings: SimulationSettings, folder: Path, overwrite: bool) -> dict[str, Any]:
-    hits = 0
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        if not overwrite and any(folder.glob("event*-hits.csv")):
-            raise InputError(f"{folder}: has events already; give --overwrite to replace them")
-        for event, _ in _collisions(settings):
-            write_event(event, folder)
-            hits += len(event.hit_id)
-    except OSError as error:
-        raise InputError(f"{folder}: cannot write: {error.strerror}") from None
-    return {"events": settings.events, "hits": hits}
-
-
-def _collisions(settings: SimulationSettings) -> Iterator[tuple[RawEvent, np.random.Generator]]:
+def simulated_events(
+    settings: SimulationSettings,
+) -> Iterator[tuple[RawEvent, np.random.Generator]]:
     for index in progress(range(settings.events), "simulating", "event"):
         rng = np.random.default_rng([settings.seed, index])
         yield _collide(settings, f"event{index:09d}", rng), rng

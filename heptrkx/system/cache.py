@@ -1,5 +1,6 @@
 """The per-user cache of things that can be made again: kernels, wheels and converted data."""
 
+import functools
 import hashlib
 import json
 import logging
@@ -12,8 +13,12 @@ from typing import Any
 from filelock import FileLock
 
 from heptrkx.errors import InputError
+from heptrkx.version import __version__
 
 log = logging.getLogger(__name__)
+
+_PACKAGE = Path(__file__).parent.parent
+_MAKERS_OF_GRAPHS = ("graph.py", "data/**/*.py", "construction/**/*.py", "simulation/**/*.py")
 
 
 def cache_dir(kind: str) -> Path:
@@ -32,6 +37,14 @@ def cache_dir(kind: str) -> Path:
 def digest(value: Any) -> str:
     """A short stable name for anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+@functools.cache
+def graph_code_digest() -> str:
+    """Names the code that reads, builds and simulates graphs, so that a correction to any of it
+    outdates what it left in the cache."""
+    paths = sorted(path for pattern in _MAKERS_OF_GRAPHS for path in _PACKAGE.glob(pattern))
+    return digest([__version__, [path.read_text(encoding="utf-8") for path in paths]])
 
 
 @contextmanager

@@ -55,6 +55,10 @@ def detect() -> Launch:
     return from_tf_config() or Launch()
 
 
+def is_elastic() -> bool:
+    return os.environ.get("HOROVOD_ELASTIC") == "1"
+
+
 def from_tf_config() -> Launch | None:
     """The place of this process in TF_CONFIG's cluster, where the chief comes first."""
     if not os.environ.get("TF_CONFIG"):

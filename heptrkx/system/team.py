@@ -1,8 +1,10 @@
 """Processes that act together, with no TensorFlow: the base of backends and of MPI conversion."""
 
+import pickle
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import accumulate, chain
 from typing import Any, TypeVar
 
 from heptrkx.errors import InputError, shared
@@ -11,6 +13,8 @@ from heptrkx.system.machine import cores_per_rank
 from heptrkx.system.mpi_setup import prepare_mpi
 
 T = TypeVar("T")
+
+_TURN_BYTES = 1 << 24  # about how much `in_turns` gathers at once
 
 
 class Team:
@@ -24,6 +28,17 @@ class Team:
     def allgather(self, value: T) -> list[T]:
         """Each rank's Python value."""
         return [value]
+
+    def in_turns(self, value: T) -> Iterator[T]:
+        """Each rank's value, gathered a few at a time, so that merging them needs the same memory
+        on any number of ranks. Every rank must take them all."""
+        if self.size == 1:
+            yield value
+            return
+        turns = [end // _TURN_BYTES for end in accumulate(self.allgather(len(pickle.dumps(value))))]
+        for turn in dict.fromkeys(turns):
+            offered = [value] if turn == turns[self.rank] else []
+            yield from chain.from_iterable(self.allgather(offered))
 
     def broadcast(self, value: T) -> T:
         """Rank 0's Python value."""

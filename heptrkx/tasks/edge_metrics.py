@@ -1,4 +1,4 @@
-"""Edge metrics, gathered event by event in bounded memory and merged across ranks.
+"""Edge metrics, gathered graph by graph in bounded memory and merged across ranks.
 
 efficiency: share of true edges scored above the cut (recall).
 purity: share of the edges scored above the cut that are true (precision).
@@ -6,10 +6,12 @@ auc: chance that a true edge outscores a fake one, ties counting half.
 A metric whose denominator is zero is None.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+
+from heptrkx.tracking.metrics import ratio
 
 # Up to this many distinct scores are held exactly. Past it the lowest bits of every score are
 # dropped, which makes ties of near neighbours and moves the AUC by less than 1e-6.
@@ -81,10 +83,13 @@ class EdgeTally:
     def merged(cls, tallies: Iterable["EdgeTally"]) -> "EdgeTally":
         total = cls()
         for tally in tallies:
-            total._counts += tally._counts
-            total._loss += tally._loss
-            total.histogram.merge(tally.histogram)
+            total.merge(tally)
         return total
+
+    def merge(self, other: "EdgeTally") -> None:
+        self._counts += other._counts
+        self._loss += other._loss
+        self.histogram.merge(other.histogram)
 
     def metrics(self) -> dict[str, Any]:
         graphs, edges, true, above, found = self._counts.tolist()
@@ -98,13 +103,3 @@ class EdgeTally:
             "efficiency": ratio(found, true),
             "purity": ratio(found, above),
         }
-
-
-def ratio(part: float, whole: float) -> float | None:
-    return float(part / whole) if whole and np.isfinite(part) else None
-
-
-def describe(metrics: Mapping[str, Any]) -> str:
-    names = ["accuracy"] if "accuracy" in metrics else ["auc", "efficiency", "purity"]
-    shown = {name: metrics[name] for name in ("loss", *names)}
-    return ", ".join(f"{k} {'undefined' if v is None else f'{v:.5f}'}" for k, v in shown.items())

@@ -4,12 +4,13 @@ accuracy: share of the nodes whose likeliest class is their own.
 With two classes there are also auc, efficiency and purity, of class 1, as for edges.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from heptrkx.tasks.edge_metrics import EdgeTally, ratio
+from heptrkx.tasks.edge_metrics import EdgeTally
+from heptrkx.tracking.metrics import ratio
 
 
 class NodeTally:
@@ -23,10 +24,11 @@ class NodeTally:
             self.binary.add(logits[:, 1] - logits[:, 0], classes == 1, loss, weight)
 
     @classmethod
-    def merged(cls, tallies: Sequence["NodeTally"]) -> "NodeTally":
+    def merged(cls, tallies: Iterable["NodeTally"]) -> "NodeTally":
         total = cls()
-        total._counts = np.sum([tally._counts for tally in tallies], axis=0)
-        total.binary = EdgeTally.merged(tally.binary for tally in tallies)
+        for tally in tallies:
+            total._counts += tally._counts
+            total.binary.merge(tally.binary)
         return total
 
     def metrics(self) -> dict[str, Any]:

@@ -1,84 +1,137 @@
-"""What a node task predicts, and which nodes are for training, validation and test."""
+"""Classifying nodes: by the files' labels, as noise, or as hits of soft particles."""
 
+import functools
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from heptrkx.data.dataset import Dataset
-from heptrkx.graph import MAX_CLASSES, NOISE, SPLITS, as_indices
-from heptrkx.settings.sections import Config
+from heptrkx.data.store import paths
+from heptrkx.errors import InputError
+from heptrkx.graph import MAX_CLASSES, NOISE, SPLITS, Coordinates, as_indices
+from heptrkx.loading.subgraph import Subgraph
+from heptrkx.tasks.node_metrics import NodeTally
+from heptrkx.tasks.scores import ScoredGraph, Scores
+from heptrkx.tasks.task import Measurement, Prediction, Task, Visitor
+from heptrkx.tracking.event import Event
 
 log = logging.getLogger(__name__)
 
-UNLABELLED = -1
+_UNLABELLED = -1
 _NEEDS = {"label": ["label"], "noise": ["particle_id"], "low_pt": ["particle_id", "pt"]}
 _SEEDED_SHARES = 0.6, 0.8  # where training and validation nodes end
 
 
-@dataclass(frozen=True)
-class NodeTargets:
-    kind: str  # a value of data.node_target, other than auto
-    pt_cut: float | None
-    seed: int
-    lone: str | None  # the fingerprint of a single training graph that came without splits
+class NodeTask(Task):
+    """`fitted` has `kind`, which is a value of data.node_target; the `pt_cut` and `seed`; and
+    `lone`, the fingerprint of a single training graph that came without splits."""
 
-    @classmethod
-    def of(cls, config: Config, train: Dataset) -> "NodeTargets":
-        kind: str = config.data.node_target
+    logged = ("loss", "accuracy")
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._classes = functools.lru_cache(4)(self._read_classes)  # a graph has many samples
+
+    def fit(self, train: Dataset) -> None:
+        kind: str = self.data.node_target
         if kind == "auto":
-            labelled = train.has("nodes/columns/label").any()
-            kind = "low_pt" if config.data.pt_cut else "label" if labelled else "noise"
+            labelled = train.has(paths.NODE_LABEL).any()
+            kind = "low_pt" if self.data.pt_cut else "label" if labelled else "noise"
             log.info("data.node_target=auto chose %s", kind)
         lone = None
-        if len(train) == 1 and not train.has("nodes/columns/split").any():
+        if len(train) == 1 and not train.has(paths.NODE_SPLIT).any():
             lone = train.fingerprint(np.arange(1))
             log.info("%s has no splits, so its nodes get a seeded 60/20/20 one", train.names[0])
-        return cls(kind, config.data.pt_cut, config.train.seed, lone)
+        self.fitted = {
+            "kind": kind,
+            "pt_cut": self.data.pt_cut,
+            "seed": self.train.seed,
+            "lone": lone,
+        }
 
-    def check(self, dataset: Dataset) -> None:
-        for column in _NEEDS[self.kind]:
-            dataset.require_truth(column, f"model.task=node with data.node_target={self.kind}")
+    def check(self, dataset: Dataset, split: str, coordinates: Coordinates | None) -> None:
+        kind = self.fitted["kind"]
+        for column in _NEEDS[kind]:
+            dataset.require_truth(column, f"model.task=node with data.node_target={kind}")
 
-    def count_classes(self, datasets: Sequence[Dataset]) -> int:
-        if self.kind != "label":
+    def holds_own_validation(self, train: Dataset) -> bool:
+        return bool(self.fitted["lone"] or train.has(paths.NODE_SPLIT).all())
+
+    def node_outputs(self, datasets: Sequence[Dataset]) -> int:
+        if self.fitted["kind"] != "label":
             return 2
         return 1 + max(
-            int(self.classes(each, event).max(initial=1))
+            int(self._classes(each, graph_id).max(initial=1))
             for each in datasets
-            for event in range(len(each))
+            for graph_id in range(len(each))
         )
 
-    def classes(self, dataset: Dataset, event: int) -> np.ndarray:
+    def target_rows(self, dataset: Dataset, graph_id: int, split: str) -> np.ndarray:
+        """Those that are labelled and in the split. Without splits, all that are labelled."""
+        labelled = np.flatnonzero(self._classes(dataset, graph_id) != _UNLABELLED)
+        if (given := dataset.column("nodes", "split", graph_id)) is not None:
+            return labelled[given[labelled] == SPLITS[split]]
+        if self.fitted["lone"] != dataset.fingerprint(np.array([graph_id])):
+            return labelled
+        rows = np.random.default_rng([self.fitted["seed"], 3]).permutation(labelled)
+        ends = np.multiply(_SEEDED_SHARES, len(rows)).astype(int)
+        return np.sort(np.split(rows, ends)[SPLITS[split]])
+
+    def targets(self, dataset: Dataset, subgraph: Subgraph) -> tuple[np.ndarray, np.ndarray]:
+        classes = subgraph.of_nodes(self._classes(dataset, subgraph.graph_id))
+        return np.maximum(classes, 0), np.ones(len(classes), np.float32)
+
+    def loss(self, logits: Any, labels: Any) -> Any:
+        import tensorflow as tf
+
+        own = tf.one_hot(tf.cast(labels, tf.int32), logits.shape[2])
+        return -tf.reduce_sum(tf.nn.log_softmax(logits) * own, axis=2)
+
+    def measure(self, scores: Scores, visit: Visitor | None = None) -> Measurement:
+        tally = NodeTally()
+
+        def count() -> None:
+            for subgraph, logits, loss, weight in scores.subgraphs():
+                classes = subgraph.labels[subgraph.owned]
+                if classes.max(initial=0) >= logits.shape[1]:
+                    raise InputError(
+                        f"{scores.dataset.names[subgraph.graph_id]}: has a node of class "
+                        f"{classes.max()}, but the model knows {logits.shape[1]} classes"
+                    )
+                tally.add(logits[subgraph.owned], classes, loss, weight)
+
+        scores.team.together(count)
+        metrics = NodeTally.merged(scores.team.in_turns(tally)).metrics()
+        return Measurement(scores.sizes() | metrics, {})
+
+    def scores(self, dataset: Dataset, graph: ScoredGraph) -> np.ndarray:
+        return softmax(graph.logits, axis=1) if len(graph.logits) else graph.logits
+
+    def predict(self, event: Event, graphs: Sequence[ScoredGraph]) -> Prediction:
+        return Prediction(
+            [
+                {"score": self.scores(event.dataset, graph), "label": graph.logits.argmax(axis=1)}
+                for graph in graphs
+            ]
+        )
+
+    def _read_classes(self, dataset: Dataset, graph_id: int) -> np.ndarray:
         """[N] each node's class. Noise, and hits below the pT cut, are class 1."""
-        given = dataset.column("nodes", _NEEDS[self.kind][0], event)
+        kind = self.fitted["kind"]
+        given = dataset.column("nodes", _NEEDS[kind][0], graph_id)
         assert given is not None
-        if self.kind == "label":
-            what = f"{dataset.label}: {dataset.names[event]}: node labels"
+        if kind == "label":
+            what = f"{dataset.label}: {dataset.names[graph_id]}: node labels"
             known = as_indices(what, np.where(given >= 0, given, 0), MAX_CLASSES, "classes")
-            return np.where(given >= 0, known, UNLABELLED).astype(np.int16)
-        unwanted = given == NOISE
-        if self.kind == "low_pt":
-            pt = dataset.hit_pt(event)
+            return np.where(given >= 0, known, _UNLABELLED).astype(np.int16)
+        noise = given == NOISE
+        if kind == "low_pt":
+            pt = dataset.hit_pt(graph_id)
             assert pt is not None
-            # A sector lacks the particles that began in another, so their pT is not known.
-            return np.where(np.isnan(pt) & ~unwanted, UNLABELLED, unwanted | (pt < self.pt_cut))
-        return unwanted.astype(np.int16)
-
-    def is_split(self, dataset: Dataset) -> bool:
-        """Whether the graphs hold their own validation nodes."""
-        return bool(self.lone or dataset.has("nodes/columns/split").all())
-
-    def chosen(self, dataset: Dataset, event: int, part: str) -> tuple[np.ndarray, np.ndarray]:
-        """Each node's class, and whether it is labelled and in `part`: all, without splits."""
-        classes, split = self.classes(dataset, event), dataset.column("nodes", "split", event)
-        chosen = classes != UNLABELLED
-        if split is None and self.lone == dataset.fingerprint(np.array([event])):
-            rows = np.random.default_rng([self.seed, 3]).permutation(np.flatnonzero(chosen))
-            split = np.full(len(classes), -1, np.int8)
-            for code, share in enumerate(
-                np.split(rows, np.int64(np.multiply(_SEEDED_SHARES, len(rows))))
-            ):
-                split[share] = code
-        return classes, chosen if split is None else chosen & (split == SPLITS[part])
+            return np.where(
+                np.isnan(pt) & ~noise, _UNLABELLED, noise | (pt < self.fitted["pt_cut"])
+            )
+        return noise.astype(np.int16)

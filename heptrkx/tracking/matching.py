@@ -1,4 +1,4 @@
-"""Matching one collision's tracks to its particles. A track matches a particle when:
+"""Matching one event's tracks to its particles. A track matches a particle when:
 
 double_majority: over half of the track's hits are the particle's, and over half of its are in it.
 atlas: at least half of the track's hits are the particle's, so a tie matches two.

@@ -1,4 +1,4 @@
-"""Track metrics, gathered collision by collision in fixed memory and merged across ranks.
+"""Track metrics, gathered event by event in fixed memory and merged across ranks.
 
 efficiency: share of the reconstructable particles that a track matches. For `lhc`, share of the
     tracks that match a particle.
@@ -6,15 +6,14 @@ fake_rate: share of the tracks that match no particle.
 duplicate_rate: share of the tracks that match only particles which have a better one.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 from scipy.special import betaincinv
 
 from heptrkx.settings.sections import TrackSettings
-from heptrkx.tasks.edge_metrics import ratio
-from heptrkx.tracking.event import Collision
+from heptrkx.tracking.event import Event
 from heptrkx.tracking.matching import MATCHINGS, match
 from heptrkx.tracking.particles import Particles, particles_of
 
@@ -22,18 +21,18 @@ _CUTS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.
 _EDGES = {  # of the bins
     "pt": np.array([0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 5, 10, 20, np.inf]),  # GeV
     "eta": np.array([-np.inf, *np.linspace(-4, 4, 17), np.inf]),
-    "hits": np.unique(np.round(2 ** np.arange(-2, 32, 0.25))),  # of the collision
+    "hits": np.unique(np.round(2 ** np.arange(-2, 32, 0.25))),  # of the event
 }
 _TAIL = 0.1587  # on each side of a 68.3% interval
 
 
 class _Counts:
-    """For one set of tracks a collision. Each axis has a last bin for what is not known."""
+    """For one set of tracks an event. Each axis has a last bin for what is not known."""
 
     def __init__(self) -> None:
         # [matching, (particles, found, tracks, fakes, duplicates), bin]
         self.bins = {k: np.zeros((len(MATCHINGS), 5, len(v)), np.int64) for k, v in _EDGES.items()}
-        self.score = np.zeros(2)  # sum, collisions
+        self.score = np.zeros(2)  # sum, events
 
     def add(self, track: np.ndarray, particles: Particles) -> None:
         matches, wanted = match(track, particles), particles.reconstructable
@@ -70,18 +69,19 @@ class TrackTally:
         self._ceiling = _Counts()
         self._events = np.zeros(2, int)  # without a particle table, and with one
 
-    def add(self, collision: Collision, logits: np.ndarray) -> None:
-        if (particles := particles_of(collision, self._settings)) is None:
+    def add(self, event: Event, logits: np.ndarray) -> None:
+        if (particles := particles_of(event, self._settings)) is None:
             return
         self._events[int(particles.from_table)] += 1
         for cut, counts in self._at_cut.items():
-            counts.add(collision.tracks(logits, cut, self._settings), particles)
-        truth = np.where(collision.labels(), 1.0, -1.0)
-        self._ceiling.add(collision.tracks(truth, 0.5, self._settings), particles)
+            counts.add(event.tracks(logits, cut, self._settings), particles)
+        truth = np.where(event.labels(), 1.0, -1.0)
+        self._ceiling.add(event.tracks(truth, 0.5, self._settings), particles)
 
     @staticmethod
-    def merged(tallies: Sequence["TrackTally"]) -> "TrackTally":
-        total, *others = tallies
+    def merged(tallies: Iterable["TrackTally"]) -> "TrackTally":
+        others = iter(tallies)
+        total = next(others)
         for other in others:
             total._events += other._events
             total._ceiling.merge(other._ceiling)
@@ -127,6 +127,10 @@ class TrackTally:
             return (rates["efficiency"] or 0) - (rates["fake_rate"] or 0), -abs(cut - 0.5)
 
         return max(self._at_cut, key=merit)
+
+
+def ratio(part: float, whole: float) -> float | None:
+    return float(part / whole) if whole and np.isfinite(part) else None
 
 
 def _rates(counts: np.ndarray, share: Callable[[int, int], Any]) -> dict[str, Any]:

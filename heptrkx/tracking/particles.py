@@ -1,16 +1,17 @@
-"""What tracks are held against: a collision's particles, and which are reconstructable."""
+"""What tracks are held against: an event's particles, and which are reconstructable."""
 
 import logging
 from typing import NamedTuple
 
 import numpy as np
 
-from heptrkx.construction.pairing import pseudorapidity
-from heptrkx.construction.segments import rows_of
 from heptrkx.data.dataset import Dataset
+from heptrkx.data.hits.geometry import pseudorapidity
+from heptrkx.data.indexing import rows_of
+from heptrkx.data.store import paths
 from heptrkx.graph import NOISE, Coordinates
 from heptrkx.settings.sections import TrackSettings
-from heptrkx.tracking.event import Collision
+from heptrkx.tracking.event import Event
 
 log = logging.getLogger(__name__)
 
@@ -26,17 +27,11 @@ class Particles(NamedTuple):
     from_table: bool  # whether particles that left nothing in the graph are listed
 
 
-def check_truth(dataset: Dataset, settings: TrackSettings, coordinates: Coordinates | None) -> None:
-    """Refuse settings that these events cannot serve, and say where tracks go unmeasured."""
-    if settings.score_cut == "fit":
-        dataset.require_truth("particle_id", "tracks.score_cut=fit")
-    check_cuts(dataset, settings, coordinates)
-
-
 def check_cuts(dataset: Dataset, settings: TrackSettings, coordinates: Coordinates | None) -> None:
-    lacking = np.flatnonzero(~dataset.has("nodes/columns/particle_id"))
+    """Refuse settings that these graphs cannot serve, and say where tracks go unmeasured."""
+    lacking = np.flatnonzero(~dataset.has(paths.PARTICLE_ID))
     if len(lacking):
-        inexact = dataset.has("nodes/columns/particle_id_float")[lacking].any()
+        inexact = dataset.has(paths.column("nodes", "particle_id_float"))[lacking].any()
         log.log(
             logging.WARNING if inexact or len(lacking) < len(dataset) else logging.INFO,
             "%s: track metrics leave out %d of %d graphs, such as %s, which have %s",
@@ -51,11 +46,11 @@ def check_cuts(dataset: Dataset, settings: TrackSettings, coordinates: Coordinat
         dataset.require_truth("eta", "tracks.particle_max_eta")
 
 
-def particles_of(collision: Collision, settings: TrackSettings) -> Particles | None:
+def particles_of(event: Event, settings: TrackSettings) -> Particles | None:
     """None where the hits have no sound particle ids."""
-    if (by_hit := collision.column("particle_id")) is None:
+    if (by_hit := event.column("particle_id")) is None:
         return None
-    listed = collision.particle_column("particle_id")
+    listed = event.particle_column("particle_id")
     ids = np.unique(by_hit[by_hit != NOISE])
     if listed is not None:
         ids = np.union1d(ids, listed.astype(ids.dtype))
@@ -64,22 +59,22 @@ def particles_of(collision: Collision, settings: TrackSettings) -> Particles | N
 
     def known(name: str, otherwise: np.ndarray) -> np.ndarray:
         values = otherwise.astype(float)
-        if listed is not None and (column := collision.particle_column(name)) is not None:
+        if listed is not None and (column := event.particle_column(name)) is not None:
             values[rows_of(listed.astype(ids.dtype), ids)] = column
-        elif name in ("pt", "eta") and (column := collision.column(name)) is not None:
+        elif name in ("pt", "eta") and (column := event.column(name)) is not None:
             values[of_hit[signal]] = column[signal]
         return values
 
     in_graph = np.bincount(of_hit[signal], minlength=len(ids))
     layers = known("hits", in_graph)
     pt = known("pt", np.full(len(ids), np.nan))
-    eta = known("eta", _direction(collision, of_hit, len(ids)))
+    eta = known("eta", _direction(event, of_hit, len(ids)))
     reconstructable = layers >= settings.particle_min_hits
     if settings.particle_min_pt:
         reconstructable &= pt >= settings.particle_min_pt
     if settings.particle_max_eta:
         reconstructable &= np.abs(eta) <= settings.particle_max_eta
-    if (weight := collision.column("weight")) is not None:
+    if (weight := event.column("weight")) is not None:
         total = known("weight", np.bincount(of_hit[signal], weight[signal], len(ids))).sum()
         weight = weight / total if total > 0 else None
     hits = np.maximum(layers, in_graph)  # overlapping sensors give several hits on a layer
@@ -87,11 +82,11 @@ def particles_of(collision: Collision, settings: TrackSettings) -> Particles | N
     return Particles(of_hit, hits, all_hits, pt, eta, reconstructable, weight, listed is not None)
 
 
-def _direction(collision: Collision, of_hit: np.ndarray, count: int) -> np.ndarray:
+def _direction(event: Event, of_hit: np.ndarray, count: int) -> np.ndarray:
     """[P] eta of the line from each particle's innermost hit to its outermost."""
     eta = np.full(count, np.nan)
-    if collision.position is not None:
-        r, _, z = collision.position
+    if event.position is not None:
+        r, _, z = event.position
         rows = np.flatnonzero(of_hit >= 0)
         rows = rows[np.lexsort((r[rows], of_hit[rows]))]
         seen, starts, counts = np.unique(of_hit[rows], return_index=True, return_counts=True)

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from heptrkx.data.dataset import Dataset, without_sector
+from heptrkx.data.dataset import Dataset, event_name
+from heptrkx.data.store import paths
 from heptrkx.errors import InputError
 from heptrkx.system.atomic import writing
-from heptrkx.tracking.event import collisions
 
 _HEADER = b"event_id,hit_id,track_id\n"
 
@@ -31,7 +31,7 @@ def write_submission(dataset: Dataset, predictions: Path, path: Path) -> None:
     with writing(path) as file:
         file.write(_HEADER)
         for number, graphs in sorted(_events(dataset).items()):
-            ids = np.concatenate([dataset.rows("nodes/columns/hit_id", at) for at in graphs])
+            ids = np.concatenate([dataset.rows(paths.HIT_ID, at) for at in graphs])
             tracks = np.concatenate([_tracks(predictions, dataset.names[at]) for at in graphs])
             ids, first = np.unique(ids, return_index=True)  # sectors overlap
             rows = zip(ids.tolist(), (tracks[first] + 1).tolist(), strict=True)
@@ -41,8 +41,8 @@ def write_submission(dataset: Dataset, predictions: Path, path: Path) -> None:
 def _events(dataset: Dataset) -> dict[int, list[int]]:
     """The graphs of each event id."""
     events: dict[int, list[int]] = {}
-    for graphs in collisions(dataset, np.arange(len(dataset))):
-        name = without_sector(dataset.names[graphs[0]])
+    for graphs in dataset.events(np.arange(len(dataset))):
+        name = event_name(dataset.names[graphs[0]])
         found = re.search(r"event\D?(\d+)", name) or re.search(r"(\d+)", name)
         if not found:
             raise InputError(f"{dataset.label}: the name {name} has no number to be its event_id")

@@ -1,1 +1,1 @@
-"""The step, the loop, the optimiser and the run folder."""
+"""The one training loop, the optimiser, and the callbacks around them."""

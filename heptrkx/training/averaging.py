@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import tensorflow as tf
 
-from heptrkx.inference.runtime import assign_variables, read_variables
+from heptrkx.models.network import assign_variables, read_variables
 from heptrkx.models.weights import Arrays
 
 _RAW = "raw/"  # among a checkpoint's optimiser arrays

@@ -9,7 +9,7 @@ import tensorflow as tf
 from heptrkx.distributed.backend import Backend
 
 
-class News(NamedTuple):
+class Status(NamedTuple):
     """A rank's own; after the exchange, whether any flag was set, the longest time, all edges."""
 
     stop: bool
@@ -23,15 +23,15 @@ class Totals(NamedTuple):
     gradient: np.ndarray  # of the loss below
     loss: float  # weighted mean over the step's real edges on all ranks
     weight: float
-    news: News
+    status: Status
 
 
-def exchange(backend: Backend, sums: Sequence[tf.Tensor], news: News) -> Totals:
-    """`sums` has what `Steps.gradients` returns, for each local replica."""
+def exchange(backend: Backend, sums: Sequence[tf.Tensor], status: Status) -> Totals:
+    """`sums` has what `Gradients` gives, for each local replica."""
     extra = np.zeros((len(sums), 3 + 2 * backend.size), np.float32)
-    extra[0, :3] = news[:3]
+    extra[0, :3] = status[:3]
     # Slots for each rank, since only sums are taken and float32 counts exactly only so far.
-    extra[0, 3 + backend.rank :: backend.size] = news.busy, news.edges
+    extra[0, 3 + backend.rank :: backend.size] = status.busy, status.edges
     vectors = [tf.concat([own, more], 0) for own, more in zip(sums, extra, strict=True)]
     total, extra = np.split(backend.allreduce(vectors), [-extra.shape[1]])
     stop, failed, compiled = (extra[:3] > 0).tolist()
@@ -41,5 +41,5 @@ def exchange(backend: Backend, sums: Sequence[tf.Tensor], news: News) -> Totals:
         mean[:-2],
         float(mean[-2]),
         float(weight),
-        News(stop, failed, compiled, float(busy.max()), int(edges.sum(dtype=np.int64))),
+        Status(stop, failed, compiled, float(busy.max()), int(edges.sum(dtype=np.int64))),
     )

@@ -1,173 +1,210 @@
-"""One job of a run: take the folder, resume, train, and leave a summary."""
+"""One job of a run: take the folder, plan, resume, train, and leave a summary."""
 
 import logging
 import platform
-from collections.abc import Iterable
 from contextlib import ExitStack, closing
-from threading import Event
+from dataclasses import replace
 
 from heptrkx.distributed.backend import Backend
-from heptrkx.errors import InputError, RankLost, is_shared
-from heptrkx.inference.runtime import Runtime, assign_variables, reserve_memory, start_runtime
-from heptrkx.loading.placement import held_bytes, placed
+from heptrkx.errors import InputError, RankLost, is_shared, shared
+from heptrkx.inference.runtime import Runtime, reserve_memory, start_runtime, survey
+from heptrkx.inference.scorer import Scorer
+from heptrkx.loading.loader import Loader
+from heptrkx.loading.placement import placed
 from heptrkx.loading.selection import Selection
-from heptrkx.planning.plan import make_schedule, predicted_peak
-from heptrkx.planning.schedule import Schedule
+from heptrkx.models.network import assign_variables
+from heptrkx.planning.plan import Plan, make_plan
 from heptrkx.runs.checkpoints import Checkpoint
 from heptrkx.runs.fine_tuning import initial_weights
-from heptrkx.runs.folder import Record, RunFolder
+from heptrkx.runs.folder import RunFolder
+from heptrkx.runs.manifest import Manifest
 from heptrkx.settings.loading import load_config
 from heptrkx.settings.sections import Config
 from heptrkx.system.launch import detect
-from heptrkx.training.callbacks.logs import Recorder
-from heptrkx.training.callbacks.stopping import REGROUP, StopRequests
-from heptrkx.training.loop import Trainer
+from heptrkx.tasks.task import Task
+from heptrkx.training.callbacks.callback import Callbacks
+from heptrkx.training.callbacks.checkpointing import Checkpointing
+from heptrkx.training.callbacks.logs import Console, MetricsFiles, Profiler
+from heptrkx.training.callbacks.stopping import REGROUP, EarlyStopping, StopRequests
+from heptrkx.training.callbacks.validation import Validation
+from heptrkx.training.loop import Loop
 from heptrkx.training.state import Progress
-from heptrkx.training.summary import Summary, summary_of
+from heptrkx.training.summary import Summary, log_end, log_start, summary_of
 
 log = logging.getLogger(__name__)
 
 
-def run_jobs(config: Config, selection: Selection, backend: Backend, started: float) -> Summary:
-    """One job. Under elastic Horovod, another whenever ranks come or go: it resumes as any does."""
-    begun, regrouped = Event(), False
-    while True:
-        try:
-            if regrouped:
-                backend.together(lambda: None)  # what a new worker does first, in `connect_after`
-            summary = _run_job(config, selection, backend, started, begun)
-            if summary["stopped_by"] != REGROUP:
-                return summary
-            log.info("the hosts have changed; regrouping after step %d", summary["steps"])
-        except RankLost as error:
-            if not backend.elastic:
-                raise
-            log.warning("%s; regrouping", error, extra={"every_rank": not is_shared(error)})
-        backend.regroup()
-        regrouped = True
-
-
-def _run_job(
-    config: Config, selection: Selection, backend: Backend, started: float, begun: Event
-) -> Summary:
+class Job:
     """Only rank 0 reads or writes the run folder, so the others need not see it."""
-    record, launch = Record.of(config, selection), detect()
-    folder = RunFolder(record.folder())
-    held = held_bytes(config, selection.datasets, backend.size, launch.local_size)
-    runtime = start_runtime(config, selection.inputs, backend, launch, held)
-    backend.together(lambda: _check_same_run(record, backend))
-    must_exist = any(backend.allgather(begun.is_set()))
-    with ExitStack() as stack:
-        record, checkpoint, summary = backend.from_first(
-            lambda: _open(stack, folder, record, backend.replicas, must_exist)
-        )
-        per_step = record.config.batching.graphs_per_step
-        config = load_config(config, {"batching.graphs_per_step": per_step})
-        done = checkpoint.step if checkpoint else 0
-        schedule = backend.together(lambda: _schedule(config, selection, runtime, done))
-        ended = checkpoint and Progress(**checkpoint.progress).ends_run(
-            done, schedule, config.train
-        )
-        if ended and summary and summary["finished"] and summary["steps"] == done:
-            log.info("%s has finished already, after %d steps", folder.path, done)
-            return summary | {"dir": str(folder.path)}
 
+    def __init__(
+        self, config: Config, task: Task, selection: Selection, backend: Backend, started: float
+    ) -> None:
+        self._config, self._task, self._selection = config, task, selection
+        self._backend, self._started = backend, started
+        self._has_begun = False
+
+    def run(self) -> Summary:
+        """Under elastic Horovod it starts again whenever ranks come or go, and resumes."""
+        backend, regrouped = self._backend, False
+        while True:
+            try:
+                if regrouped:
+                    backend.together(lambda: None)  # as a new worker does, in `connect_after`
+                with ExitStack() as stack:
+                    summary = self._run_on_these_ranks(stack)
+                if summary["stopped_by"] != REGROUP:
+                    return summary
+                log.info("the hosts have changed; regrouping after step %d", summary["steps"])
+            except RankLost as error:
+                if not backend.elastic:
+                    raise
+                log.warning("%s; regrouping", error, extra={"every_rank": not is_shared(error)})
+            backend.regroup()
+            regrouped = True
+
+    def _run_on_these_ranks(self, stack: ExitStack) -> Summary:
+        config, selection, backend = self._config, self._selection, self._backend
+        signature = selection.loading.signature
+        machines = survey(config.model, config.runtime, signature, backend)
+        asked = self._manifest()
+        folder, must_exist = RunFolder(asked.folder()), any(backend.allgather(self._has_begun))
+        manifest, checkpoint, summary = backend.from_first(
+            lambda: _open(stack, folder, asked, backend.replicas, must_exist)
+        )
+        per_step = manifest.config.batching.graphs_per_step
+        config = load_config(config, {"batching.graphs_per_step": per_step})
+        plan = backend.together(
+            lambda: make_plan(
+                config, signature, selection.subgraphs, selection.stored, machines, backend.rank
+            )
+        )
+        if not (checkpoint and summary and self._has_ended(checkpoint, summary, plan)):
+            _check_length(checkpoint, plan)
+            summary = self._train(stack, folder, manifest, checkpoint, plan)
+        else:
+            log.info("%s has finished already, after %d steps", folder.path, checkpoint.step)
+        return summary | {"dir": str(folder.path)}
+
+    def _manifest(self) -> Manifest:
+        """Of the run that this job asks for, which must be the same on every rank."""
+        data, backend = self._selection.data, self._backend
+        described = self._selection.loading.signature, data.fingerprints(), data.train.coordinates
+        manifest = Manifest(self._config, *described, self._task.fitted, truth={})
+        backend.together(lambda: _check_same(manifest, backend.broadcast(manifest.identity())))
+        truth = {
+            key: dataset.truth_fingerprint(graph_ids, backend)
+            for key, (dataset, graph_ids) in data.by_key().items()
+        }
+        return replace(manifest, truth=truth)
+
+    def _has_ended(self, checkpoint: Checkpoint, summary: Summary, plan: Plan) -> bool:
+        lengths = checkpoint.step, plan.schedule.total_steps, self._config.train.patience
+        ended = Progress(**checkpoint.progress).ends_run(*lengths)
+        return ended and summary["finished"] and summary["steps"] == checkpoint.step
+
+    def _train(
+        self,
+        stack: ExitStack,
+        folder: RunFolder,
+        manifest: Manifest,
+        checkpoint: Checkpoint | None,
+        plan: Plan,
+    ) -> Summary:
+        config, selection, backend = self._config, self._selection, self._backend
+        runtime = start_runtime(backend, plan.execution, plan.memory, self._task, config.train.seed)
         if not checkpoint and (source := config.train.init_from):
-            weights = backend.from_first(lambda: initial_weights(source, record))
+            weights = backend.from_first(lambda: initial_weights(source, manifest))
             assign_variables(runtime.network.variables, weights)
-        stack.enter_context(placed(config, selection.datasets, backend, launch))
-        trainer = Trainer(config, runtime, schedule, selection)
-        trainer.restore(checkpoint or backend.broadcast(trainer.checkpoint()))
-        backend.from_first(lambda: folder.write_record(record))
-        begun.set()
-        peak, modes = predicted_peak(schedule)
-        reserve_memory(runtime, peak)
-        _announce(folder, runtime, schedule, done, peak, modes)
-        own = folder if backend.rank == 0 else None
-        limit, validated = config.train.time_limit, not trainer.progress.validation_due
-        with StopRequests(
-            limit and started + limit, own.stop_file if own else None, backend
-        ) as stops:
-            with closing(Recorder(own, config, done, schedule.total_steps, validated)) as recorder:
-                stopped_by = trainer.run(recorder, stops)
-            summary = summary_of(config, trainer, runtime, schedule, stopped_by)
-            if own:
-                own.write_summary(summary)
-            _conclude(summary, config)
-    return summary | {"dir": str(folder.path)}
+        datasets, shared_dir = selection.data.datasets, config.data.shared_dir
+        stack.enter_context(placed(selection.placements, datasets, shared_dir, backend, detect()))
+        augmentation = selection.augmentation
+        if not manifest.augments_features:
+            augmentation = augmentation.of_coordinates_alone(config.train.augment == "auto")
+        loader = Loader(selection.loading, augmentation, plan, backend.my_replicas)
+        loop = Loop(runtime, plan.schedule, loader, config.train)
+        loop.state.restore(checkpoint or backend.broadcast(loop.state.checkpoint()))
+        callbacks = self._callbacks(loop, runtime, plan, folder if backend.rank == 0 else None)
+        stack.enter_context(closing(callbacks))
+        backend.from_first(lambda: folder.begin(manifest))
+        self._has_begun = True
+        reserve_memory(runtime, plan.peak)
+        log_start(folder, loop.state.step, plan, backend)
+        stopped_by = self._run_watched(loop, callbacks)
+        summary = summary_of(loop, plan, backend, config.data.store, stopped_by)
+        if backend.rank == 0:
+            folder.write_summary(summary)
+        log_end(summary, config.train.patience)
+        return summary
+
+    def _callbacks(
+        self, loop: Loop, runtime: Runtime, plan: Plan, folder: RunFolder | None
+    ) -> Callbacks:
+        """In the order in which they are called. Only rank 0 is given the `folder`."""
+        config, state, schedule, callbacks = self._config, loop.state, plan.schedule, Callbacks()
+        limit, period = config.train.time_limit, config.train.validate_epochs
+        period *= schedule.steps_per_epoch
+        stop_file = folder.stop_file if folder else None
+        callbacks.each += [StopRequests(limit and self._started + limit, stop_file, self._backend)]
+        if folder:
+            callbacks.each += [
+                MetricsFiles(state, folder, schedule),
+                Console(state, schedule, self._task.logged),
+            ]
+        if folder and config.runtime.profile:
+            callbacks.each += [Profiler(folder)]
+        data, loading = self._selection.data, self._selection.loading._replace(split="valid")
+        scorer = Scorer(runtime, loading, data.valid, data.valid_ids, config.batching.mode == "pad")
+        callbacks.each += [Validation(state, self._task, scorer, period, loop.timing, callbacks)]
+        if config.train.patience:
+            callbacks.each += [EarlyStopping(state, config.train.patience, period)]
+        if folder:
+            callbacks.each += [Checkpointing(state, folder, config.output, callbacks)]
+        return callbacks
+
+    def _run_watched(self, loop: Loop, callbacks: Callbacks) -> str | None:
+        """Returns why the job stopped, if it did so before the end of the run."""
+        with self._backend.watched(self._config.distributed.stall_timeout, callbacks.on_rank_lost):
+            try:
+                loop.run(callbacks)
+                reasons = self._backend.allgather(callbacks.stop_reason())
+            except RankLost:
+                callbacks.on_rank_lost()
+                raise
+        if loop.state.finished:
+            return None
+        return next((reason for reason in reasons if reason not in (None, REGROUP)), REGROUP)
 
 
 def _open(
-    stack: ExitStack, folder: RunFolder, record: Record, replicas: int, must_exist: bool
-) -> tuple[Record, Checkpoint | None, Summary | None]:
+    stack: ExitStack, folder: RunFolder, asked: Manifest, replicas: int, must_exist: bool
+) -> tuple[Manifest, Checkpoint | None, Summary | None]:
     if must_exist and not folder.is_run:
         raise InputError(
             f"output.dir {folder.path} is not on {platform.node()}, which has become rank 0. "
             "Elastic training needs it on a file system that all hosts share."
         )
     stack.enter_context(folder.locked())
-    record, checkpoint = folder.claim(record, replicas), folder.checkpoints.latest()
+    manifest, checkpoint = folder.claim(asked, replicas), folder.checkpoints.latest()
     summary = folder.summary()
-    finished = summary and summary["finished"]
-    if (
-        finished
-        and checkpoint
-        and checkpoint.progress["valid"]
-        and folder.record().config.tracks != record.config.tracks
-    ):
+    validated = summary and summary["finished"] and checkpoint and checkpoint.progress["valid"]
+    if validated and checkpoint and folder.manifest().config.tracks != manifest.config.tracks:
         checkpoint.progress["validation_due"] = True  # the metrics and a fitted cut follow
-    return record, checkpoint, summary
+    return manifest, checkpoint, summary
 
 
-def _conclude(summary: Summary, config: Config) -> None:
-    steps = summary["steps"], summary["total_steps"]
-    if summary["stopped_by"] not in (None, REGROUP):
-        log.warning(
-            "%s stopped the job at step %d of %d, which is saved. Run the same command to resume.",
-            *(summary["stopped_by"], *steps),
-        )
-    elif summary["stopped_early"]:
-        log.info(
-            "train.patience=%d ended the run at step %d of %d; `--checkpoint best` is step %d",
-            *(config.train.patience, *steps, summary["best"]["step"]),
+def _check_length(checkpoint: Checkpoint | None, plan: Plan) -> None:
+    if checkpoint and checkpoint.step > plan.schedule.total_steps:
+        raise shared(
+            InputError(
+                f"the run in output.dir has {checkpoint.step} steps, more than the "
+                f"{plan.schedule.total_steps} that train.epochs and train.max_steps now ask for"
+            )
         )
 
 
-def _schedule(config: Config, selection: Selection, runtime: Runtime, done: int) -> Schedule:
-    replicas = runtime.backend.replicas
-    schedule = make_schedule(config, selection.train, replicas, runtime.footprint, runtime.budget)
-    if done > schedule.total_steps:
-        raise InputError(
-            f"the run in output.dir has {done} steps, more than the {schedule.total_steps} "
-            "that train.epochs and train.max_steps now ask for"
-        )
-    return schedule
-
-
-def _check_same_run(record: Record, backend: Backend) -> None:
-    mine = record.identity()
-    first = backend.broadcast(mine)
+def _check_same(manifest: Manifest, first: dict[str, object]) -> None:
+    mine = manifest.identity()
     for key in sorted(mine.keys() | first.keys()):
         if mine.get(key) != first.get(key):
             raise InputError(f"{key} differs from rank 0's; every rank needs the same")
-
-
-def _announce(
-    folder: RunFolder,
-    runtime: Runtime,
-    schedule: Schedule,
-    done: int,
-    peak: int,
-    modes: Iterable[str],
-) -> None:
-    log.info("%s %s", f"resuming at step {done} in" if done else "training in", folder.path)
-    log.info(
-        "%d %s, %d a step, %d steps; %s on %d replica(s); engine %s",
-        *(len(schedule.work.events), "events" if schedule.work.seeds is None else "samples"),
-        *(schedule.graphs_per_step, schedule.total_steps),
-        *(runtime.backend.mode, runtime.backend.replicas, runtime.execution.engine),
-    )
-    log.info(
-        "activations: %s; about %.0f MB of a budget of %.0f MB",
-        *(" or ".join(modes), peak / 1e6, runtime.budget / 1e6),
-    )

@@ -1,37 +1,27 @@
-"""`heptrkx.train`: check the input, then bring up TensorFlow and run the job."""
+"""Starting to train: check the input, then bring up TensorFlow and run the job."""
 
 import time
+from contextlib import closing
 from typing import Any
 
 from heptrkx.distributed.startup import connect_after
 from heptrkx.loading.selection import Selection, select
-from heptrkx.settings.loading import ConfigSource, Overrides, load_config, with_model_defaults
+from heptrkx.settings.sections import Config
 from heptrkx.system.launch import detect
+from heptrkx.tasks.task import make_task
 
 
-def train(config: ConfigSource = None, overrides: Overrides = ()) -> dict[str, Any]:
-    """Train, or resume, the run that the settings describe, and return its summary.
-
-    Args:
-        config: a YAML file, a nested mapping, a Config, or None for the defaults.
-        overrides: dotted keys with values, or `key=value` strings.
-
-    Under a launcher every rank calls this, and all get the summary.
-    """
-    started = time.monotonic()
-    settings, launch = with_model_defaults(load_config(config, overrides)), detect()
+def train(config: Config) -> dict[str, Any]:
+    started, launch, task = time.monotonic(), detect(), make_task(config)
 
     def prepare() -> Selection:
-        selection = select(settings)
-        for dataset in selection.datasets:
+        selection = select(config, task)
+        for dataset in selection.data.datasets:
             dataset.verify(launch.rank, launch.size)
         return selection
 
-    selection, backend = connect_after(prepare, settings, launch)
-    from heptrkx.training.job import run_jobs
+    selection, backend = connect_after(prepare, config.distributed, config.runtime.threads, launch)
+    from heptrkx.training.job import Job
 
-    try:
-        return run_jobs(settings, selection, backend, started)
-    finally:
-        for dataset in selection.datasets:
-            dataset.close()
+    with closing(selection.data):
+        return Job(config, task, selection, backend, started).run()

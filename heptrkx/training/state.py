@@ -1,28 +1,50 @@
-"""What validation has found so far. It is saved in every checkpoint."""
+"""All that changes as a run goes on, which is what a checkpoint holds."""
 
 from typing import Any, NamedTuple
 
-from heptrkx.planning.schedule import Schedule
+from heptrkx.errors import TrainingError
+from heptrkx.inference.runtime import Runtime
+from heptrkx.models.network import assign_variables, read_variables
+from heptrkx.runs.checkpoints import Checkpoint
 from heptrkx.settings.sections import TrainSettings
+from heptrkx.training.averaging import Average
+from heptrkx.training.optimiser import Adam
 
 
 class Progress(NamedTuple):
+    """What validation has found so far."""
+
     valid: dict[str, Any] | None = None  # the last validation
     best: dict[str, Any] | None = None  # the one with the lowest loss, and its step
     validation_due: bool = False  # at the checkpoint's step: the job stopped before it
     out_of_patience: int | None = None  # the train.patience that ended the run
 
-    def after(
-        self, step: int, metrics: dict[str, Any], patience: int | None, period: int
-    ) -> "Progress":
-        """Validating twice at one step gives the same as validating once."""
-        best, loss = self.best, metrics["loss"]
-        if loss is not None and (not best or loss < best["loss"] or best["step"] == step):
-            best = {"step": step, **metrics}
-        over = patience and best and step - best["step"] >= patience * period
-        return Progress(metrics, best, False, patience if over else None)
-
-    def ends_run(self, step: int, schedule: Schedule, settings: TrainSettings) -> bool:
-        patience = settings.patience
+    def ends_run(self, step: int, total_steps: int, patience: int | None) -> bool:
         early = patience and self.out_of_patience and patience <= self.out_of_patience
-        return not self.validation_due and bool(early or step == schedule.total_steps)
+        return not self.validation_due and bool(early or step == total_steps)
+
+
+class State:
+    def __init__(self, runtime: Runtime, settings: TrainSettings, total_steps: int) -> None:
+        self.total_steps, self._patience = total_steps, settings.patience
+        self.optimiser = Adam(runtime.trainable, settings.clip_norm or 0.0)
+        self.average = Average(runtime.network.variables, settings.average_steps)
+        self.step = 0  # how many are done
+        self.progress = Progress()
+        # Of this job, and so not saved:
+        self.stopping = False  # whether the ranks have agreed to stop after this step
+        self.problem: TrainingError | None = None  # this rank's; the next step raises it on all
+
+    @property
+    def finished(self) -> bool:
+        return self.progress.ends_run(self.step, self.total_steps, self._patience)
+
+    def checkpoint(self) -> Checkpoint:
+        weights, raw = self.average.saved()
+        optimiser = read_variables(self.optimiser.moments) | raw
+        return Checkpoint(self.step, weights, optimiser, self.progress._asdict())
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        moments = self.average.restore(checkpoint.weights, checkpoint.optimiser)
+        assign_variables(self.optimiser.moments, moments)
+        self.step, self.progress = checkpoint.step, Progress(**checkpoint.progress)

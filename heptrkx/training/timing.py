@@ -1,8 +1,12 @@
 """Where a job's time went."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
+
+from heptrkx.training.exchange import Status
 
 PHASES = ("loading", "compute", "communication", "waiting")
 
@@ -15,12 +19,32 @@ class Timing:
     edges: int = 0  # of those steps, over all ranks
     compiling: float = 0.0
     validation: float = 0.0
+    _clock: float = 0.0  # when the last exchange ended
 
-    def add_step(
-        self, seconds: float, loading: float, exchange: float, behind: float, edges: int
-    ) -> None:
-        """`exchange` is the time in the allreduce; `behind`, how much later the last rank came."""
-        waiting = min(exchange, behind)
+    def start(self) -> None:
+        self._clock = time.perf_counter()
+
+    def elapsed(self) -> float:
+        """In this step so far."""
+        return time.perf_counter() - self._clock
+
+    @contextmanager
+    def validating(self) -> Iterator[None]:
+        began = self.elapsed()
+        yield
+        spent = self.elapsed() - began
+        self.validation += spent
+        self._clock += spent
+
+    def end_step(self, loading: float, busy: float, everyone: Status, edges: int) -> None:
+        """Right after the exchange, which this rank entered after `busy` seconds."""
+        seconds = self.elapsed()
+        self._clock += seconds
+        if everyone.compiled:
+            self.compiling += seconds
+            return
+        exchange = seconds - busy
+        waiting = min(exchange, max(0.0, everyone.busy - busy))  # for the last rank to come
         spent = loading, seconds - loading - exchange, exchange - waiting, waiting
         for phase, more in zip(PHASES, spent, strict=True):
             self.phases[phase] += more

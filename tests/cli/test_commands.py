@@ -9,6 +9,8 @@ from heptrkx.cli import COMMANDS, main
 from tests.data import files
 from tests.support import command, flags, launch, losses, random_graph
 
+pytestmark = pytest.mark.cpu
+
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_help_has_an_example(capsys, name):

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 import heptrkx
 from heptrkx import InputError
 from heptrkx.construction.layer_pairs import COLUMNS
-from heptrkx.construction.pairing import Cuts, Hits, connect
+from heptrkx.construction.pairing import Cuts, connect
+from heptrkx.data.hits.geometry import Hits
 from heptrkx.data.hits.trackml import find_events, read_event
 from tests.support import assert_same_graph
 

@@ -1,4 +1,7 @@
 import json
+import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -6,7 +9,7 @@ import pytest
 import heptrkx
 from heptrkx.data import opening
 from tests.data import files
-from tests.support import assert_same_graph, command, launch, random_graph
+from tests.support import ROOT, assert_same_graph, command, launch, random_graph
 
 GRAPHS = [random_graph(6, 9, seed, edge_features=np.full((9, 2), seed)) for seed in range(6)]
 
@@ -24,9 +27,17 @@ def assert_holds(path, graphs):
         assert_same_graph(found, expected)
 
 
-def test_workers_keep_the_order(folder, tmp_path, monkeypatch):
-    monkeypatch.setattr("heptrkx.data.ingest._WORTH_WORKERS", 0)
-    heptrkx.convert(folder / "*.npz", tmp_path / "s.h5", workers=3)
+IN_WORKERS = """
+import os, sys, heptrkx, heptrkx.data.ingest
+heptrkx.data.ingest._WORTH_WORKERS = 0
+os.register_at_fork(after_in_parent=lambda: print("forked"))
+heptrkx.convert(*sys.argv[1:], workers=3)
+"""
+
+
+def test_workers_keep_the_order(folder, tmp_path):
+    statuses, output = launch(None, ["-c", IN_WORKERS, folder / "*.npz", tmp_path / "s.h5"])
+    assert (statuses, output.count("forked")) == ([0], 3), output
     assert_holds(tmp_path / "s.h5", GRAPHS)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in", "s.h5"]
 
@@ -108,6 +119,21 @@ def test_the_cache_follows_a_changed_file(folder):
     assert heptrkx.inspect(folder)["edges"] == 54
     files.edge_index(GRAPHS[0].take_edges(np.arange(3)), folder / "e0.npz")
     assert heptrkx.inspect(folder)["edges"] == 48
+
+
+def test_a_corrected_reader_converts_again(folder, tmp_path):
+    shutil.copytree(ROOT / "heptrkx", tmp_path / "heptrkx")
+    reader = tmp_path / "heptrkx/data/formats/fields.py"
+
+    def largest_feature():
+        line = [sys.executable, "-m", "heptrkx", "inspect", folder, "--json"]
+        done = subprocess.run(line, cwd=tmp_path, capture_output=True, check=True)
+        return json.loads(done.stdout)["edge_features"][0]["max"], b"cached" in done.stderr
+
+    assert largest_feature() == (5, True)
+    assert largest_feature() == (5, False)
+    reader.write_text(reader.read_text() + "\n_edge_features = lambda *_: np.full((9, 2), 7)\n")
+    assert largest_feature() == (7, True)
 
 
 def test_events_that_are_there_twice_draw_a_warning(folder, caplog):

@@ -26,7 +26,7 @@ from tests.support import (
     wait_for_step,
 )
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.cpu]
 
 EXTENDED = pytest.mark.extended  # horovodrun is slow to start
 ENDLESS = {"train.max_steps": 10**6, "train.schedule": "constant", "output.checkpoint_steps": 10**6}

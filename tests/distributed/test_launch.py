@@ -3,8 +3,8 @@ import json
 import pytest
 
 import heptrkx
-from heptrkx.distributed.devices import gpu_memory, gpus_for
 from heptrkx.distributed.rendezvous import gloo_address
+from heptrkx.system.gpus import gpu_memory, gpus_for
 from heptrkx.system.launch import Launch, detect, meeting_point
 from heptrkx.system.team import Team
 
@@ -93,6 +93,7 @@ def test_ranks_on_one_gpu_share_its_memory(tmp_path, monkeypatch, others, gibiby
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'A, 81920'; echo 'B, 40960'\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     team = Team()
     team.allgather = lambda own: [*others, own]
     assert gpu_memory(team, Launch("mpirun", 1, 2, 1, 2)) == gibibytes << 30

@@ -12,7 +12,7 @@ import heptrkx
 from tests.distributed import slurm
 from tests.support import ROOT, flags, free_ports, losses, wait_for_step
 
-pytestmark = pytest.mark.extended
+pytestmark = [pytest.mark.extended, pytest.mark.cpu]
 
 SCRIPT = "scripts/hvd_distributed.py"
 

@@ -22,7 +22,7 @@ from tests.support import (
     small_run,
 )
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.cpu]
 
 LONG = {"train.max_steps": 8}
 

@@ -12,7 +12,10 @@ import pytest
 
 import heptrkx
 from heptrkx.engines import build
+from heptrkx.system.compiler import compiler
 from tests.support import ROOT, flags, last_checkpoint, launch
+
+pytestmark = pytest.mark.cpu
 
 X86 = platform.machine() == "x86_64"
 
@@ -22,7 +25,7 @@ def compile_self_test(folder, *options):
         *(build.SOURCES / name for name in build.ARITHMETIC),
         Path(__file__).parent / "self_test.cc",
     ]
-    cxx = [*build.compiler(), *build.ARITHMETIC_FLAGS, *options, "-pthread", f"-I{build.SOURCES}"]
+    cxx = [*compiler(), *build.ARITHMETIC_FLAGS, *options, "-pthread", f"-I{build.SOURCES}"]
 
     def compile_one(source):
         subprocess.run([*cxx, "-c", source, "-o", folder / f"{source.stem}.o"], check=True)
@@ -97,7 +100,7 @@ def test_without_a_compiler_auto_says_that_it_falls_back_and_fused_is_an_error(s
 
 def test_a_failed_compile_is_one_line_and_a_log(tmp_path, monkeypatch):
     monkeypatch.setenv("HEPTRKX_CACHE", str(tmp_path))
-    monkeypatch.setenv("CXX", f"{build.compiler()[0]} -fno-such-option")
+    monkeypatch.setenv("CXX", f"{compiler()[0]} -fno-such-option")
     with pytest.raises(heptrkx.InputError, match=r"could not compile.*no-such-option.*\.log"):
         build.library()
     assert not list(tmp_path.glob("kernels/*.so"))

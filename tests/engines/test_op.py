@@ -6,9 +6,11 @@ import tensorflow as tf
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from heptrkx.engines.block import Form, Links, Operands, Results
+from heptrkx.engines.block import BlockOptions, Links, Operands, Results
 from heptrkx.engines.fused import FusedEngine
 from heptrkx.engines.plain import PlainEngine
+
+pytestmark = pytest.mark.cpu
 
 # Around a register panel (6), a tile (96), a task (384) and a wave (12,288).
 ROWS = st.sampled_from([0, 1, 5, 6, 7, 95, 96, 97, 191, 193, 383, 385, 1537])
@@ -52,7 +54,9 @@ def random_block(rng, rows, hidden, width, links):
         gathered=maybe(*(values(rng, links.n_nodes, hidden) for _ in "rs"), always=not widths),
         base=[values(rng, rows, width)] * (merge == "base"),
     )
-    return Form(activation, finish, bool(merge == "residual"), bool(rng.integers(2))), operands
+    return BlockOptions(
+        activation, finish, bool(merge == "residual"), bool(rng.integers(2))
+    ), operands
 
 
 def with_gradients(function, arguments, seed):
@@ -74,21 +78,21 @@ def assert_close(found, expected):
 @given(ROWS, WIDTHS, WIDTHS, SHAPES, st.booleans(), st.integers(0, 10_000))
 @example(12_289, 17, 9, "random", False, 1)
 @example(30_000, 32, 32, "hub", True, 2)
-def test_block(rows, hidden, width, shape, lean, seed):
+def test_block(rows, hidden, width, shape, recompute, seed):
     rng = np.random.default_rng(seed)
     links = links_for(rng, rows, shape)
-    form, operands = random_block(rng, rows, hidden, width, links)
+    options, operands = random_block(rng, rows, hidden, width, links)
     found, expected = (
-        with_gradients(lambda given, e=engine: e.run(form, given, links), operands, seed)
-        for engine in (FusedEngine(lean), PlainEngine())
+        with_gradients(lambda given, e=engine: e.run(options, given, links), operands, seed)
+        for engine in (FusedEngine(recompute), PlainEngine())
     )
     assert_close(found, expected)
     if operands.base:
-        out = PlainEngine().run(form, operands, links).out
+        out = PlainEngine().run(options, operands, links).out
         d_sums = [values(rng, links.n_nodes, width) for _ in "rs"]
         upstream = Results(values(rng, rows, width), d_sums)
         found, expected = (
-            engine.rewind(form, operands._replace(base=[out]), links, upstream)
+            engine.rewind(options, operands._replace(base=[out]), links, upstream)
             for engine in (FusedEngine(True), PlainEngine(True, chunk_rows=1000))
         )
         assert_close(found, expected)
@@ -116,14 +120,14 @@ def test_an_index_out_of_range_is_refused(index):
     block = Operands([], tf.ones([0, 3]), tf.ones(3), tf.ones([3, 2]), tf.ones(2))
     with pytest.raises(tf.errors.InvalidArgumentError, match="out of range for 4 nodes"):
         FusedEngine().run(
-            Form("relu", "linear"), block._replace(gathered=[tf.ones([4, 3])] * 2), links
+            BlockOptions("relu", "linear"), block._replace(gathered=[tf.ones([4, 3])] * 2), links
         )
 
 
 def test_a_wrong_shape_is_refused():
     block = Operands([tf.ones([5, 4])], tf.ones([3, 3]), tf.ones(3), tf.ones([3, 2]), tf.ones(2))
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"w1 must have shape \[4,3\]"):
-        FusedEngine().run(Form("relu", "linear"), block, Links((), 0))
+        FusedEngine().run(BlockOptions("relu", "linear"), block, Links((), 0))
 
 
 @pytest.mark.parametrize("activation", ["relu", "silu"])
@@ -133,5 +137,5 @@ def test_nan_is_not_swallowed(activation):
     block = Operands(
         [tf.constant(inputs)], tf.ones([64, 64]), tf.zeros(64), tf.ones([64, 2]), tf.ones(2)
     )
-    out = FusedEngine().run(Form(activation, "linear"), block, Links((), 0)).out
+    out = FusedEngine().run(BlockOptions(activation, "linear"), block, Links((), 0)).out
     assert np.isnan(out).tolist() == [[False, False], [True, True]]

@@ -11,7 +11,7 @@ import pytest
 from heptrkx.system.cache import cache_dir
 from tests.support import ROOT
 
-pytestmark = pytest.mark.extended
+pytestmark = [pytest.mark.extended, pytest.mark.cpu]
 
 TINY = [
     "--set=simulation.events=3",

@@ -8,6 +8,8 @@ import heptrkx
 from tests.data import files
 from tests.support import launch, small_run
 
+pytestmark = pytest.mark.cpu
+
 
 @pytest.fixture(scope="module")
 def run(events, tmp_path_factory):

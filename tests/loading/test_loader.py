@@ -2,15 +2,16 @@ import time
 
 import numpy as np
 
-from heptrkx.loading.batch import Layout, Part, assemble
+from heptrkx.loading.batch import Layout, assemble
 from heptrkx.loading.loader import prefetched
+from heptrkx.loading.subgraph import Subgraph
 from heptrkx.planning.ladder import Shape
 from tests.support import random_graph
 
 
 def test_a_pack_offsets_indices_and_padding_is_a_graph_of_its_own():
     graphs = [random_graph(4, 6), random_graph(3, 2, seed=1)]
-    parts = [Part(g, g.labels, np.full(g.n_edges, 2), np.zeros(g.n_nodes)) for g in graphs]
+    parts = [Subgraph(g, g.labels, np.full(g.n_edges, 2), np.zeros(g.n_nodes)) for g in graphs]
     batch = assemble(parts, Layout(3, 0, graphs=3), Shape(9, 12))
     assert (batch.n_node.tolist(), batch.n_edge.tolist()) == ([4, 3, 0, 2], [6, 2, 0, 4])
     np.testing.assert_array_equal(

@@ -15,11 +15,13 @@ import heptrkx
 from heptrkx.data.opening import open_dataset
 from heptrkx.data.store import tables
 from heptrkx.data.store.reader import Store
-from heptrkx.loading.placement import placed
+from heptrkx.loading.placement import placed, placements_of
 from heptrkx.loading.shared_memory import host_segment
 from heptrkx.system.launch import Launch
 from heptrkx.system.team import Team
 from tests.support import LAUNCHERS, ROOT, launch
+
+pytestmark = pytest.mark.cpu
 
 
 @pytest.mark.parametrize("repacked", [False, True])
@@ -43,7 +45,7 @@ def test_features_and_structure_go_apart_and_shared_rows_are_not_copied(events):
     config = heptrkx.load_config(None, {"data.feature_store": "shared"})
     dataset = open_dataset(events, "data", config.data)
     before = dataset.read(2)
-    with placed(config, [dataset], Team(), Launch()):
+    with placed(placements_of(config.data), [dataset], "/dev/shm", Team(), Launch()):
         first, second = dataset.read(2), dataset.read(2)
         assert np.shares_memory(first.nodes, second.nodes)
         assert not np.shares_memory(first.senders, second.senders)
@@ -70,7 +72,7 @@ def test_sharded_without_mpi_says_so(small):
 RANKS = """
 import os, sys, time, numpy as np, heptrkx
 from heptrkx.data.opening import open_dataset
-from heptrkx.loading.placement import placed
+from heptrkx.loading.placement import placed, placements_of
 from heptrkx.loading import shards
 from heptrkx.system.launch import detect
 from heptrkx.system.team import launched_team
@@ -78,7 +80,7 @@ shards._MESSAGE_BYTES = 2400
 team, config = launched_team(1), heptrkx.load_config(None, {"data.store": sys.argv[2]})
 dataset = open_dataset(sys.argv[1], "data", config.data)
 whole = dataset.stores[0].tables["nodes/features"].read(0, dataset.n_nodes.sum())
-with placed(config, [dataset], team, detect()):
+with placed(placements_of(config.data), [dataset], "/dev/shm", team, detect()):
     table, rng = dataset.stores[0].tables["nodes/features"], np.random.default_rng(team.rank)
     for size in (0, 1, 5000)[: 2 + team.rank]:  # ranks need not read in step
         rows = rng.integers(len(whole), size=size)

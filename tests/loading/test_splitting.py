@@ -18,11 +18,11 @@ def event(tmp_path_factory):
 
 def stitched(network, graph, splitter, limit):
     logits, owners = np.zeros(graph.n_edges), np.zeros(graph.n_edges, int)
-    sectors = splitter.divide(np.inf, limit)
-    assert len(sectors) > 2
-    for sector in sectors:
-        piece, _, rows, owned = splitter.piece(sector)
-        assert (piece.n_nodes, piece.n_edges) == (sector.n_nodes, sector.n_edges)
+    pieces = splitter.divide(np.inf, limit)
+    assert len(pieces) > 2
+    for bounds in pieces:
+        piece, _, rows, owned = splitter.cut(bounds)
+        assert (piece.n_nodes, piece.n_edges) == (bounds.n_nodes, bounds.n_edges)
         assert piece.n_edges <= limit
         logits[rows[owned]] = network(batch_of(piece), "keep", False)[-1].numpy()[owned]
         owners[rows[owned]] += 1

@@ -5,7 +5,8 @@ import pytest
 import tensorflow as tf
 from scipy.special import softmax
 
-from heptrkx.loading.batch import Layout, Part, assemble
+from heptrkx.loading.batch import Layout, assemble
+from heptrkx.loading.subgraph import Subgraph
 from heptrkx.planning.ladder import Shape
 from tests.models.helpers import joined, logits_and_gradients, network_for
 from tests.support import random_graph, relative_error
@@ -38,9 +39,9 @@ def dense_layer(name, w, x):
 
 def results(name, engine, owned, activations="keep"):
     network = network_for(GRAPH, engine, name=name, hidden=8, steps=2, classes=3)
-    part = Part(GRAPH, CLASSES, 1.0 * owned, np.zeros(30), owned)
+    subgraph = Subgraph(GRAPH, CLASSES, 1.0 * owned, np.zeros(30), owned)
     batch = assemble(
-        [part], Layout(3, 0, 1, True, True), Shape(33, 50) if engine == "xla" else None
+        [subgraph], Layout(3, 0, 1, True, True), Shape(33, 50) if engine == "xla" else None
     )
     batch = tf.nest.map_structure(tf.constant, batch)
     logits, gradients = logits_and_gradients(network, batch, activations)

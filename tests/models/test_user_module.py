@@ -4,6 +4,8 @@ import pytest
 import heptrkx
 from tests.support import last_checkpoint, losses
 
+pytestmark = pytest.mark.cpu
+
 
 def test_a_graph_nets_module_trains_and_evaluates(small, events):
     settings = small | {"model.name": "benchmarks.stock_model:StockModel", "train.max_steps": 12}

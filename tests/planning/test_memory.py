@@ -9,6 +9,8 @@ import pytest
 import heptrkx
 from tests.support import launch, losses, random_graph, small_run
 
+pytestmark = pytest.mark.cpu
+
 
 @pytest.fixture(scope="module")
 def two_sizes(tmp_path_factory):

@@ -8,10 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import heptrkx
-from heptrkx.loading.selection import select
 from heptrkx.planning import steps
 from heptrkx.planning.ladder import fit_ladder, shape_for
-from tests.support import random_graph
+from tests.support import random_graph, selected
+
+pytestmark = pytest.mark.cpu
 
 SIZES = st.lists(st.integers(0, 5000), min_size=1, max_size=40).map(np.array)
 
@@ -102,11 +103,10 @@ def test_a_tenth_is_held_out_with_sectors_together(tmp_path):
     heptrkx.convert([random_graph(4, 5, name=name) for name in names], tmp_path / "s.h5")
     held = []
     for seed in (0, 0, 1):
-        selection = select(
-            heptrkx.load_config(None, {"data.train": tmp_path / "s.h5", "train.seed": seed})
-        )
-        assert sorted([*selection.train.events, *selection.valid_events]) == list(range(60))
-        held.append(sorted(selection.valid_events // 3))
+        _, selection = selected({"data.train": tmp_path / "s.h5", "train.seed": seed})
+        valid_ids = selection.data.valid_ids
+        assert sorted([*selection.subgraphs.graph_ids, *valid_ids]) == list(range(60))
+        held.append(sorted(valid_ids // 3))
     assert held[0] == held[1] != held[2]
     assert np.unique(held[0], return_counts=True)[1].tolist() == [3, 3]
 

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import heptrkx
-from heptrkx.loading.reader import ItemReader
-from heptrkx.loading.scoring_cuts import ScoringPlan
+from heptrkx.loading.reader import SubgraphReader
+from heptrkx.loading.scoring_cuts import cut_for_scoring
 from heptrkx.loading.seeds import with_samples
-from heptrkx.loading.selection import select
-from heptrkx.settings.loading import with_model_defaults
-from tests.support import losses, metrics, random_graph
+from tests.support import losses, metrics, random_graph, selected
+
+pytestmark = pytest.mark.cpu
 
 NODE = {"model.task": "node"}
 
@@ -44,13 +44,13 @@ def test_a_convolution_classifies_real_track_edges(real_data, tmp_path, name):
 def test_unlimited_fanout_gives_the_whole_graphs_scores(small, events, monkeypatch, name, task):
     small |= {"model.name": name, "model.task": task, "sampling.batch_size": 150}
     run = heptrkx.train(None, small | {"sampling.fanout": [-1, -1]})["dir"]
-    whole, plan = dict(heptrkx.score_edges(run, events)), ScoringPlan.work
+    whole = dict(heptrkx.score_edges(run, events))
 
-    def in_samples(self, dataset, rows, task):
-        work = plan(self, dataset, rows, task)
-        return with_samples(self._config, work, np.ones(len(rows), bool), apart=False)
+    def in_samples(loading, memory, dataset, graph_ids):
+        table = cut_for_scoring(loading, memory, dataset, graph_ids)
+        return with_samples(loading, table, np.ones(len(graph_ids), bool), apart=False)
 
-    monkeypatch.setattr(ScoringPlan, "work", in_samples)
+    monkeypatch.setattr("heptrkx.inference.scorer.cut_for_scoring", in_samples)
     for event, scores in heptrkx.score_edges(run, events):
         np.testing.assert_allclose(scores, whole[event], atol=1e-5)
     event, scores = next(heptrkx.score_edges(run, events, overrides={"sampling.fanout": [1, 1]}))
@@ -60,15 +60,15 @@ def test_unlimited_fanout_gives_the_whole_graphs_scores(small, events, monkeypat
 @pytest.mark.parametrize("task", ["edge", "node"])
 def test_each_target_is_a_seed_once_an_epoch_in_new_company(small, task):
     small |= {"sampling.fanout": [2, 2], "sampling.batch_size": 64, "model.task": task}
-    config = with_model_defaults(heptrkx.load_config(None, small))
-    work = select(config).train
-    read, orders = ItemReader(config, work), []
+    _, selection = selected(small)
+    table = selection.subgraphs
+    read, orders = SubgraphReader(selection.loading, table), []
     for epoch in (0, 1):
-        items = [read(at, epoch) for at in np.flatnonzero(work.events == 3)]
-        seeds = [(i.edge_rows if task == "edge" else i.node_rows)[i.owned] for i in items]
+        samples = [read(at, epoch) for at in np.flatnonzero(table.graph_ids == 3)]
+        seeds = [(i.edge_rows if task == "edge" else i.node_rows)[i.owned] for i in samples]
         assert max(map(len, seeds)) <= 64
         orders.append(np.concatenate(seeds).tolist())
-        assert sorted(orders[-1]) == list(range(getattr(work.dataset, f"n_{task}s")[3]))
+        assert sorted(orders[-1]) == list(range(getattr(table.dataset, f"n_{task}s")[3]))
     assert orders[0] != orders[1]
 
 

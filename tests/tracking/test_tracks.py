@@ -11,7 +11,7 @@ import heptrkx
 from heptrkx.data.opening import open_dataset
 from heptrkx.settings.sections import DataSettings, TrackSettings
 from heptrkx.tracking.builders import build_tracks
-from heptrkx.tracking.event import Collision
+from heptrkx.tracking.event import Event
 from heptrkx.tracking.metrics import TrackTally
 
 A, B, C, D, E = (2**62 + at for at in range(5))  # one and the same as floats
@@ -51,7 +51,7 @@ def tally(tmp_path, particle, tracks, particles=None, cut=0.5, scores=None, **se
     dataset = open_dataset(tmp_path / "case.h5", "data", DataSettings())
     logits = np.array([(scores or {}).get(x, 9.0 if x in chosen else -9.0) for x in edges])
     found = TrackTally(TrackSettings(**{"builder": "components"} | settings), cut)
-    found.add(Collision(dataset, [0], None), logits)
+    found.add(Event(dataset, [0], None), logits)
     dataset.close()
     return found
 
@@ -122,7 +122,5 @@ def test_the_ceiling_on_real_events(real_data):
     dataset = open_dataset(real_data / "trackml-1gev/valid", "data", DataSettings())
     found = TrackTally(TrackSettings(builder="components"), 0.5)
     for event in range(len(dataset)):
-        found.add(
-            Collision(dataset, [event], dataset.coordinates), np.zeros(dataset.n_edges[event])
-        )
+        found.add(Event(dataset, [event], dataset.coordinates), np.zeros(dataset.n_edges[event]))
     assert rates(found.metrics()["ceiling"]) == pytest.approx((0.975, 0.019, 0), abs=5e-4)

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import heptrkx
-from heptrkx.construction.pairing import wrap
-from heptrkx.graph import Inputs
-from heptrkx.loading.augmentation import augmented
-from heptrkx.loading.reader import Item
+from heptrkx.data.hits.geometry import wrap
+from heptrkx.loading.augmentation import Augmentation
 from heptrkx.runs.folder import RunFolder
 from tests.support import last_checkpoint, losses, metrics, random_graph, train_until
+
+pytestmark = pytest.mark.cpu
 
 
 def test_patience_ends_a_run_that_gets_worse_and_more_of_it_resumes(
@@ -47,11 +47,11 @@ def test_the_average_is_saved_and_validated_but_not_trained_on(
 
 
 def test_augmentation_moves_an_event_rigidly_and_anew_each_step():
-    config = heptrkx.load_config(None, {"train.augment": ["flip_z", "flip_phi", "rotate_phi"]})
+    augmentation = Augmentation(["flip_z", "flip_phi", "rotate_phi"])
     graph, where = random_graph(50, 0), heptrkx.Coordinates()
     (r, phi, z), seen = where.of(graph.nodes), set()
     for step in range(20):
-        moved = where.of(augmented(Item(0, graph), config, Inputs(3, 0, where), step).graph.nodes)
+        moved = where.of(augmentation.apply(graph, [0, step, 0, 4]).nodes)
         turns = wrap(np.diff(moved[1])) / wrap(np.diff(phi))
         np.testing.assert_allclose(turns, turns[0].round(), atol=1e-3)
         np.testing.assert_array_equal([moved[0], moved[2] * np.sign(moved[2, 0] * z[0])], [r, z])

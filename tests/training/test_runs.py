@@ -12,6 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import heptrkx
 from heptrkx.runs.folder import RunFolder
+from heptrkx.tasks.edges import EdgeTask
 from tests.data import files
 from tests.support import (
     flags,
@@ -23,6 +24,8 @@ from tests.support import (
     small_run,
     train_until,
 )
+
+pytestmark = pytest.mark.cpu
 
 FOUR_EPOCHS = {
     "train.max_steps": None,
@@ -225,12 +228,8 @@ def test_degenerate_events_train_and_evaluate(small, tmp_path, engine):
 
 @pytest.mark.slow
 def test_compilations_are_bounded_by_the_ladder(small, monkeypatch):
-    from heptrkx.inference import batch_function as step
-
-    traced, real = [], step.weighted_loss
-    monkeypatch.setattr(
-        step, "weighted_loss", lambda *a: traced.append(a[1].labels.shape[0]) or real(*a)
-    )
+    traced, real = [], EdgeTask.loss
+    monkeypatch.setattr(EdgeTask, "loss", lambda *a: traced.append(a[2].shape[0]) or real(*a))
     small |= {"runtime.engine": "xla", "model.steps": 1, "train.max_steps": 8}
     summary, ladder = heptrkx.train(None, small), heptrkx.plan(None, 1, small)["ladder"]
     assert summary["compilations"] == len(ladder) == 2

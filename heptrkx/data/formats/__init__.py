@@ -21,13 +21,13 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, Unicod
 
 
 def read_file(path: Path, settings: DataSettings) -> Iterator[EventGraph]:
-    """The events of one file, or of an OGB folder. Errors name the path."""
+    """The graphs of one file, or of an OGB folder. Errors name the path."""
     if is_store(path):
         with closing(Store(path)) as store:
             yield from store
         return
     try:
-        yield from _named(_graphs(path, settings), event_name(path))
+        yield from _named(_graphs(path, settings), _stem(path))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except _DAMAGE as error:
@@ -36,7 +36,7 @@ def read_file(path: Path, settings: DataSettings) -> Iterator[EventGraph]:
         raise InputError(f"{path}: cannot read it: {error.strerror or error}") from None
 
 
-def event_name(path: Path) -> str:
+def _stem(path: Path) -> str:
     return Path(path.name.removesuffix(".gz")).stem
 
 
@@ -86,10 +86,10 @@ def _from_zip(file: IO[bytes], settings: DataSettings) -> Iterator[EventGraph]:
 
 
 def _named(graphs: Iterator[EventGraph], stem: str) -> Iterator[EventGraph]:
-    """A file's only event takes its name; several are numbered."""
+    """A file's only graph takes its name; several are numbered."""
     first, second = next(graphs, None), next(graphs, None)
     if first is None:
-        raise InputError("holds no events")
+        raise InputError("holds no graphs")
     if second is None:
         yield replace(first, name=stem)
         return

@@ -1,13 +1,13 @@
-"""From a file's named arrays to an event, whatever the container: the names that each code uses."""
+"""From a file's named arrays to a graph, whatever the container: the names that each code uses."""
 
 import logging
 from typing import Any
 
 import numpy as np
 
-from heptrkx.construction.segments import among
 from heptrkx.data.formats.arrays import Arrays
 from heptrkx.data.formats.truth import hit_columns, node_classes
+from heptrkx.data.indexing import among
 from heptrkx.errors import InputError
 from heptrkx.graph import Coordinates, EventGraph, as_indices
 from heptrkx.settings.sections import DataSettings
@@ -39,14 +39,17 @@ def to_graph(arrays: Arrays, settings: DataSettings, from_torch: bool = False) -
     # Beside a mask of training nodes, as in PyG's node data sets, `y` labels the nodes.
     either = ["y", "labels"]
     of_nodes = "train_mask" in arrays or named.node_labels in either
-    classes = find("node_labels", "node_labels", "node_label", *either * of_nodes)
+    for_nodes, for_edges = (either, []) if of_nodes else ([], either)
+    classes = find("node_labels", "node_labels", "node_label", *for_nodes)
     node_columns |= node_classes(arrays, classes, n_nodes)
-    labels, label_name = None, find("labels", *either * (not of_nodes), "edge_labels", "edge_y")
+    labels, label_name = None, find("labels", *for_edges, "edge_labels", "edge_y")
     if label_name:
         labels = arrays.column(label_name, n_edges, "edges")
     elif "track_edges" in arrays:
         labels = _among(senders, receivers, arrays["track_edges"], n_nodes)
-    weight = find("edge_weight", "edge_weight", "edge_weights", *["weights"] * from_torch)
+    weight = find("edge_weight", "edge_weight", "edge_weights")
+    if weight is None and from_torch:
+        weight = arrays.first("weights")
 
     graph = EventGraph(
         nodes,
@@ -109,7 +112,7 @@ def _check_finite(array: np.ndarray, name: str) -> None:
 def _ends(arrays: Arrays, find: Any, n_nodes: int) -> tuple[np.ndarray, np.ndarray]:
     """Senders and receivers."""
     senders, receivers = find("senders", "senders"), find("receivers", "receivers")
-    index = find("edge_index", *["edge_index"] * (not senders))
+    index = find("edge_index") if senders else find("edge_index", "edge_index")
     if index:
         pairs = arrays[index]
         if pairs.ndim != 2 or 2 not in pairs.shape:

@@ -6,7 +6,6 @@ import tokenize
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 from numpy.lib import format as npy
 
 from heptrkx.data.formats import pickles
@@ -33,7 +32,7 @@ def _load(archive: Zip, entry: str) -> Any:
         try:
             old = npy.read_magic(file) == (1, 0)
             header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
-            shape, fortran, dtype = header(file)
+            shape, _, dtype = header(file)
         except (ValueError, SyntaxError, TypeError, tokenize.TokenError) as error:
             raise InputError(f"{name} has a damaged header ({error})") from None
         stored = archive.sizes[entry] - file.tell()
@@ -47,5 +46,8 @@ def _load(archive: Zip, entry: str) -> Any:
                 f"{name} is truncated or damaged: shape {shape} needs {size:,} bytes, "
                 f"and it has {stored:,}"
             )
-        data = read_exactly(file, size, name)
-    return np.frombuffer(data, dtype).reshape(shape, order="F" if fortran else "C")
+        file.seek(0)
+        try:
+            return npy.read_array(file)
+        except ValueError as error:
+            raise InputError(f"{name} is truncated or damaged ({error})") from None

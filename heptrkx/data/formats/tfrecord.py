@@ -4,19 +4,41 @@ A record is a tf.train.Example whose features are serialised tensors: the fields
 each with `_IN` for the input and `_OUT` for the target.
 """
 
+import functools
 import math
 import struct
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, Any
 
 import google_crc32c
 import numpy as np
+from google.protobuf import message_factory, text_format
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from google.protobuf.message import DecodeError
+from tensorboard.compat.proto.tensor_pb2 import TensorProto
 
 from heptrkx.data.formats.arrays import Arrays
 from heptrkx.data.formats.containers import read_exactly
 from heptrkx.errors import InputError
 
 _DTYPES = {1: "<f4", 2: "<f8", 3: "<i4", 4: "u1", 5: "<i2", 6: "i1", 9: "<i8", 10: "u1", 19: "<f2"}
+# The fields of tf.train.Example that hold bytes. Its own class comes only with TensorFlow.
+_EXAMPLE_SCHEMA = """
+name: "example.proto"
+message_type { name: "Example" field { name: "features" number: 1 type_name: "Features" } }
+message_type {
+  name: "Features" field { name: "feature" number: 1 type_name: "Entry" label: LABEL_REPEATED }
+}
+message_type {
+  name: "Entry"
+  field { name: "key" number: 1 type: TYPE_STRING }
+  field { name: "value" number: 2 type_name: "Feature" }
+}
+message_type { name: "Feature" field { name: "bytes_list" number: 1 type_name: "Bytes" } }
+message_type {
+  name: "Bytes" field { name: "value" number: 1 type: TYPE_BYTES label: LABEL_REPEATED }
+}
+"""
 
 
 def recognises(start: bytes) -> bool:
@@ -35,10 +57,10 @@ def read(file: IO[bytes]) -> Iterator[Arrays]:
         if _checksum(data) != read_exactly(file, 4, what):
             raise InputError(f"{what} is damaged: its checksum is wrong")
         try:
-            yield _first_graph(Arrays.of(_features(memoryview(data)), _tensor))
+            yield _first_graph(Arrays.of(_features(data), _tensor))
         except InputError as error:
             raise InputError(f"{what}: {error}") from None
-        except (ValueError, KeyError, IndexError, TypeError) as error:
+        except (DecodeError, ValueError, IndexError) as error:
             raise InputError(
                 f"{what} is not an Example of serialised tensors ({error!r})"
             ) from None
@@ -73,54 +95,26 @@ def _checksum(data: bytes) -> bytes:
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
-def _features(example: memoryview) -> dict[str, memoryview]:
-    """Example.features.feature: a map from names to Feature.bytes_list.value."""
-    features = {}
-    for entry in map(_message, _message(_message(example)[1][0]).get(1, [])):
-        feature = _message(entry[2][0])
-        if 1 in feature:
-            features[bytes(entry[1][0]).decode()] = _message(feature[1][0])[1][0]
-    return features
+def _features(record: bytes) -> dict[str, bytes]:
+    entries = _example_class().FromString(record).features.feature
+    return {e.key: e.value.bytes_list.value[0] for e in entries if e.value.HasField("bytes_list")}
 
 
-def _tensor(serialised: memoryview, name: str) -> np.ndarray:
-    """TensorProto: dtype is field 1, the shape field 2 and the raw content field 4."""
-    proto = _message(serialised)
-    dims = _message(proto[2][0]).get(2, []) if 2 in proto else []
-    shape = [_message(dim).get(1, [0])[0] for dim in dims]
-    content = proto[4][0] if 4 in proto else b""
-    if proto[1][0] not in _DTYPES:
-        raise InputError(f"{name} has TensorFlow dtype number {proto[1][0]}, which is not numeric")
-    dtype = np.dtype(_DTYPES[proto[1][0]])
+@functools.cache
+def _example_class() -> Any:
+    schema = text_format.Parse(_EXAMPLE_SCHEMA, FileDescriptorProto())
+    return message_factory.GetMessages([schema])["Example"]
+
+
+def _tensor(serialised: bytes, name: str) -> np.ndarray:
+    """As tf.io.serialize_tensor writes one, with its values as raw bytes."""
+    proto = TensorProto.FromString(serialised)
+    if proto.dtype not in _DTYPES:
+        raise InputError(f"{name} has TensorFlow dtype number {proto.dtype}, which is not numeric")
+    shape = [dimension.size for dimension in proto.tensor_shape.dim]
+    dtype, content = np.dtype(_DTYPES[proto.dtype]), proto.tensor_content
     if math.prod(shape) * dtype.itemsize != len(content):
         raise InputError(
             f"{name} has {len(content):,} bytes, which is not shape {shape} of {dtype}"
         )
     return np.frombuffer(content, dtype).reshape(shape)
-
-
-def _message(data: memoryview) -> dict[int, list]:
-    """A protocol buffer's fields by number: integers, or bytes still to be parsed."""
-    fields: dict[int, list] = {}
-    at = 0
-    while at < len(data):
-        tag, at = _varint(data, at)
-        value: int | memoryview
-        if tag & 7 == 0:
-            value, at = _varint(data, at)
-        else:
-            size, at = _varint(data, at) if tag & 7 == 2 else ({1: 8, 5: 4}[tag & 7], at)
-            if at + size > len(data):
-                raise ValueError("a field runs past the end")
-            value, at = data[at : at + size], at + size
-        fields.setdefault(tag >> 3, []).append(value)
-    return fields
-
-
-def _varint(data: memoryview, at: int) -> tuple[int, int]:
-    value = 0
-    for count in range(10):
-        value |= (data[at + count] & 0x7F) << 7 * count
-        if data[at + count] < 0x80:
-            return value, at + count + 1
-    raise ValueError("an integer does not end")

@@ -1,6 +1,5 @@
 """Reading named columns of numbers from a CSV file as people and spreadsheets save it."""
 
-import codecs
 import csv
 import io
 import re
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+import webencodings
 
 from heptrkx.data.formats import containers
 from heptrkx.errors import InputError
@@ -40,9 +40,8 @@ def _text(path: Path) -> str:
         raise InputError(f"the file is damaged or truncated ({error})") from None
     except OSError as error:
         raise InputError(f"cannot read it: {error.strerror or error}") from None
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     # Numbers and our column names are ASCII, so any other encoding differs only in ignored text.
-    text = raw.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    text, _ = webencodings.decode(raw, "utf-8", errors="replace")
     if "\0" in text:
         raise InputError("is not text: it holds NUL bytes")
     return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")

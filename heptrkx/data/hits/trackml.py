@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from heptrkx.construction.pairing import Hits, pseudorapidity
 from heptrkx.data.hits.csv_table import read_table
 from heptrkx.data.hits.detector import LAYER_BASE, layer_number
+from heptrkx.data.hits.geometry import Hits, pseudorapidity
 from heptrkx.errors import InputError
 from heptrkx.graph import MAX_NODES, NOISE
 from heptrkx.system.atomic import replacing

@@ -1,4 +1,4 @@
-"""An event as its rows of the store's datasets. This is the costly half of writing a store."""
+"""A graph as its rows of the store's datasets. This is the costly half of writing a store."""
 
 import dataclasses
 import hashlib
@@ -9,25 +9,26 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from heptrkx.data.store import paths
 from heptrkx.graph import EventGraph
 
 # The arrays that training reads. A run knows its data by their digest, so this list is fixed.
 _DIGESTED = (
-    "nodes/features",
-    "edges/senders",
-    "edges/receivers",
-    "edges/labels",
-    "edges/features",
-    "edges/columns/weight",
-    "nodes/columns/label",
-    "nodes/columns/split",
+    paths.NODE_FEATURES,
+    paths.SENDERS,
+    paths.RECEIVERS,
+    paths.LABELS,
+    paths.EDGE_FEATURES,
+    paths.EDGE_WEIGHT,
+    paths.NODE_LABEL,
+    paths.NODE_SPLIT,
 )
 
 
 class Encoded(NamedTuple):
     name: str
     digest: int
-    traits: dict[str, Any]  # what all events of a store share, so that one model reads them
+    traits: dict[str, Any]  # what all graphs of a store share, so that one model reads them
     arrays: Mapping[str, np.ndarray] = MappingProxyType({})
 
     def difference(self, other: "Encoded") -> str | None:
@@ -44,7 +45,7 @@ class Encoded(NamedTuple):
 
 
 def load_all(file: IO[bytes]) -> Iterator[Encoded]:
-    """The events that `Encoded.dump` wrote."""
+    """The graphs that `Encoded.dump` wrote."""
     while line := file.readline():
         name, digest, traits, names = json.loads(line)
         yield Encoded(name, digest, traits, {array: np.load(file) for array in names})
@@ -53,15 +54,15 @@ def load_all(file: IO[bytes]) -> Iterator[Encoded]:
 def encode(graph: EventGraph) -> Encoded:
     order = np.argsort(graph.receivers, kind="stable").astype(np.int32)
     graph = graph.take_edges(order)
-    optional = {"edges/labels": graph.labels, "edges/features": graph.edge_features}
+    optional = {paths.LABELS: graph.labels, paths.EDGE_FEATURES: graph.edge_features}
     arrays = {
-        "nodes/features": graph.nodes,
-        "nodes/incoming": _ranges(graph.receivers, graph.n_nodes),
-        "nodes/outgoing": _ranges(graph.senders, graph.n_nodes),
-        "edges/senders": graph.senders,
-        "edges/receivers": graph.receivers,
-        "edges/input_row": order,
-        "edges/by_sender": np.argsort(graph.senders, kind="stable").astype(np.int32),
+        paths.NODE_FEATURES: graph.nodes,
+        paths.INCOMING: _ranges(graph.receivers, graph.n_nodes),
+        paths.OUTGOING: _ranges(graph.senders, graph.n_nodes),
+        paths.SENDERS: graph.senders,
+        paths.RECEIVERS: graph.receivers,
+        paths.INPUT_ROW: order,
+        paths.BY_SENDER: np.argsort(graph.senders, kind="stable").astype(np.int32),
     } | {name: array for name, array in optional.items() if array is not None}
     for kind, columns in (
         ("nodes", graph.node_columns),
@@ -72,7 +73,7 @@ def encode(graph: EventGraph) -> Encoded:
             # Widened, so that files which differ only in precision share a store.
             wide = np.float64 if column.dtype.kind == "f" else np.int64
             keep = column.dtype in (np.uint64, np.bool_)
-            arrays[f"{kind}/columns/{name}"] = column if keep else column.astype(wide)
+            arrays[paths.column(kind, name)] = column if keep else column.astype(wide)
     digest = hashlib.blake2b(digest_size=8)
     for name in _DIGESTED:
         if name in arrays:

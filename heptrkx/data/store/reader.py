@@ -7,14 +7,14 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+from heptrkx.data.store import paths
 from heptrkx.data.store.tables import DiskTable, Table
 from heptrkx.errors import InputError
 from heptrkx.graph import Coordinates, EventGraph
 
 FORMAT = "heptrkx-store"
 VERSION = 1
-KINDS = ("nodes", "edges", "particles")
-_REQUIRED = ("nodes/features", "edges/senders", "edges/receivers", "edges/input_row")
+_REQUIRED = (paths.NODE_FEATURES, paths.SENDERS, paths.RECEIVERS, paths.INPUT_ROW)
 
 
 def is_store(path: Path) -> bool:
@@ -56,14 +56,14 @@ class Store:
         self.names: list[str] = [name.decode() for name in file["events/name"][:]]
         self.digests: np.ndarray = file["events/digest"][:]
         self.true_edges: np.ndarray = file["events/true_edges"][:]
-        self.offsets = {kind: file[f"events/offsets/{kind}"][:] for kind in KINDS}
+        self.offsets = {kind: file[f"events/offsets/{kind}"][:] for kind in paths.KINDS}
         for kind, offsets in self.offsets.items():
             if len(offsets) != len(self) + 1 or offsets[0] != 0 or (np.diff(offsets) < 0).any():
-                raise ValueError(f"events/offsets/{kind} is not an index of its events")
+                raise ValueError(f"events/offsets/{kind} is not an index of its graphs")
         self.tables: dict[str, Table] = {}
         self._present: dict[str, np.ndarray] = {}
         for name in _datasets(file):
-            if len(file[name]) != self.offsets[name.partition("/")[0]][-1]:
+            if len(file[name]) != self.offsets[paths.kind_of(name)][-1]:
                 raise ValueError(f"{name} and the index differ in length")
             self.tables[name] = DiskTable(file[name], self.path)
             if f"events/present/{name}" in file:
@@ -79,48 +79,47 @@ class Store:
         self.tables.clear()
         self._file.close()
 
+    def describe(self, graph_id: int) -> str:
+        return f"{self.path}: graph {self.names[graph_id]}"
+
     def has(self, name: str) -> np.ndarray:
-        """bool [events]: which events have this dataset."""
+        """bool [graphs]: which have this dataset."""
         return self._present.get(name, np.full(len(self), name in self.tables))
 
-    def holds(self, name: str, event: int) -> bool:
-        return bool(self._present[name][event]) if name in self._present else name in self.tables
+    def holds(self, name: str, graph_id: int) -> bool:
+        return bool(self._present[name][graph_id]) if name in self._present else name in self.tables
 
     def width(self, name: str) -> int:
         return self.tables[name].shape[1] if name in self.tables else 0
 
-    def rows(self, name: str, event: int) -> np.ndarray:
-        start, stop = self.offsets[name.partition("/")[0]][event : event + 2]
+    def rows(self, name: str, graph_id: int) -> np.ndarray:
+        start, stop = self.offsets[paths.kind_of(name)][graph_id : graph_id + 2]
         return self.tables[name].read(int(start), int(stop))
 
-    def count(self, kind: str, event: int) -> int:
-        return int(self.offsets[kind][event + 1] - self.offsets[kind][event])
+    def count(self, kind: str, graph_id: int) -> int:
+        return int(self.offsets[kind][graph_id + 1] - self.offsets[kind][graph_id])
 
-    def gather(self, name: str, event: int, rows: np.ndarray) -> np.ndarray:
-        """Some of an event's rows, counted within it."""
-        kind = name.partition("/")[0]
-        if len(rows) and not 0 <= rows.min() <= rows.max() < self.count(kind, event):
+    def gather(self, name: str, graph_id: int, rows: np.ndarray) -> np.ndarray:
+        """Some of a graph's rows, counted within it."""
+        kind = paths.kind_of(name)
+        if len(rows) and not 0 <= rows.min() <= rows.max() < self.count(kind, graph_id):
             raise InputError(
-                f"{self.path}: event {self.names[event]}: is damaged: its index of neighbours "
+                f"{self.describe(graph_id)}: is damaged: its index of neighbours "
                 f"points outside {name}"
             )
-        return self.tables[name].gather(rows + self.offsets[kind][event])
+        return self.tables[name].gather(rows + self.offsets[kind][graph_id])
 
-    def read(self, event: int, columns: Collection[str] | None = None) -> EventGraph:
-        """An event with its edges in receiver order, and these named columns or all of them.
-
-        A column is named as `edges/weight`.
-        """
-        named: dict[str, dict[str, np.ndarray]] = {kind: {} for kind in KINDS}
+    def read(self, graph_id: int, columns: Collection[str] | None = None) -> EventGraph:
+        """A graph with its edges in receiver order, and the columns at these paths, or all."""
+        named: dict[str, dict[str, np.ndarray]] = {kind: {} for kind in paths.KINDS}
         for name in self.tables:
-            kind, is_column, column = name.partition("/columns/")
-            wanted = columns is None or f"{kind}/{column}" in columns
-            if is_column and wanted and self.holds(name, event):
-                named[kind][column] = self.rows(name, event)
-        nodes, senders, receivers = (self.rows(name, event) for name in _REQUIRED[:3])
+            column, wanted = paths.column_name(name), columns is None or name in columns
+            if column and wanted and self.holds(name, graph_id):
+                named[paths.kind_of(name)][column] = self.rows(name, graph_id)
+        nodes, senders, receivers = (self.rows(name, graph_id) for name in _REQUIRED[:3])
         labels, edge_features = (
-            self.rows(name, event) if self.holds(name, event) else None
-            for name in ("edges/labels", "edges/features")
+            self.rows(name, graph_id) if self.holds(name, graph_id) else None
+            for name in (paths.LABELS, paths.EDGE_FEATURES)
         )
         try:
             return EventGraph(
@@ -129,26 +128,26 @@ class Store:
                 receivers,
                 labels,
                 edge_features,
-                self.names[event],
+                self.names[graph_id],
                 self.coordinates,
                 *named.values(),
             )
         except InputError as error:
-            raise InputError(f"{self.path}: event {self.names[event]}: {error}") from None
+            raise InputError(f"{self.describe(graph_id)}: {error}") from None
 
-    def input_order(self, event: int) -> np.ndarray:
+    def input_order(self, graph_id: int) -> np.ndarray:
         """The rows that put anything in stored edge order back into the input's order."""
-        return np.argsort(self.rows("edges/input_row", event))
+        return np.argsort(self.rows(paths.INPUT_ROW, graph_id))
 
     def __iter__(self) -> Iterator[EventGraph]:
-        """Every event exactly as it was written."""
-        for event in range(len(self)):
-            yield self.read(event).take_edges(self.input_order(event))
+        """Every graph exactly as it was written."""
+        for graph_id in range(len(self)):
+            yield self.read(graph_id).take_edges(self.input_order(graph_id))
 
 
 def _datasets(file: h5py.File) -> list[str]:
     names: list[str] = []
-    for kind in KINDS:
+    for kind in paths.KINDS:
         if kind in file:
             file[kind].visit(lambda name, kind=kind: names.append(f"{kind}/{name}"))
     return [name for name in names if isinstance(file[name], h5py.Dataset)]

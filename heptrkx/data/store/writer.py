@@ -1,4 +1,4 @@
-"""Writing the HDF5 store that docs/data.md describes, one event in memory at a time."""
+"""Writing the HDF5 store that docs/data.md describes, one graph in memory at a time."""
 
 import dataclasses
 import json
@@ -12,6 +12,7 @@ from typing import IO, Any
 import h5py
 import numpy as np
 
+from heptrkx.data.store import paths
 from heptrkx.data.store.encoding import Encoded
 from heptrkx.data.store.reader import FORMAT, VERSION
 from heptrkx.errors import InputError
@@ -21,21 +22,21 @@ _COPY_BYTES = 1 << 24
 
 
 def write_store(
-    events: Iterable[Encoded], path: Path, notes: Mapping[str, Any] | None = None
+    graphs: Iterable[Encoded], path: Path, notes: Mapping[str, Any] | None = None
 ) -> None:
-    """Write `events` to `path`, which appears whole or not at all.
+    """Write `graphs` to `path`, which appears whole or not at all.
 
     Arrays go to unnamed files first, because a contiguous HDF5 dataset needs its length up front.
-    `notes` says how the events were made.
+    `notes` says how the graphs were made.
     """
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with ExitStack() as stack:
             contents = _Contents(stack, path.parent)
-            for event in events:
-                contents.add(event)
+            for graph in graphs:
+                contents.add(graph)
             if contents.first is None:
-                raise InputError(f"{path}: there are no events to write")
+                raise InputError(f"{path}: there are no graphs to write")
             with replacing(path) as partial, h5py.File(partial, "w", locking=False) as file:
                 contents.write(file)
                 file.attrs["notes"] = json.dumps(dict(notes or {}))
@@ -53,7 +54,7 @@ def check_output(path: Path, overwrite: bool) -> None:
 
 @dataclasses.dataclass
 class _Spool:
-    """One array's rows so far. Rows of events that lack the array stay holes, which read as 0."""
+    """One array's rows so far. Rows of graphs that lack the array stay holes, which read as 0."""
 
     file: IO[bytes]
     dtype: np.dtype
@@ -84,21 +85,21 @@ class _Contents:
         self._digests: list[int] = []
         self._true_edges: list[int] = []
 
-    def add(self, event: Encoded) -> None:
-        self.first = self.first or event._replace(arrays={})
-        if problem := event.difference(self.first):
+    def add(self, graph: Encoded) -> None:
+        self.first = self.first or graph._replace(arrays={})
+        if problem := graph.difference(self.first):
             raise InputError(problem)
         rows = dict.fromkeys(self._offsets, 0)
-        for name, array in event.arrays.items():
-            self._append(name, array, event.name)
-            rows[name.partition("/")[0]] = len(array)
+        for name, array in graph.arrays.items():
+            self._append(name, array, graph.name)
+            rows[paths.kind_of(name)] = len(array)
         for kind, offsets in self._offsets.items():
             offsets.append(offsets[-1] + rows[kind])
-        self._names.append(event.name)
-        self._digests.append(event.digest)
-        self._true_edges.append(int(np.sum(event.arrays.get("edges/labels", 0))))
+        self._names.append(graph.name)
+        self._digests.append(graph.digest)
+        self._true_edges.append(int(np.sum(graph.arrays.get(paths.LABELS, 0))))
 
-    def _append(self, name: str, array: np.ndarray, event: str) -> None:
+    def _append(self, name: str, array: np.ndarray, graph: str) -> None:
         if name not in self._spools:
             file = self._stack.enter_context(tempfile.TemporaryFile(dir=self._scratch))  # noqa: SIM115
             self._spools[name] = _Spool(file, array.dtype, array.shape[1:])
@@ -110,10 +111,10 @@ class _Contents:
             )
         if not exact:
             raise InputError(
-                f"{event}: {name} is {array.dtype}, and its values would change as "
-                f"{spool.dtype}, which earlier events have"
+                f"{graph}: {name} is {array.dtype}, and its values would change as "
+                f"{spool.dtype}, which earlier graphs have"
             )
-        spool.file.seek(self._offsets[name.partition("/")[0]][-1] * spool.row_bytes)
+        spool.file.seek(self._offsets[paths.kind_of(name)][-1] * spool.row_bytes)
         spool.file.write(stored.tobytes())
         spool.present.append(len(self._names))
 
@@ -128,7 +129,7 @@ class _Contents:
         for kind, offsets in self._offsets.items():
             file[f"events/offsets/{kind}"] = np.array(offsets, np.int64)
         for name, spool in self._spools.items():
-            spool.copy_to(file, name, self._offsets[name.partition("/")[0]][-1])
+            spool.copy_to(file, name, self._offsets[paths.kind_of(name)][-1])
             spool.file.close()  # frees its disk space before the next is copied
             if len(spool.present) < len(self._names):
                 file[f"events/present/{name}"] = np.isin(np.arange(len(self._names)), spool.present)

@@ -1,106 +1,129 @@
-"""What rank 0 writes and shows as training goes: the log of metrics, checkpoints, the bar."""
+"""What rank 0 shows and writes as training goes: the console, metrics.jsonl and TensorBoard."""
 
 import logging
+import os
+import socket
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import tensorflow as tf
 
-from heptrkx.errors import TrainingError
-from heptrkx.runs.checkpoints import Checkpoint
+from heptrkx.planning.schedule import Schedule
 from heptrkx.runs.folder import RunFolder
 from heptrkx.runs.metrics_log import MetricsLog
-from heptrkx.settings.sections import Config
 from heptrkx.system.progress import progress
-from heptrkx.tasks.edge_metrics import describe
+from heptrkx.training.callbacks.callback import Callback
+from heptrkx.training.callbacks.writing import WritingCallback
+from heptrkx.training.state import State
 
 log = logging.getLogger(__name__)
 
 _TRACED_STEPS = range(3, 8)  # of this job, so that first calls are left out
 
 
-class Recorder:
-    """Does nothing without a folder, as on the other ranks.
+class Console(Callback):
+    """The progress bar, and a line with the `shown` metrics of each validation."""
 
-    A failed write sets `problem` and raises nothing, so the loop can end all ranks together.
-    """
+    def __init__(self, state: State, schedule: Schedule, shown: Sequence[str]) -> None:
+        self._state, self._schedule, self._shown = state, schedule, shown
+        self._bar: Any = None
 
-    def __init__(
-        self, folder: RunFolder | None, config: Config, first: int, total: int, validated: bool
-    ) -> None:
-        """`validated` is false where the validation at step `first` is yet to come."""
-        self._folder, self._first, self._keep = folder, first, config.output.keep_checkpoints
-        self._profile, self._tracing = config.runtime.profile and folder is not None, False
-        self._saved_at = time.monotonic()
-        self.problem: TrainingError | None = None
-        self._log: MetricsLog | None = None
-        self._bar = None
-        if folder is not None:
-            with self._writing():
-                self._log = MetricsLog(folder, first, validated)
-            self._bar = progress(None, "training", "step", initial=first, total=total)
+    def on_start(self) -> None:
+        state = self._state
+        self._bar = progress(None, "training", "step", initial=state.step, total=state.total_steps)
 
-    @property
-    def unsaved(self) -> float:
-        """Seconds since the last checkpoint."""
-        return time.monotonic() - self._saved_at
+    def on_step(self, values: Mapping[str, float]) -> None:
+        self._bar.set_postfix_str(f"loss {values['loss']:.4g}", refresh=False)
+        self._bar.update()
 
-    def step(self, step: int, values: Mapping[str, Any]) -> None:
-        self._write(step, values)
-        if self._bar is not None:
-            self._bar.set_postfix_str(f"loss {values['loss']:.4g}", refresh=False)
-            self._bar.update()
-        if self._profile:
-            self._trace(step - self._first + 1 in _TRACED_STEPS)
-
-    def validation(self, step: int, epoch: int, metrics: Mapping[str, Any]) -> None:
-        self._write(step, {"epoch": epoch, "valid": metrics})
-        log.info("epoch %d, step %d: validation %s", epoch, step, describe(metrics))
-
-    def checkpoint(self, make: Callable[[], Checkpoint], latest: bool, best: bool = False) -> None:
-        if self._folder is None or self._log is None or self.problem or not (latest or best):
-            return
-        checkpoint = make()
-        with self._writing():
-            if best:
-                self._folder.checkpoints.save_best(checkpoint)
-            if latest:
-                self._log.flush()
-                self._folder.checkpoints.save(checkpoint, self._keep)
-                self._saved_at = time.monotonic()
+    def on_validation(self, metrics: Mapping[str, Any]) -> None:
+        figures = ", ".join(
+            f"{name} undefined" if metrics[name] is None else f"{name} {metrics[name]:.5f}"
+            for name in self._shown
+        )
+        step = self._state.step
+        log.info("epoch %d, step %d: validation %s", self._schedule.epoch_of(step), step, figures)
 
     def close(self) -> None:
-        self._trace(False)
         if self._bar is not None:
             self._bar.close()
-        if self._log is not None:
+
+
+class MetricsFiles(WritingCallback):
+    """metrics.jsonl, and the same figures as TensorBoard events."""
+
+    def __init__(self, state: State, folder: RunFolder, schedule: Schedule) -> None:
+        super().__init__(state, folder)
+        self._schedule = schedule
+        self._files: list[Any] = []
+
+    def on_start(self) -> None:
+        self._attempt(self._open)
+
+    def on_step(self, values: Mapping[str, float]) -> None:
+        self._attempt(lambda: self._write(values))
+
+    def on_validation(self, metrics: Mapping[str, Any]) -> None:
+        epoch = self._schedule.epoch_of(self._state.step)
+        self._attempt(lambda: self._write({"epoch": epoch, "valid": metrics}))
+
+    def before_checkpoint(self) -> None:
+        for file in self._files:
+            self._attempt(file.flush)
+
+    def close(self) -> None:
+        for file in self._files:
             with suppress(OSError, tf.errors.OpError):  # all that matters was flushed
-                self._log.close()
+                file.close()
 
-    def _write(self, step: int, values: Mapping[str, Any]) -> None:
-        if self._log is not None and not self.problem:
-            with self._writing():
-                self._log.write(step, values)
+    def _open(self) -> None:
+        step, validated = self._state.step, not self._state.progress.validation_due
+        self._lines = MetricsLog(self._folder.metrics, step, validated)
+        self._files.append(self._lines)
+        self._folder.tensorboard.mkdir(exist_ok=True)
+        name = f"events.out.tfevents.{int(time.time())}.{socket.gethostname()}.{os.getpid()}"
+        self._events = tf.io.TFRecordWriter(str(self._folder.tensorboard / name))
+        self._files.append(self._events)
+        self._event(0, file_version="brain.Event:2")
+        # TensorBoard forgets what earlier jobs logged from this step on.
+        self._event(step + 1, session_log={"status": "START"})
 
-    def _trace(self, on: bool) -> None:
-        if on and not self._tracing and self._folder:
-            tf.profiler.experimental.start(str(self._folder.path / "tensorboard"))
-        elif self._tracing and not on and self._folder:
+    def _write(self, values: Mapping[str, Any]) -> None:
+        self._lines.write(self._state.step, values)
+        scalars = [{"tag": tag, "simple_value": value} for tag, value in _scalars(values)]
+        self._event(self._state.step, summary={"value": scalars})
+
+    def _event(self, step: int, **content: Any) -> None:
+        event = tf.compat.v1.Event(wall_time=time.time(), step=step, **content)
+        self._events.write(event.SerializeToString())
+
+
+class Profiler(Callback):
+    """A TensorBoard trace of a few steps."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder, self._steps, self._tracing = folder.tensorboard, 0, False
+
+    def on_step(self, values: Mapping[str, float]) -> None:
+        self._steps += 1
+        if self._steps == _TRACED_STEPS.start:
+            tf.profiler.experimental.start(str(self._folder))
+            self._tracing = True
+        elif self._steps == _TRACED_STEPS.stop:
+            self.close()
+
+    def close(self) -> None:
+        if self._tracing:
+            self._tracing = False
             tf.profiler.experimental.stop()
-            log.info("wrote a trace to %s", self._folder.path / "tensorboard/plugins/profile")
-        self._tracing = on
+            log.info("wrote a trace to %s", self._folder / "plugins/profile")
 
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        assert self._folder is not None
-        try:
-            yield
-        except TrainingError as error:
-            self.problem = error
-        except (OSError, tf.errors.OpError) as error:
-            cause = error.strerror if isinstance(error, OSError) else error.message
-            self.problem = TrainingError(
-                f"{self._folder.path}: cannot write: {cause}. Earlier checkpoints are whole."
-            )
+
+def _scalars(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _scalars(value, f"{prefix}{name}/")
+        elif isinstance(value, float):
+            yield prefix + name, value

@@ -1,15 +1,18 @@
-"""Reasons to stop before the end: the time limit, a signal, a stop file, or the launcher."""
+"""Reasons to stop before the end: patience, the time limit, a signal, a file or the launcher."""
 
 import signal
 import threading
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import psutil
 
 from heptrkx.distributed.backend import Backend
+from heptrkx.training.callbacks.callback import Callback
+from heptrkx.training.state import State
 
 REGROUP = "a change of hosts"  # after which an elastic job goes on
 _SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
@@ -17,7 +20,19 @@ _HOROVODS_MPIRUN = "mpirun --allow-run-as-root --tag-output "
 _FILE_INTERVAL = 0.5  # seconds between looks, to spare a shared file system
 
 
-class StopRequests:
+class EarlyStopping(Callback):
+    """Ends the run after `patience` validations, `period` steps apart, without a lower loss."""
+
+    def __init__(self, state: State, patience: int, period: int) -> None:
+        self._state, self._patience, self._period = state, patience, period
+
+    def on_validation(self, metrics: Mapping[str, Any]) -> None:
+        state, best = self._state, self._state.progress.best
+        if best and state.step - best["step"] >= self._patience * self._period:
+            state.progress = state.progress._replace(out_of_patience=self._patience)
+
+
+class StopRequests(Callback):
     """One rank's view. The loop shares it with the gradients, so all stop at the same step."""
 
     def __init__(self, deadline: float | None, stop_file: Path | None, backend: Backend) -> None:
@@ -27,16 +42,15 @@ class StopRequests:
         self._launcher = _horovodrun()
         self._replaced: dict[int, Any] = {}
 
-    def __enter__(self) -> Self:
+    def on_start(self) -> None:
         if threading.current_thread() is threading.main_thread():
             self._replaced = {number: signal.signal(number, self._note) for number in _SIGNALS}
-        return self
 
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         for number, handler in self._replaced.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
-    def reason(self) -> str | None:
+    def stop_reason(self) -> str | None:
         now = time.monotonic()
         if self._reason is None and self._deadline is not None and now >= self._deadline:
             self._reason = "train.time_limit"

@@ -1,0 +1,260 @@
+"""The public functions. docs/python.md lists them.
+
+Each imports what it needs when it is called, so that none pays for another's libraries and only
+those that run a network load TensorFlow.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from heptrkx.errors import InputError
+from heptrkx.graph import EventGraph
+from heptrkx.settings.loading import ConfigSource, Overrides, load_config, with_model_defaults
+from heptrkx.settings.values import DataSource, PathLike
+
+Which = Literal["latest", "best"]
+
+
+def train(config: ConfigSource = None, overrides: Overrides = ()) -> dict[str, Any]:
+    """Train, or resume, the run that the settings describe, and return its summary.
+
+    Args:
+        config: a YAML file, a nested mapping, a Config, or None for the defaults.
+        overrides: dotted keys with values, or `key=value` strings.
+
+    Under a launcher every rank calls this, and all get the summary.
+    """
+    from heptrkx.training import start
+
+    return start.train(with_model_defaults(load_config(config, overrides)))
+
+
+def plan(
+    config: ConfigSource = None, ranks: int = 1, overrides: Overrides = (), local_ranks: int = 1
+) -> dict[str, Any]:
+    """Describe the first epoch on `ranks` replicas, of which `local_ranks` share a host like this.
+
+    One rank is one process, with the replicas that `train` would give it here. Shapes and padding
+    are those of the XLA engine, unless another is named.
+    """
+    from heptrkx.loading.selection import select
+    from heptrkx.planning.description import describe_plan
+    from heptrkx.planning.machine import foresee_machine
+    from heptrkx.planning.plan import make_plan
+    from heptrkx.tasks.task import make_task
+
+    for name, count in (("ranks", ranks), ("local ranks", local_ranks)):
+        if count < 1:
+            raise InputError(f"{name} is {count}, but must be at least 1")
+    settings = with_model_defaults(load_config(config, overrides))
+    selection = select(settings, make_task(settings))
+    with closing(selection.data):
+        machines = [foresee_machine(settings.distributed, ranks, local_ranks)]
+        signature = selection.loading.signature
+        planned = make_plan(settings, signature, selection.subgraphs, selection.stored, machines)
+        return selection.counts() | describe_plan(planned, settings.runtime.engine != "auto")
+
+
+def evaluate(
+    run: PathLike, data: DataSource, *, checkpoint: Which = "latest", overrides: Overrides = ()
+) -> dict[str, Any]:
+    """A run's edge and track metrics on all of `data`, shared among ranks if launched so.
+
+    A node task is measured on the test nodes.
+    """
+    from heptrkx.inference.trained_run import TrainedRun
+
+    trained = TrainedRun(run, checkpoint, overrides)
+    with trained.scoring(data, "test") as scorer:
+        measured = trained.task.measure(scorer)
+    return measured.metrics | measured.details
+
+
+def score_edges(
+    run: PathLike, data: DataSource, *, checkpoint: Which = "latest", overrides: Overrides = ()
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Yield each graph's name and scores in [0, 1], in the input's own edge order.
+
+    Under a launcher each rank yields those of its own events.
+    """
+    from heptrkx.inference.trained_run import TrainedRun
+
+    trained = TrainedRun(run, checkpoint, overrides)
+    with trained.scoring(data, None) as scorer:
+        for graph in scorer.graphs():
+            yield scorer.dataset.names[graph.graph_id], trained.task.scores(scorer.dataset, graph)
+
+
+def predict(
+    run: PathLike,
+    data: DataSource,
+    output: PathLike,
+    *,
+    checkpoint: Which = "latest",
+    submission: PathLike | None = None,
+    overrides: Overrides = (),
+) -> dict[str, Any]:
+    """Write `<graph>.npz` into the folder `output` for every graph, and return the counts.
+
+    Each file has `score` [E] and `track_id` [N], in the input's own order. `submission` names a
+    TrackML submission CSV to write as well. Ranks share the events.
+    """
+    from heptrkx.inference import prediction
+    from heptrkx.inference.trained_run import TrainedRun
+
+    trained, csv = (
+        TrainedRun(run, checkpoint, overrides),
+        None if submission is None else _path(submission),
+    )
+    return prediction.predict(trained, data, _path(output), csv)
+
+
+def report(
+    run: PathLike,
+    data: DataSource | None = None,
+    *,
+    output: PathLike | None = None,
+    checkpoint: Which = "latest",
+    overrides: Overrides = (),
+) -> dict[str, Any]:
+    """Write report.html, and a PNG of each plot, into `output` or the run's `report/` folder.
+
+    The model is measured on `data`, or else on the run's validation graphs.
+    """
+    from heptrkx.inference.trained_run import TrainedRun
+    from heptrkx.reporting import start
+
+    trained = TrainedRun(run, checkpoint, overrides)
+    return start.report(trained, data, _path(output) if output else trained.folder.path / "report")
+
+
+def export(
+    run: PathLike,
+    output: PathLike,
+    *,
+    format: Literal["onnx", "savedmodel"] = "onnx",
+    data: DataSource | None = None,
+    checkpoint: Which = "latest",
+    overwrite: bool = False,
+    overrides: Overrides = (),
+) -> dict[str, Any]:
+    """Write a run's edge model to `output`, for any number of nodes and edges, with a note.
+
+    It is first checked against the trained model, on made-up graphs and on any `data`.
+    """
+    from heptrkx.exporting import start
+    from heptrkx.inference.trained_run import TrainedRun
+
+    trained = TrainedRun(run, checkpoint, overrides)
+    return start.export(trained, _path(output).absolute(), format, data, overwrite)
+
+
+def inspect(
+    data: DataSource, config: ConfigSource = None, overrides: Overrides = ()
+) -> dict[str, Any]:
+    """Describe the data, and what `data.max_nodes` and `data.max_edges` would leave out of it."""
+    from heptrkx.data.inspection import describe
+    from heptrkx.data.opening import open_dataset
+
+    settings = load_config(config, overrides).data
+    with closing(open_dataset(data, "data", settings)) as dataset:
+        return describe(dataset, settings)
+
+
+def read_graphs(
+    data: DataSource, config: ConfigSource = None, overrides: Overrides = ()
+) -> Iterator[EventGraph]:
+    """Yield the graphs of files, folders or globs in any supported format, one at a time."""
+    from heptrkx.data.formats import read_file
+    from heptrkx.data.sources import expand
+
+    settings = load_config(config, overrides).data
+    for path in expand(data):
+        yield from read_file(path, settings)
+
+
+def convert(
+    data: DataSource | Iterable[Any],
+    output: PathLike,
+    config: ConfigSource = None,
+    overrides: Overrides = (),
+    *,
+    workers: int | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Write a store, and return what `inspect` says of it.
+
+    Args:
+        data: files, folders or globs; or any iterable of EventGraphs, dicts of arrays (such as
+            graph_nets data dicts), single-graph GraphsTuples or PyG Data objects.
+        workers: processes that read files; all cores by default.
+    """
+    from heptrkx.data import conversion
+
+    settings = load_config(config, overrides).data
+    return conversion.convert(data, _path(output), settings, workers, overwrite)
+
+
+def build_graphs(
+    raw: PathLike,
+    output: PathLike,
+    config: ConfigSource = None,
+    overrides: Overrides = (),
+    *,
+    workers: int | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Build graphs from TrackML CSV files by the `build` settings, and describe the store.
+
+    `efficiency` is the share of true segments that became edges, and `purity` the share of edges
+    that are true segments.
+    """
+    from heptrkx.construction import building
+
+    settings = load_config(config, overrides)
+    return building.build_graphs(
+        _path(raw), _path(output), settings.build, settings.data.skip_bad, workers, overwrite
+    )
+
+
+def simulate(
+    output: PathLike,
+    events: int,
+    particles: int | None = None,
+    seed: int = 0,
+    *,
+    spread: float | None = None,
+    raw: bool = False,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Write simulated events to a store and describe it; with `raw`, to a folder of CSV files."""
+    from heptrkx.simulation.writing import write_graphs, write_raw
+
+    given = {"events": events, "particles": particles, "seed": seed, "spread": spread}
+    settings = load_config({"simulation": {k: v for k, v in given.items() if v is not None}})
+    write = write_raw if raw else write_graphs
+    return write(settings.simulation, _path(output), overwrite)
+
+
+def doctor() -> dict[str, Any]:
+    """Each check's status, detail and remedy, and whether one process can train at all."""
+    from heptrkx.environment.doctor import run_checks
+
+    return run_checks()
+
+
+def install_horovod(
+    *, force: bool = False, mpi: Literal["auto", "bundled", "none"] = "auto"
+) -> dict[str, Any]:
+    """Install Horovod into this environment, unless a working one is there and not `force`."""
+    from heptrkx.environment.horovod_install import install
+
+    return install(force, mpi)
+
+
+def _path(given: PathLike) -> Path:
+    return Path(given).expanduser()

@@ -1,0 +1,98 @@
+"""Telling which of a file's features are functions of its hits' positions.
+
+Files do not name their columns. One is recognised only if, on every row that is checked, it is a
+constant times one of the formulas here.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from heptrkx.data.hits.geometry import pseudorapidity, wrap
+
+Formula = Callable[[np.ndarray], np.ndarray]
+
+_FEWEST_ROWS = 8  # fewer could fit a formula by chance
+_TOLERANCE = 1e-3  # of a column's typical value; files are float32, and some were rounded
+
+# Of `at` [3, N]: r, phi and z in mm and radians.
+NODE_FORMULAS: dict[str, Formula] = {
+    "r": lambda at: at[0],
+    "phi": lambda at: at[1],
+    "z": lambda at: at[2],
+    "x": lambda at: at[0] * np.cos(at[1]),
+    "y": lambda at: at[0] * np.sin(at[1]),
+    "cos phi": lambda at: np.cos(at[1]),
+    "sin phi": lambda at: np.sin(at[1]),
+    "eta": lambda at: pseudorapidity(at[0], at[2]),
+    "theta": lambda at: np.arctan2(at[0], at[2]),
+    "distance from the origin": lambda at: np.hypot(at[0], at[2]),
+    "conformal u": lambda at: _over(np.cos(at[1]), at[0]),
+    "conformal v": lambda at: _over(np.sin(at[1]), at[0]),
+}
+
+
+def _difference(of: Formula) -> Formula:
+    return lambda ends: of(ends[:, 1]) - of(ends[:, 0])
+
+
+_dr, _dx, _dy, _dz, _deta = (_difference(NODE_FORMULAS[x]) for x in ("r", "x", "y", "z", "eta"))
+
+
+def _dphi(ends: np.ndarray) -> np.ndarray:
+    return wrap(ends[1, 1] - ends[1, 0])
+
+
+def _over(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    return np.divide(top, bottom, out=np.zeros_like(top), where=bottom != 0)
+
+
+# Of `ends` [3, 2, E]: the same at the senders and at the receivers.
+EDGE_FORMULAS: dict[str, Formula] = {
+    "dr": _dr,
+    "dphi": _dphi,
+    "dz": _dz,
+    "deta": _deta,
+    "dx": _dx,
+    "dy": _dy,
+    "dR": lambda ends: np.hypot(_deta(ends), _dphi(ends)),
+    "length": lambda ends: np.sqrt(_dx(ends) ** 2 + _dy(ends) ** 2 + _dz(ends) ** 2),
+    "phi slope": lambda ends: _over(_dphi(ends), _dr(ends)),
+    "r times phi slope": lambda ends: ends[0].mean(axis=0) * _over(_dphi(ends), _dr(ends)),
+}
+
+
+class Feature(NamedTuple):
+    column: int
+    formula: str
+    scale: float
+
+
+def recognise(
+    features: np.ndarray,
+    columns: Sequence[int],
+    formulas: Mapping[str, Formula],
+    positions: np.ndarray,
+) -> list[Feature]:
+    """Those `columns` of `features` [rows, any] that follow a formula of these `positions`."""
+    if len(features) < _FEWEST_ROWS or not columns:
+        return []
+    candidates = {name: formula(positions) for name, formula in formulas.items()}
+    found = []
+    for column in columns:
+        given = features[:, column].astype(float)
+        for name, values in candidates.items():
+            if scale := _scale(given, values):
+                found.append(Feature(column, name, scale))
+                break
+    return found
+
+
+def _scale(given: np.ndarray, values: np.ndarray) -> float | None:
+    """The constant that turns `values` into `given`, if there is one."""
+    if not (np.ptp(given) and values.any()):
+        return None
+    scale = np.median(given[values != 0] / values[values != 0])
+    fits = np.allclose(scale * values, given, _TOLERANCE, _TOLERANCE * np.abs(given).mean())
+    return float(scale) if fits else None

@@ -1,0 +1,21 @@
+"""Finding ids and edges among others."""
+
+import numpy as np
+
+
+def among(edges: np.ndarray, others: np.ndarray, n_nodes: int) -> np.ndarray:
+    """Which of `edges` [2, E] are in `others` [2, T], in either direction."""
+    keys, known = (
+        x.min(axis=0).astype(np.int64) * n_nodes + x.max(axis=0) for x in (edges, others)
+    )
+    known = np.append(np.sort(known), -1)
+    return known[np.searchsorted(known[:-1], keys)] == keys
+
+
+def rows_of(wanted: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """The row in `ids` of each wanted id, or -1."""
+    if not len(ids):
+        return np.full(len(wanted), -1)
+    order = np.argsort(ids)
+    rows = order[np.minimum(np.searchsorted(ids, wanted, sorter=order), len(ids) - 1)]
+    return np.where(ids[rows] == wanted, rows, -1)

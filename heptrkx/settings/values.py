@@ -1,0 +1,63 @@
+"""The kinds of value that settings take, with the spellings that each accepts."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+PathLike = str | os.PathLike[str]
+DataSource = PathLike | Sequence[PathLike]  # files, folders or globs
+
+_UNITS = {"B": 1, "KB": 10**3, "MB": 10**6, "GB": 10**9, "TB": 10**12}
+_UNITS |= {"KIB": 2**10, "MIB": 2**20, "GIB": 2**30, "TIB": 2**40}
+_UNITS |= {"K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}  # as Slurm reads them
+
+
+def _not_bool(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("needs a number")
+    return value
+
+
+def _bytes(value: Any) -> Any:
+    if not isinstance(value, str):
+        return _not_bool(value)
+    match = re.fullmatch(r"(\d+\.?\d*)\s*([A-Z]+)", value.strip().upper())
+    if match is None or match[2] not in _UNITS:
+        raise ValueError("needs a size such as 4GB or 512MiB")
+    return int(float(match[1]) * _UNITS[match[2]])
+
+
+def _path(value: Any) -> Any:
+    if isinstance(value, int) and not isinstance(value, bool):
+        return str(value)  # a folder called 2026
+    if value == "":
+        raise ValueError("needs a path")
+    return os.path.expanduser(value) if isinstance(value, str | Path) else value
+
+
+def _paths(value: Any) -> Any:
+    return [_path(item) for item in (value if isinstance(value, list | tuple) else [value])]
+
+
+def _neighbours(value: Any) -> Any:
+    if value is not None and (type(value) is not int or value == 0 or value < -1):
+        raise ValueError("needs a count of neighbours, or -1 for all")
+    return value or -1
+
+
+Whole = Annotated[int, BeforeValidator(_not_bool), Field(ge=0)]
+Count = Annotated[int, BeforeValidator(_not_bool), Field(ge=1)]
+Amount = Annotated[float, BeforeValidator(_not_bool), Field(ge=0, allow_inf_nan=False)]
+Positive = Annotated[float, BeforeValidator(_not_bool), Field(gt=0, allow_inf_nan=False)]
+Share = Annotated[float, BeforeValidator(_not_bool), Field(ge=0, lt=1)]
+Size = Annotated[int, BeforeValidator(_bytes), Field(ge=1)]
+Folder = Annotated[str, BeforeValidator(_path)]
+Names = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+Fanout = Annotated[list[Annotated[int, BeforeValidator(_neighbours)]], Field(min_length=1)]
+Symmetry = Literal["flip_z", "flip_phi", "rotate_phi"]
+Placement = Literal["disk", "memory", "shared", "sharded"]
+Data = Annotated[list[str], BeforeValidator(_paths), Field(min_length=1)]

@@ -1,0 +1,95 @@
+"""What each built-in model holds in memory for a node and an edge.
+
+The unit is a row: one edge's state, `model.hidden` floats. The figures are fitted to measured peaks
+of whole training processes on a CPU; benchmarks/memory.py checks them.
+"""
+
+from typing import NamedTuple
+
+from heptrkx.graph import Signature
+from heptrkx.specs.engines import EngineSpec
+
+SCORING = "scoring"  # a forward pass alone, beside the three activation modes
+
+
+class Rows(NamedTuple):
+    """A fixed number for each edge and node, and more for each of `model.steps`."""
+
+    edge: float
+    edge_per_hop: float
+    node: float
+    node_per_hop: float
+
+
+class Usage(NamedTuple):
+    """How a model is run."""
+
+    mode: str  # an activation mode, or SCORING
+    engine: EngineSpec
+    signature: Signature
+    hidden: int
+    coupling: str | None  # of a reversible model
+    sampled: bool
+
+    @property
+    def case(self) -> str:
+        """The engine matters only where everything is kept."""
+        return self.engine.name if self.mode == "keep" else self.mode
+
+
+_INTERACTION = {
+    None: {
+        "fused": Rows(5.6, 3.1, 5, 5),
+        "tf": Rows(9.5, 6.3, 10, 8),
+        "xla": Rows(12.5, 10.4, 14, 12),
+        "recompute": Rows(2.6, 1.0, 4, 5),
+        SCORING: Rows(2.6, 0, 6, 0),
+    },
+    "additive": {
+        "fused": Rows(5.2, 4.1, 5, 6),
+        "tf": Rows(11.0, 9.5, 10, 11),
+        "xla": Rows(14.0, 16.0, 15, 18),
+        "recompute": Rows(3.0, 1.1, 5, 6),
+        "invert": Rows(3.6, 0, 9, 0),
+        SCORING: Rows(3.0, 0, 7, 0),
+    },
+    "affine": {
+        "fused": Rows(5.2, 7.8, 5, 10),
+        "tf": Rows(10.0, 13.5, 10, 17),
+        "xla": Rows(14.0, 22.5, 15, 25),
+        "recompute": Rows(4.0, 4.2, 6, 9),
+        "invert": Rows(6.2, 0, 11, 0),
+        SCORING: Rows(4.5, 0, 8, 0),
+    },
+}
+_ORIGINAL = {
+    "fused": Rows(6.8, 3.1, 10, 5),
+    "tf": Rows(10.0, 3.2, 12, 6),
+    "xla": Rows(10.0, 11.5, 15, 13),
+    "recompute": Rows(6.8, 1.0, 12, 7),
+    SCORING: Rows(5.0, 0, 12, 0),
+}
+_EDGE_HEAD = 6  # rows for each edge that a convolution scores
+
+
+def interaction_rows(usage: Usage) -> Rows:
+    return _INTERACTION[usage.coupling][usage.case]
+
+
+def original_rows(usage: Usage) -> Rows:
+    return _ORIGINAL[usage.case]
+
+
+def convolution_rows(usage: Usage) -> Rows:
+    """Rough upper bounds. With free shapes a layer skips the nodes that nothing needs."""
+    if usage.engine.static_shapes:
+        # A row is gathered for every message, and the first layer's are as wide as the features.
+        kept = Rows(4 + 2 * usage.signature.node_features / usage.hidden, 3, 4, 5)
+    elif usage.sampled and usage.mode != SCORING:
+        return Rows(0.1, 0.05, 3, 0.2)  # most nodes of a sample feed one layer alone
+    else:
+        kept = Rows(0.2, 0.2, 3, 4)
+    if usage.mode == "keep":
+        return kept if usage.signature.node_outputs else kept._replace(edge=kept.edge + _EDGE_HEAD)
+    node_per_hop = 0 if usage.mode == SCORING else 1
+    return Rows(kept.edge + kept.edge_per_hop, 0, kept.node + kept.node_per_hop, node_per_hop)

@@ -1,0 +1,69 @@
+"""The values of `model.name`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from heptrkx.specs.memory import Rows, Usage, convolution_rows, interaction_rows, original_rows
+
+_TRAINING = {
+    "train.learning_rate": 1e-3,
+    "train.schedule": "linear",
+    "train.clip_norm": 1.0,
+    "train.true_edge_weight": 1.0,
+}
+_USUAL = _TRAINING | {"model.hidden": 32, "model.steps": 4}
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    # A models.architecture.Architecture, as `package.module:Class`. None for a user's module.
+    implementation: str | None
+    defaults: Mapping[str, Any] = field(default_factory=_USUAL.copy)  # what null stands for
+    engines: tuple[str, ...] = ("fused", "xla", "tf")  # that serve it, the fastest on a CPU first
+    accelerator_engine: str = "xla"  # the one to try first on a GPU or TPU
+    rows: Callable[[Usage], Rows] | None = interaction_rows  # its memory, where that is known
+    reversible: bool = False  # whether it has a reversible form
+    scores_in_chunks: bool = True  # whether the thriftiest mode also suits a forward pass alone
+    # Whether it keeps state on nodes alone, and passes messages only to the nodes that need them.
+    node_messages: bool = False
+    reads_degrees: bool = False  # each node's in the whole graph, also within a piece or sample
+
+
+_CONVOLUTION = ModelSpec(
+    None,
+    _TRAINING | {"model.hidden": 128, "model.steps": 2, "train.learning_rate": 1e-2},
+    engines=("tf", "xla"),
+    rows=convolution_rows,
+    scores_in_chunks=False,
+    node_messages=True,
+)
+MODELS = {
+    "interaction": ModelSpec(
+        "heptrkx.models.interaction:Interaction",
+        _USUAL | {"train.learning_rate": 6e-3, "train.clip_norm": 0.3},
+        reversible=True,
+    ),
+    "heptrkx": ModelSpec(
+        "heptrkx.models.original:Original",
+        {  # as the original was trained
+            "model.hidden": 64,
+            "model.steps": 8,
+            "train.learning_rate": 5e-4,
+            "train.schedule": "constant",
+            "train.clip_norm": 0.0,
+            "train.true_edge_weight": 2.0,
+        },
+        rows=original_rows,
+    ),
+    "gcn": replace(
+        _CONVOLUTION, implementation="heptrkx.models.convolutions:Gcn", reads_degrees=True
+    ),
+    "sage": replace(_CONVOLUTION, implementation="heptrkx.models.convolutions:Sage"),
+    "gat": replace(
+        _CONVOLUTION,
+        implementation="heptrkx.models.convolutions:Gat",
+        defaults={**_CONVOLUTION.defaults, "model.heads": 4},
+    ),
+}
+USER_MODULE = ModelSpec(None, _TRAINING, ("tf", "xla"), accelerator_engine="tf", rows=None)

@@ -1,0 +1,92 @@
+"""Scoring each edge as a true or a fake segment, and building tracks from the scores."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from heptrkx.data.dataset import Dataset
+from heptrkx.data.store import paths
+from heptrkx.errors import InputError
+from heptrkx.graph import Coordinates
+from heptrkx.loading.subgraph import Subgraph
+from heptrkx.tasks.edge_metrics import EdgeTally
+from heptrkx.tasks.scores import ScoredGraph, Scores
+from heptrkx.tasks.task import Measurement, Prediction, Task, Visitor
+from heptrkx.tracking.builders import NO_TRACK
+from heptrkx.tracking.event import Event
+from heptrkx.tracking.metrics import TrackTally
+from heptrkx.tracking.particles import check_cuts
+
+
+class EdgeTask(Task):
+    logged = ("loss", "auc", "efficiency", "purity")
+
+    def check(self, dataset: Dataset, split: str, coordinates: Coordinates | None) -> None:
+        _require_labels(dataset)
+        if split != "train":
+            if self.score_cut is None:
+                dataset.require_truth("particle_id", "tracks.score_cut=fit")
+            check_cuts(dataset, self.tracks, coordinates)
+        elif self.train.low_pt:
+            dataset.require_truth("pt", "train.low_pt")
+
+    def targets(self, dataset: Dataset, subgraph: Subgraph) -> tuple[np.ndarray, np.ndarray]:
+        graph, train = subgraph.graph, self.train
+        assert graph.labels is not None
+        weights = np.where(
+            graph.labels, np.float32(train.true_edge_weight), np.float32(train.fake_edge_weight)
+        )
+        weights *= graph.edge_columns.get("weight", 1)
+        if train.low_pt and (pt := dataset.hit_pt(subgraph.graph_id)) is not None:
+            soft = subgraph.of_nodes(pt)[graph.receivers] < train.low_pt
+            weights[graph.labels & soft] *= train.low_pt_weight
+        return graph.labels, weights
+
+    def loss(self, logits: Any, labels: Any) -> Any:
+        import tensorflow as tf
+
+        return tf.nn.softplus(logits * (1 - 2 * labels))
+
+    def measure(self, scores: Scores, visit: Visitor | None = None) -> Measurement:
+        own_edges, own_tracks = EdgeTally(), TrackTally(self.tracks, self.score_cut)
+
+        def count() -> None:
+            for event, graphs in scores.events():
+                for graph_id, logits, loss, weight in graphs:
+                    own_edges.add(logits, event.dataset.rows(paths.LABELS, graph_id), loss, weight)
+                logits = np.concatenate([graph.logits for graph in graphs])
+                own_tracks.add(event, logits)
+                if visit:
+                    visit(event, logits)
+
+        scores.team.together(count)
+        edges = EdgeTally.merged(scores.team.in_turns(own_edges))
+        tracks = TrackTally.merged(scores.team.in_turns(own_tracks))
+        metrics = edges.metrics() | {"tracks": tracks.metrics()}
+        return Measurement(metrics, {"track_bins": tracks.bins()}, edges.histogram)
+
+    def scores(self, dataset: Dataset, graph: ScoredGraph) -> np.ndarray:
+        # In float32 every logit past 17 would give exactly 1.
+        return expit(super().scores(dataset, graph).astype(np.float64))
+
+    def predict(self, event: Event, graphs: Sequence[ScoredGraph]) -> Prediction:
+        assert self.score_cut is not None
+        logits = np.concatenate([graph.logits for graph in graphs])
+        track_id = event.tracks(logits, self.score_cut, self.tracks)
+        arrays = [
+            {"score": self.scores(event.dataset, graph), "track_id": track_id[hits]}
+            for graph, hits in zip(graphs, event.hits, strict=True)
+        ]
+        return Prediction(arrays, int(track_id.max(initial=NO_TRACK)) + 1)
+
+
+def _require_labels(dataset: Dataset) -> None:
+    if len(lacking := np.flatnonzero(~dataset.has(paths.LABELS))):
+        of_nodes = dataset.has(paths.NODE_LABEL).any()
+        hint = "; for its node labels set model.task=node" if of_nodes else ""
+        raise InputError(
+            f"{dataset.label}: {len(lacking)} of {len(dataset)} {dataset.noun}s have no edge "
+            f"labels, the first being {dataset.names[lacking[0]]}{hint}"
+        )

@@ -1,0 +1,101 @@
+"""What every task says: which rows are targets, the loss, the metrics and the outputs.
+
+`plan` uses tasks too, so they import TensorFlow only inside `loss`.
+"""
+
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from heptrkx.data.dataset import Dataset
+from heptrkx.graph import Coordinates
+from heptrkx.loading.subgraph import Subgraph
+from heptrkx.settings.sections import Config, DataSettings, TrackSettings, TrainSettings
+from heptrkx.specs.tasks import TASKS, TaskSpec
+from heptrkx.tasks.edge_metrics import Histogram
+from heptrkx.tasks.scores import ScoredGraph, Scores
+from heptrkx.tracking.event import Event
+from heptrkx.tracking.metrics import ratio
+
+Visitor = Callable[[Event, np.ndarray], None]  # is shown an event with its edges' logits
+
+
+class Measurement(NamedTuple):
+    metrics: dict[str, Any]  # what validation logs; `loss` chooses the best checkpoint
+    details: dict[str, Any]  # what `evaluate` gives beside them
+    edge_logits: Histogram | None = None
+
+
+class Prediction(NamedTuple):
+    """Of one event."""
+
+    arrays: list[dict[str, np.ndarray]]  # for each of its graphs, named as the spec's `outputs`
+    tracks: int = 0
+
+
+class Task(ABC):
+    """A subclass needs only `targets` and `loss`."""
+
+    logged: Sequence[str] = ("loss",)  # the metrics that the log shows after a validation
+
+    def __init__(
+        self, spec: TaskSpec, data: DataSettings, train: TrainSettings, tracks: TrackSettings
+    ) -> None:
+        self.spec, self.on_nodes = spec, spec.on_nodes
+        self.data, self.train, self.tracks = data, train, tracks
+        self.fitted: dict[str, Any] = {}  # by `fit`; the run folder keeps it, as JSON
+        # The score that tracks are built at. None has `measure` fit it.
+        self.score_cut = None if tracks.score_cut == "fit" else tracks.score_cut
+
+    @abstractmethod
+    def targets(self, dataset: Dataset, subgraph: Subgraph) -> tuple[np.ndarray, np.ndarray]:
+        """The label and the loss weight of each of the subgraph's edges, or of its nodes."""
+
+    @abstractmethod
+    def loss(self, logits: Any, labels: Any) -> Any:
+        """[K, T] from a model's K outputs, [K, E] or [K, N, node_outputs], and labels [T]."""
+
+    def fit(self, train: Dataset) -> None:
+        """Put into `fitted` whatever the training data decides."""
+        self.fitted = {}
+
+    def check(self, dataset: Dataset, split: str, coordinates: Coordinates | None) -> None:
+        """Refuse data that cannot serve as the `split` train, valid or test."""
+        return None
+
+    def holds_own_validation(self, train: Dataset) -> bool:
+        """Whether the training graphs have rows to validate on, so that none is held out."""
+        return False
+
+    def node_outputs(self, datasets: Sequence[Dataset]) -> int:
+        """As in a Signature."""
+        return 1 if self.on_nodes else 0
+
+    def target_rows(self, dataset: Dataset, graph_id: int, split: str) -> np.ndarray | None:
+        """The edges or nodes of a graph that count in this split, or None where all do."""
+        return None
+
+    def measure(self, scores: Scores, visit: Visitor | None = None) -> Measurement:
+        """Over the graphs of all ranks, which call this together."""
+        own = scores.team.together(
+            lambda: sum((np.array([x.loss, x.weight]) for x in scores.subgraphs()), np.zeros(2))
+        )
+        loss, weight = np.sum(scores.team.allgather(own), axis=0)
+        return Measurement(scores.sizes() | {"loss": ratio(loss, weight)}, {})
+
+    def scores(self, dataset: Dataset, graph: ScoredGraph) -> np.ndarray:
+        """What users get of a graph's logits, in the input's own order."""
+        if self.on_nodes:
+            return graph.logits
+        return graph.logits[dataset.input_order(graph.graph_id)]
+
+    def predict(self, event: Event, graphs: Sequence[ScoredGraph]) -> Prediction:
+        return Prediction([{"score": self.scores(event.dataset, graph)} for graph in graphs])
+
+
+def make_task(config: Config) -> Task:
+    spec = TASKS[config.model.task]
+    return pkgutil.resolve_name(spec.implementation)(spec, config.data, config.train, config.tracks)

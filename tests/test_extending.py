@@ -1,0 +1,71 @@
+"""A new task or model is one class and one table entry. The classes are docs/development.md's."""
+
+import re
+import sys
+import types
+
+import numpy as np
+import onnxruntime
+import pytest
+from scipy.special import expit
+
+import heptrkx
+from heptrkx.specs.models import MODELS, ModelSpec
+from heptrkx.specs.tasks import TASKS, TaskSpec
+from tests.support import ROOT, losses
+
+pytestmark = pytest.mark.cpu
+
+WAYS = {
+    "tf": {"runtime.engine": "tf"},
+    "split": {"data.oversize": "split", "data.max_edges": 250},
+    "packed": {"batching.mode": "pack", "runtime.activations": "recompute"},
+}
+
+
+@pytest.fixture(autouse=True)
+def toys(monkeypatch):
+    page = (ROOT / "docs/development.md").read_text()
+    for name, code in re.findall(r"```py\n# (\S+)\.py\n(.*?)```", page, re.DOTALL):
+        module = types.ModuleType(name.replace("/", "."))
+        exec(code, vars(module))
+        monkeypatch.setitem(sys.modules, module.__name__, module)
+    for table, name in ((TASKS, "radius"), (MODELS, "pairs")):
+        (entry,) = re.findall(rf'`"{name}": (.*?)`', page)
+        monkeypatch.setitem(
+            table, name, eval(entry, {"TaskSpec": TaskSpec, "ModelSpec": ModelSpec})
+        )
+
+
+@pytest.mark.parametrize("toy", [{"model.task": "radius"}, {"model.name": "pairs"}], ids=str)
+def test_a_toy_learns_the_same_however_it_is_run(small, tmp_path, toy):
+    small |= toy | {"train.max_steps": 30, "train.learning_rate": 0.02}
+    assert heptrkx.plan(None, 2, small)["engine"] == "fused"
+    expected = losses(heptrkx.train(None, small)["dir"])
+    assert np.mean(expected[-4:]) < 0.7 * expected[0]
+    for name, way in WAYS.items():
+        found = losses(heptrkx.train(None, small | way | {"output.dir": tmp_path / name})["dir"])
+        np.testing.assert_allclose(found[:5], expected[:5], rtol=1e-4)
+
+
+def test_a_toy_task_is_evaluated_predicted_and_reported(small, events, tmp_path):
+    summary = heptrkx.train(None, small | {"model.task": "radius", "sampling.fanout": [2, 2]})
+    heptrkx.predict(summary["dir"], events, tmp_path / "out")
+    errors = [
+        np.load(tmp_path / f"out/{graph.name}.npz")["score"][:, 0] - 10 * graph.nodes[:, 0]
+        for graph in heptrkx.read_graphs(events)
+    ]
+    found = heptrkx.evaluate(summary["dir"], events)
+    assert found == summary["valid"]
+    assert found["loss"] == pytest.approx(np.mean(np.concatenate(errors) ** 2), rel=1e-4)
+    assert heptrkx.report(summary["dir"])["notes"] == []
+
+
+def test_a_toy_model_is_exported(small, events, tmp_path):
+    run = heptrkx.train(None, small | {"model.name": "pairs"})["dir"]
+    session = onnxruntime.InferenceSession(heptrkx.export(run, tmp_path / "m.onnx")["path"])
+    graph = next(heptrkx.read_graphs(events))
+    index = np.int64([graph.senders, graph.receivers])
+    (logits,) = session.run(None, {"node_features": graph.nodes, "edge_index": index})
+    expected = dict(heptrkx.score_edges(run, events))[graph.name]
+    np.testing.assert_allclose(expit(logits), expected, atol=1e-5)
