@@ -146,8 +146,9 @@ def report(
     publish(
         "memory.md",
         "peaks",
-        table(["Edges", "Steps", *peaks], rows),
-        f"One event of {whole.edges:,} edges trains and validates unsplit at width 32 and 8 steps, "
+        table(["Edges", "`model.steps`", *peaks], rows),
+        f"One event of {whole.edges:,} edges trains and validates unsplit at width 32 and "
+        "`model.steps=8`, "
         f"in a process whose peak is {whole.peak / 1e9:.2f} GB (`plan`: "
         f"{(whole.predicted or 0) / 1e9:.2f} GB). At {MIDDLE:,} edges a step under `invert` takes "
         f"{ratios['fused']:.2f} times as long as under `keep` on the fused engine, and "

@@ -22,13 +22,18 @@ def sources(*but_in):
     }
 
 
+def operands(node):
+    for child in ast.iter_child_nodes(node):
+        yield from getattr(child, "elts", [child])
+
+
 def comparisons(code, names):
     """Those with one of `names` on either side, alone or in a collection."""
     return [
         ast.unparse(node)
         for node in ast.walk(ast.parse(code))
         if isinstance(node, ast.Compare | ast.MatchValue)
-        and any(isinstance(x, ast.Constant) and x.value in names for x in ast.walk(node))
+        and any(isinstance(x, ast.Constant) and x.value in names for x in operands(node))
     ]
 
 

@@ -92,7 +92,7 @@ def choose_augmentation(
     if automatic and unknown:
         log.info("train.augment=auto chose none: %s", cause)
         return Augmentation()
-    if "edge" in unknown:
+    if len(known["edge"]) < signature.edge_features:
         raise InputError(
             f"train.augment would leave features at odds with the hits: {cause}. "
             "Set data.edge_features=false."

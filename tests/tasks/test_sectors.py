@@ -24,14 +24,14 @@ def loaded(store, settings):
 
 def test_low_pt_masks_the_same_edges(stores):
     for store in stores:
-        _, graphs = loaded(store, {"train.low_pt": 0.5})
+        _, graphs = loaded(store, {"train.low_pt": 1})
         assert sum((graph.weights == 0).sum() for graph in graphs) == 1081
 
 
 def test_the_low_pt_target_gives_each_hit_the_same_class(stores):
     classes = []
     for store in stores:
-        dataset, graphs = loaded(store, {"model.task": "node", "data.pt_cut": 0.5})
+        dataset, graphs = loaded(store, {"model.task": "node", "data.pt_cut": 1})
         ids = [dataset.column("nodes", "hit_id", graph.graph_id) for graph in graphs]
         labels = [graph.labels for graph in graphs]
         classes.append(set(zip(np.concatenate(ids), np.concatenate(labels), strict=True)))
