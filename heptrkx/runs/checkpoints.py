@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from heptrkx.system.atomic import replacing
 from heptrkx.errors import InputError, TrainingError
+from heptrkx.system.atomic import replacing
 
 log = logging.getLogger(__name__)
 

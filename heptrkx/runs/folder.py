@@ -5,23 +5,18 @@ import json
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import yaml
 from filelock import FileLock, Timeout
 
-from heptrkx.system.atomic import remove_partials, write_text
-from heptrkx.runs.manifest import Manifest
-from heptrkx.loading.selection import Selection
-from heptrkx.system.cache import digest
-from heptrkx.settings.sections import Config
-from heptrkx.settings.loading import flatten, load_config
 from heptrkx.errors import InputError, TrainingError
-from heptrkx.graph import Coordinates, Signature
 from heptrkx.runs.checkpoints import Checkpoints
+from heptrkx.runs.manifest import Manifest
+from heptrkx.settings.loading import load_config
+from heptrkx.system.atomic import remove_partials, write_text
 
 log = logging.getLogger(__name__)
 

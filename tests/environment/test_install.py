@@ -21,7 +21,9 @@ TINY = [
 
 
 def wheel(folder):
-    shutil.copytree(ROOT, folder / "source", ignore=shutil.ignore_patterns(".*", "build", "runs"))
+    shutil.copytree(
+        ROOT, folder / "source", ignore=shutil.ignore_patterns(".*", "build", "checkpoints")
+    )
     build = [
         sys.executable,
         "-m",

@@ -1,0 +1,126 @@
+"""What run.json says a run is, and whether a job continues that run."""
+
+import dataclasses
+import logging
+from pathlib import Path
+from typing import Any
+
+from heptrkx.errors import InputError
+from heptrkx.graph import Coordinates, Signature
+from heptrkx.settings.loading import flatten, load_config
+from heptrkx.settings.sections import Config
+from heptrkx.system.cache import digest
+
+log = logging.getLogger(__name__)
+
+FORMAT, VERSION = "heptrkx-run", 1
+
+# Settings that affect the result. Data counts by its content, so the keys that locate it do not.
+_RESULT = (
+    "model.",
+    "train.",
+    "data.",
+    "sampling.",
+    "batching.graphs_per_step",
+    "runtime.precision",
+)
+_NOT_RESULT = (
+    *("train.time_limit", "train.validate_epochs", "data.train", "data.valid"),
+    *("data.attributes", "data.edge_feature_layout", "data.skip_bad"),
+    *("data.store", "data.feature_store", "data.shared_dir"),
+)
+_LENGTH = ("train.epochs", "train.max_steps")
+_ENDING = (*_LENGTH, "train.patience")  # may change on resuming
+
+
+@dataclasses.dataclass(frozen=True)
+class Manifest:
+    config: Config
+    signature: Signature
+    data: dict[str, str]  # fingerprints of the training and validation graphs
+    data_coordinates: Coordinates | None  # as the training files declared them
+    task: dict[str, Any]  # what the task fitted to the training data
+    # Runs of the first release have neither of these:
+    truth: dict[str, str]  # as `data`, of their particle ids and pT
+    augments_features: bool = True  # whether train.augment moves more than r, phi and z
+
+    def identity(self) -> dict[str, Any]:
+        """What fixes the result. Defaults are left out, so a new setting renames no run."""
+        defaults = flatten(Config().model_dump())
+        settings = {
+            key: value
+            for key, value in flatten(self.config.model_dump()).items()
+            if key.startswith(_RESULT) and key not in _NOT_RESULT and value != defaults[key]
+        }
+        return settings | self.data | {"data.coordinates": str(self.signature.coordinates)}
+
+    def folder(self) -> Path:
+        default = f"runs/{self.config._name}-{digest(self.identity())[:8]}"
+        return Path(self.config.output.dir or default)
+
+    def continuing(self, saved: "Manifest", where: Path) -> "Manifest":
+        """This manifest as that of the `saved` run, unless it describes another."""
+        old, new = saved.identity(), self.identity()
+        was, now = (flatten(each.config.model_dump()) for each in (saved, self))
+        changes = {
+            key: f"{key} holds other particle ids or pT"
+            for key, fingerprint in saved.truth.items()
+            if self.truth.get(key) != fingerprint
+        }
+        for key in sorted(old.keys() | new.keys()):
+            if old.get(key) == new.get(key):
+                continue
+            setting = f"{key} was {was[key]}, now {now[key]}"
+            changes[key] = f"{key} holds other events" if key in saved.data else setting
+        if refused := [change for key, change in changes.items() if key not in _ENDING]:
+            raise InputError(
+                f"output.dir {where} belongs to a different run: {'; '.join(refused)}. "
+                "Choose another output.dir."
+            )
+        for key, change in changes.items():
+            effect = ": the learning rate follows the new length from here on"
+            log.warning("%s%s", change, effect if key in _LENGTH else "")
+        return dataclasses.replace(self, augments_features=saved.augments_features)
+
+    def to_json(self) -> dict[str, Any]:
+        signature = self.signature
+        used, declared = (
+            value and dataclasses.asdict(value)
+            for value in (signature.coordinates, self.data_coordinates)
+        )
+        saved = {
+            "format": FORMAT,
+            "version": VERSION,
+            "node_features": signature.node_features,
+            "edge_features": signature.edge_features,
+            "coordinates": used,
+            "data_coordinates": declared,
+            "data": self.data,
+            "truth": self.truth,
+            "augments_features": self.augments_features,
+            "config": self.config.model_dump(),
+        }
+        if self.task or signature.node_outputs:
+            saved[_task_key(self.config)] = {"classes": signature.node_outputs, **self.task}
+        return saved
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Manifest":
+        if saved["version"] > VERSION:
+            raise InputError(
+                f"run format {saved['version']} is newer than this heptrkx reads "
+                f"({VERSION}); upgrade heptrkx"
+            )
+        used, declared = (
+            saved[key] and Coordinates(**saved[key]) for key in ("coordinates", "data_coordinates")
+        )
+        config = load_config(dict(saved["config"]))
+        task = dict(saved.get(_task_key(config), {}))
+        widths = saved["node_features"], saved["edge_features"]
+        signature = Signature(*widths, used, task.pop("classes", 0))
+        truth, augments = saved.get("truth", {}), saved.get("augments_features", False)
+        return cls(config, signature, saved["data"], declared, task, truth, augments)
+
+
+def _task_key(config: Config) -> str:
+    return f"{config.model.task}_task"
