@@ -15,7 +15,7 @@ from benchmarks.publish import machine, publish, save, table
 from heptrkx.data.opening import open_dataset
 from heptrkx.graph import EventGraph
 from heptrkx.planning.ladder import Shape, fit_ladder
-from heptrkx.settings.sections import DataSettings
+from heptrkx.settings.data import DataSettings
 
 _ORIGINAL = {"model.name": "heptrkx"}
 CASES = {

@@ -27,13 +27,14 @@ if TYPE_CHECKING:
         train,
     )
     from heptrkx.errors import InputError, TrainingError
-    from heptrkx.graph import Coordinates, EventGraph
+    from heptrkx.graph import Cartesian, Coordinates, EventGraph
     from heptrkx.models.coupling_layer import GraphCoupling
     from heptrkx.settings.loading import load_config
     from heptrkx.settings.sections import Config
 
 # The modules of the names that are not in `api`.
 _HOMES = {
+    "Cartesian": "graph",
     "Config": "settings.sections",
     "Coordinates": "graph",
     "EventGraph": "graph",
@@ -44,6 +45,7 @@ _HOMES = {
 }
 
 __all__ = [
+    "Cartesian",
     "Config",
     "Coordinates",
     "EventGraph",

@@ -6,7 +6,6 @@ those that run a network load TensorFlow.
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -15,6 +14,7 @@ from heptrkx.errors import InputError
 from heptrkx.graph import EventGraph
 from heptrkx.settings.loading import ConfigSource, Overrides, load_config, with_model_defaults
 from heptrkx.settings.values import DataSource, PathLike
+from heptrkx.system.user_paths import user_path
 
 Which = Literal["latest", "best"]
 
@@ -41,17 +41,17 @@ def plan(
     One rank is one process, with the replicas that `train` would give it here. Shapes and padding
     are those of the XLA engine, unless another is named.
     """
-    from heptrkx.loading.selection import select
     from heptrkx.planning.description import describe_plan
     from heptrkx.planning.machine import foresee_machine
     from heptrkx.planning.plan import make_plan
     from heptrkx.tasks.task import make_task
+    from heptrkx.training.start import prepare
 
     for name, count in (("ranks", ranks), ("local ranks", local_ranks)):
         if count < 1:
             raise InputError(f"{name} is {count}, but must be at least 1")
     settings = with_model_defaults(load_config(config, overrides))
-    selection = select(settings, make_task(settings))
+    selection, _ = prepare(settings, make_task(settings))
     with closing(selection.data):
         machines = [foresee_machine(settings.distributed, ranks, local_ranks)]
         signature = selection.loading.signature
@@ -108,9 +108,9 @@ def predict(
 
     trained, csv = (
         TrainedRun(run, checkpoint, overrides),
-        None if submission is None else _path(submission),
+        None if submission is None else user_path(submission),
     )
-    return prediction.predict(trained, data, _path(output), csv)
+    return prediction.predict(trained, data, user_path(output), csv)
 
 
 def report(
@@ -129,7 +129,9 @@ def report(
     from heptrkx.reporting import start
 
     trained = TrainedRun(run, checkpoint, overrides)
-    return start.report(trained, data, _path(output) if output else trained.folder.path / "report")
+    return start.report(
+        trained, data, user_path(output) if output else trained.folder.path / "report"
+    )
 
 
 def export(
@@ -150,17 +152,22 @@ def export(
     from heptrkx.inference.trained_run import TrainedRun
 
     trained = TrainedRun(run, checkpoint, overrides)
-    return start.export(trained, _path(output).absolute(), format, data, overwrite)
+    return start.export(trained, user_path(output).absolute(), format, data, overwrite)
 
 
 def inspect(
     data: DataSource, config: ConfigSource = None, overrides: Overrides = ()
 ) -> dict[str, Any]:
-    """Describe the data, and what `data.max_nodes` and `data.max_edges` would leave out of it."""
+    """Describe raw hits; or graphs, and what the size limits would leave out of them."""
+    from heptrkx.data.hits.inspection import describe_raw
+    from heptrkx.data.hits.reading import find_raw
     from heptrkx.data.inspection import describe
     from heptrkx.data.opening import open_dataset
+    from heptrkx.data.sources import holds_graphs
 
     settings = load_config(config, overrides).data
+    if not holds_graphs(data) and (raw := find_raw(data, settings)):
+        return describe_raw(raw, settings)
     with closing(open_dataset(data, "data", settings)) as dataset:
         return describe(dataset, settings)
 
@@ -169,12 +176,9 @@ def read_graphs(
     data: DataSource, config: ConfigSource = None, overrides: Overrides = ()
 ) -> Iterator[EventGraph]:
     """Yield the graphs of files, folders or globs in any supported format, one at a time."""
-    from heptrkx.data.formats import read_file
-    from heptrkx.data.sources import expand
+    from heptrkx.data.sources import read_all
 
-    settings = load_config(config, overrides).data
-    for path in expand(data):
-        yield from read_file(path, settings)
+    yield from read_all(data, load_config(config, overrides).data)
 
 
 def convert(
@@ -196,11 +200,11 @@ def convert(
     from heptrkx.data import conversion
 
     settings = load_config(config, overrides).data
-    return conversion.convert(data, _path(output), settings, workers, overwrite)
+    return conversion.convert(data, user_path(output), settings, workers, overwrite)
 
 
 def build_graphs(
-    raw: PathLike,
+    raw: DataSource,
     output: PathLike,
     config: ConfigSource = None,
     overrides: Overrides = (),
@@ -208,7 +212,7 @@ def build_graphs(
     workers: int | None = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Build graphs from TrackML CSV files by the `build` settings, and describe the store.
+    """Build graphs from raw hits by the `build` settings, and describe the store.
 
     `efficiency` is the share of true segments that became edges, and `purity` the share of edges
     that are true segments.
@@ -217,7 +221,7 @@ def build_graphs(
 
     settings = load_config(config, overrides)
     return building.build_graphs(
-        _path(raw), _path(output), settings.build, settings.data.skip_bad, workers, overwrite
+        raw, user_path(output), settings.build, settings.data, workers, overwrite
     )
 
 
@@ -237,7 +241,7 @@ def simulate(
     given = {"events": events, "particles": particles, "seed": seed, "spread": spread}
     settings = load_config({"simulation": {k: v for k, v in given.items() if v is not None}})
     write = write_raw if raw else write_graphs
-    return write(settings.simulation, _path(output), overwrite)
+    return write(settings.simulation, user_path(output), overwrite)
 
 
 def doctor() -> dict[str, Any]:
@@ -254,7 +258,3 @@ def install_horovod(
     from heptrkx.environment.horovod_install import install
 
     return install(force, mpi)
-
-
-def _path(given: PathLike) -> Path:
-    return Path(given).expanduser()

@@ -1,5 +1,8 @@
 """The failures that the command line reports without a traceback."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 E = TypeVar("E", bound=Exception)
@@ -25,3 +28,21 @@ def shared(error: E) -> E:
 
 def is_shared(error: Exception) -> bool:
     return "_shared" in error.__dict__
+
+
+def cause_of(error: OSError) -> str:
+    """In words, without the number or the path. Not every library gives the system's."""
+    return (
+        os.strerror(error.errno)
+        if error.errno and error.errno > 0
+        else str(error.strerror or error)
+    )
+
+
+@contextmanager
+def about(what: object) -> Iterator[None]:
+    """Put `what`, such as a file, before the message of any InputError from this block."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{what}: {error}") from None

@@ -1,7 +1,7 @@
 """The graph of an event, or of one sector of it: nodes are hits, edges are candidate segments."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -43,9 +43,53 @@ class Coordinates:
         """[3, N]: r, phi and z in mm and radians."""
         return (nodes[:, list(self.columns)] * self.scales).T
 
+    def features(self, r: np.ndarray, phi: np.ndarray, z: np.ndarray) -> np.ndarray:
+        """The reverse: [N, 3] values for `columns`."""
+        return np.stack([r, phi, z], axis=1) / self.scales
+
     def __str__(self) -> str:
         parts = zip(("r", "phi", "z"), self.columns, self.scales, strict=True)
         return ", ".join(f"{name} = column {at} x {scale:.6g}" for name, at, scale in parts)
+
+
+@dataclass(frozen=True)
+class Cartesian:
+    """Which node features are x, y and z, in place of `Coordinates`. Times `scale` they are mm."""
+
+    x: int = 0
+    y: int = 1
+    z: int = 2
+    scale: float = 1.0
+
+    @property
+    def columns(self) -> tuple[int, int, int]:
+        return self.x, self.y, self.z
+
+    @property
+    def scales(self) -> tuple[float, float, float]:
+        return self.scale, self.scale, self.scale
+
+    def of(self, nodes: np.ndarray) -> np.ndarray:
+        """[3, N]: r, phi and z in mm and radians."""
+        x, y, z = (nodes[:, list(self.columns)] * self.scales).T
+        return np.stack([np.hypot(x, y), np.arctan2(y, x), z])
+
+    def features(self, r: np.ndarray, phi: np.ndarray, z: np.ndarray) -> np.ndarray:
+        """The reverse: [N, 3] values for `columns`."""
+        return np.stack([r * np.cos(phi), r * np.sin(phi), z], axis=1) / self.scale
+
+    def __str__(self) -> str:
+        return f"x, y, z = columns {self.x}, {self.y}, {self.z} x {self.scale:.6g}"
+
+
+Frame = Coordinates | Cartesian  # either way of saying where the hits are
+
+
+def frame_from(saved: Mapping[str, Any] | None) -> Frame | None:
+    """From its fields, as settings, stores and run folders hold them."""
+    if not saved:
+        return None
+    return Cartesian(**saved) if "x" in saved else Coordinates(**saved)
 
 
 class Signature(NamedTuple):
@@ -53,8 +97,21 @@ class Signature(NamedTuple):
 
     node_features: int
     edge_features: int
-    coordinates: Coordinates | None
+    coordinates: Frame | None
     node_outputs: int = 0  # numbers for each node; 0 where it gives one number for each edge
+    # What a built-in model does to its input first. models/canonical.py says how.
+    standard_units: bool = False
+    turns_edges: bool = False
+    odd_edge_features: tuple[int, ...] = ()  # those whose sign changes when an edge is turned
+
+    @property
+    def ordering_columns(self) -> Sequence[int]:
+        """The node features that say which of two hits is the inner one, each breaking the ties
+        of those before. With coordinates they hold, or come to hold, r, z and phi."""
+        if self.coordinates is None:
+            return range(min(self.node_features, 8))
+        r, phi, z = self.coordinates.columns
+        return r, z, phi
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +124,7 @@ class EventGraph:
         labels: bool [E], true for a real track segment; None where there is no truth.
         edge_features: float32 [E, Fe], or None.
         name: the graph's name in messages and outputs.
-        coordinates: where r, phi and z are in `nodes`, or None.
+        coordinates: where r, phi and z, or x, y and z, are in `nodes`; or None.
         node_columns: named [N] arrays, such as `hit_id` or `particle_id` (-1 for noise). For
             node tasks, `label` is a class from 0 and `split` is 0, 1 or 2 for training,
             validation and test; -1 is none in both.
@@ -81,7 +138,7 @@ class EventGraph:
     labels: np.ndarray | None = None
     edge_features: np.ndarray | None = None
     name: str = ""
-    coordinates: Coordinates | None = None
+    coordinates: Frame | None = None
     node_columns: Columns = field(default_factory=dict)
     edge_columns: Columns = field(default_factory=dict)
     particle_columns: Columns = field(default_factory=dict)

@@ -25,7 +25,7 @@ def choices(annotation):
 
 def reference():
     lines = [INTRODUCTION.rstrip()]
-    for key, field in settings():
+    for key, field in settings().items():
         if "." not in key:
             lines += ["", f"## {key}", "", "| Key | Default | Meaning |", "|---|---|---|"]
             continue

@@ -1,4 +1,4 @@
-"""Build graphs from raw TrackML CSV files. An interrupted job resumes."""
+"""Build graphs from raw hits. An interrupted job resumes."""
 
 import argparse
 from typing import Any
@@ -12,14 +12,14 @@ EXAMPLE = "heptrkx build-graphs raw/ -o train.h5 --set build.pt_min=1"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("raw", metavar="RAW_DIR", help="a folder of eventNNN-hits.csv and its kin")
+    parser.add_argument("raw", nargs="+", metavar="RAW", help="files, folders or globs of hits")
     options.add_store_output(parser)
     options.add_settings(parser)
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
     return heptrkx.build_graphs(
-        arguments.raw,
+        arguments.raw if arguments.raw[1:] else arguments.raw[0],
         arguments.output,
         arguments.config,
         options.overrides(arguments),
@@ -38,6 +38,14 @@ def show(result: dict[str, Any]) -> str:
         ("purity", result["purity"]),
         ("efficiency", result["efficiency"]),
     ]
+    if result["left_out_share"]:
+        rows.insert(
+            -1,
+            (
+                "on other layers",
+                f"{result['left_out_share']:.1%} of all true segments, not counted below",
+            ),
+        )
     for each in result["efficiency_by_pt"]:
         figure = f"{number(each['efficiency'])} of {each['segments']:,} segments"
         rows.append((f"  pT from {each['pt_from']:g}", figure))

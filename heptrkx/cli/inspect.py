@@ -1,4 +1,4 @@
-"""Show the counts, sizes and feature ranges of data, and what a size limit would drop."""
+"""Show the counts, sizes and ranges of graphs or raw hits, and whether they look right."""
 
 import argparse
 from typing import Any
@@ -33,26 +33,65 @@ def counts(result: dict[str, Any]) -> list[tuple[str, Any]]:
 
 
 def show(result: dict[str, Any]) -> str:
-    rows = counts(result)
-    rows += [("coordinates", result["coordinates"] or "none")]
+    return "\n\n".join(_of_graphs(result) if "graphs" in result else _of_hits(result))
+
+
+def _of_hits(result: dict[str, Any]) -> list[str]:
+    rows = [(name, result[name]) for name in ("format", "events", "hits")]
+    if result["particles"] is None:
+        rows.append(("particles", "no truth"))
+    else:
+        seen = f"{result['particles']:,}, of which {result['particles_with_hits']:,} have hits"
+        rows += [("particles", seen), ("noise hits", result["noise_hits"])]
+    volumes = ", ".join(map(str, result["volumes"]))
+    rows.append(("layers", f"{result['layers']:,}, in volume(s) {volumes}" if volumes else "none"))
+    rows += [*_positions(result), *(("skipped", problem) for problem in result["skipped"])]
+    return [table(rows), _histogram("hits an event", result["hits_per_event"])]
+
+
+def _of_graphs(result: dict[str, Any]) -> list[str]:
+    rows = [*counts(result), ("coordinates", result["coordinates"] or "none"), *_positions(result)]
+    if result["inward_share"] is not None:
+        rows.append(("inward edges", f"{result['inward_share']:.1%}"))
+    if cut := result["truth_pt_cut"]:
+        rows.append(("truth pT cut", f"{cut:.3g} GeV: results on these graphs depend on truth"))
     rows += [("columns", ", ".join(result["columns"]) or "none")]
     share = result["dropped_edge_share"]
     rows += [("over the limits", f"{result['dropped']:,} graphs, with {share:.1%} of the edges")]
-    sections = [table(rows)]
-    for kind in ("nodes", "edges"):
-        spread = dict(result[f"{kind}_per_graph"])
-        bins = spread.pop("histogram")
-        tallest = max(each["graphs"] for each in bins)
-        lines = [f"{kind} a graph: " + ", ".join(f"{k} {v:,}" for k, v in spread.items())]
-        for each in bins:
-            bar = "#" * -(-_BAR * each["graphs"] // tallest)
-            lines.append(f"{each['from']:>11,} to {each['to']:<11,} {each['graphs']:>7,} {bar}")
-        sections.append("\n".join(lines))
     ranges = [
-        (f"{kind} feature {at}", f"{number(each['min'])} to {number(each['max'])}")
+        (f"{kind} feature {at}", f"{_range(each)} ({each['is']})" if "is" in each else _range(each))
         for kind in ("node", "edge")
         for at, each in enumerate(result[f"{kind}_features"])
     ]
     more = f"; --json has all {len(ranges)}" if len(ranges) > _SHOWN_FEATURES else ""
     title = f"ranges in {result['ranges_from_graphs']:,} graphs{more}"
-    return "\n\n".join([*sections, f"{title}\n{table(ranges[:_SHOWN_FEATURES])}"])
+    return [
+        table(rows),
+        *(
+            _histogram(f"{kind} a graph", result[f"{kind}_per_graph"])
+            for kind in ("nodes", "edges")
+        ),
+        f"{title}\n{table(ranges[:_SHOWN_FEATURES])}",
+    ]
+
+
+def _positions(result: dict[str, Any]) -> list[tuple[str, str]]:
+    units = {"r": "mm", "phi": "radians", "z": "mm"}
+    rows = [(name, f"{_range(own)} {units[name]}") for name, own in result["ranges"].items()]
+    if problem := result["coordinates_problem"]:
+        return [*rows, ("check", problem)]
+    return [*rows, ("check", "the coordinates look right")] if rows else []
+
+
+def _range(ends: dict[str, Any]) -> str:
+    return f"{number(ends['min'])} to {number(ends['max'])}"
+
+
+def _histogram(title: str, spread: dict[str, Any]) -> str:
+    bins = spread["histogram"]
+    tallest = max(each["graphs"] for each in bins)
+    lines = [f"{title}: " + ", ".join(f"{k} {v:,}" for k, v in spread.items() if k != "histogram")]
+    for each in bins:
+        bar = "#" * -(-_BAR * each["graphs"] // tallest)
+        lines.append(f"{each['from']:>11,} to {each['to']:<11,} {each['graphs']:>7,} {bar}")
+    return "\n".join(lines)

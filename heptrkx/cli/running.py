@@ -49,6 +49,9 @@ def execute(arguments: argparse.Namespace) -> int:
     except (InputError, TrainingError) as error:
         _report(error, detect())
         return 2 if isinstance(error, InputError) else 1
+    except MemoryError as error:
+        _report(TrainingError(f"this machine ran out of memory. {error}".strip()), detect())
+        return 1
     except KeyboardInterrupt:
         print("heptrkx: interrupted", file=sys.stderr)
         return 130

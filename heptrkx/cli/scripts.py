@@ -9,7 +9,7 @@ from typing import Any
 import heptrkx
 from heptrkx.cli import options, train
 from heptrkx.cli.running import add_command, execute
-from heptrkx.settings.original import model_name
+from heptrkx.settings.original import model_settings
 from heptrkx.system.launch import detect
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ _FLAGS: dict[str, tuple[str, Any]] = {
     "--num-iters": ("model.steps", int),
     "--learning-rate": ("train.learning_rate", float),
     "--num-epochs": ("train.epochs", int),
-    "--model-name": ("model.name", model_name),
+    "--model-name": ("model.name", str),
     "--real-edge-weight": ("train.true_edge_weight", float),
     "--fake-edge-weight": ("train.fake_edge_weight", float),
     "--tpu": ("distributed.tpu", str),
@@ -78,8 +78,11 @@ def _configure(parser: argparse.ArgumentParser) -> None:
 def _run(arguments: argparse.Namespace, fixed: dict[str, Any]) -> dict[str, Any]:
     given = vars(arguments)
     flags = {key: given[key] for key, _ in _FLAGS.values() if given[key] is not None}
+    if "model.name" in flags:
+        flags |= model_settings(flags["model.name"])
     chosen = flags | options.overrides(arguments)
-    on_tpu = bool(heptrkx.load_config(arguments.config, chosen).distributed.tpu)
+    config = heptrkx.load_config(arguments.config, chosen)
+    on_tpu = bool(config.distributed.tpu)
     if arguments.train_batch_size is not None:
         replicas = (given["--tpu-cores"] or _TPU_CORES) if on_tpu else detect().size
         chosen.setdefault("batching.graphs_per_step", arguments.train_batch_size * replicas)
@@ -87,4 +90,4 @@ def _run(arguments: argparse.Namespace, fixed: dict[str, Any]) -> dict[str, Any]
         if given[flag] is not None and not (flag == "--tpu-cores" and on_tpu):
             log.info("%s has no effect: %s", flag, reason)
     backend = {"distributed.mode": "tpu", **_PADDED} if on_tpu else fixed
-    return heptrkx.train(arguments.config, backend | chosen)
+    return heptrkx.train(config, backend | chosen)

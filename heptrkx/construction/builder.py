@@ -1,18 +1,20 @@
 """From one raw event to its graphs."""
 
 import dataclasses
+import itertools
+from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from heptrkx.construction.hit_selection import select_hits
-from heptrkx.construction.layer_pairs import Pairs
+from heptrkx.construction.layer_pairs import Joining
 from heptrkx.construction.pairing import Cuts, connect
 from heptrkx.construction.segments import crossings, true_segments
-from heptrkx.data.hits.geometry import pseudorapidity
-from heptrkx.data.hits.trackml import RawEvent
-from heptrkx.data.indexing import among
+from heptrkx.data.geometry import pseudorapidity
+from heptrkx.data.hits.detector import LAYER_BASE
+from heptrkx.data.hits.raw_event import RawEvent
+from heptrkx.data.indexing import among, rows_of
 from heptrkx.graph import Coordinates, EventGraph
 from heptrkx.settings.sections import BuildSettings
 
@@ -21,29 +23,57 @@ _ETA_RANGE = 4.0
 
 
 def build(
-    whole: RawEvent, pairs: Pairs, settings: BuildSettings, report: dict[str, Any]
+    whole: RawEvent, joining: Joining, settings: BuildSettings, counts: Counter[str]
 ) -> Iterator[EventGraph]:
-    """The event's graph or sectors. Counts for the construction's figures go into `report`."""
-    layers = np.unique(pairs)
+    """The event's graph or sectors. What the construction's figures need is added to `counts`."""
+    layers, present = np.unique(joining.pairs), np.unique(whole.hits.layer)
     event = select_hits(whole, layers, settings.pt_min)
-    edges = connect(event.hits, pairs, Cuts(settings.phi_slope_max, settings.z0_max))
-    report |= {"hits": len(whole.hit_id), "kept_hits": len(event.hit_id)}
+    length = settings.max_length if joining.by_distance else None
+    edges = connect(
+        event.hits, joining.pairs, Cuts(settings.phi_slope_max, settings.z0_max, length)
+    )
+    counts.update(hits=len(whole.hit_id), kept_hits=len(event.hit_id))
     labels = None
     if event.particles is not None:
-        particle, n_nodes = event.particle_rows(), len(event.hit_id)
-        segments = true_segments(event.hits, particle, event.particles["vz"])
+        particle = event.particle_rows()
         labels = (particle[edges[0]] == particle[edges[1]]) & (particle[edges[0]] >= 0)
-        labels[labels] = among(edges[:, labels], segments, n_nodes)
-        found = among(segments, edges[:, labels], n_nodes)
-        paired = among(event.hits.layer[segments], np.transpose(pairs), int(layers.max()) + 1)
-        report |= {"edges": len(labels), "segments": len(found), "paired": int(paired.sum())}
-        report["found"] = int(found.sum())
-        if "pt" in event.particles:
-            bins = np.digitize(event.particles["pt"][particle[segments[0]]], PT_BINS) - 1
-            for name, rows in (("segments_by_pt", bins), ("found_by_pt", bins[found])):
-                report[name] = np.bincount(rows, minlength=len(PT_BINS)).tolist()
-    graph = as_graph(event, edges, labels, particle_table(whole, layers))
+        labels[labels] = among(edges[:, labels], _segments(event), len(event.hit_id))
+        # Choosing a part of TrackML's detector chooses the task. Elsewhere every layer counts.
+        every = select_hits(whole, present, settings.pt_min)
+        counts.update(edges=len(labels), true_edges=int(labels.sum()))
+        counts.update(all_segments=_segments(every).shape[1])
+        _count_segments(
+            event if joining.is_trackml else every, event.hit_id[edges[:, labels]], joining, counts
+        )
+    graph = as_graph(
+        event, edges, labels, particle_table(whole, layers if joining.is_trackml else present)
+    )
     yield from _sectors(graph, event, settings)
+
+
+def _segments(event: RawEvent) -> np.ndarray:
+    assert event.particles is not None
+    return true_segments(event.hits, event.particle_rows(), event.particles["vz"])
+
+
+def _count_segments(
+    event: RawEvent, true_edges: np.ndarray, joining: Joining, counts: Counter[str]
+) -> None:
+    """How many of the event's true segments are among `true_edges`, which are [2, E] hit ids."""
+    assert event.particles is not None
+    segments = _segments(event)
+    ends = rows_of(true_edges.ravel(), event.hit_id).reshape(2, -1)
+    found = among(segments, ends, len(event.hit_id))
+    paired = among(
+        event.hits.layer[segments] + 1, np.transpose(joining.pairs) + 1, LAYER_BASE**2 + 1
+    )
+    counts.update(segments=len(found), found=int(found.sum()), paired=int(paired.sum()))
+    if "pt" in event.particles:
+        pt = event.particles["pt"][event.particle_rows()[segments[0]]]
+        for low, high in itertools.pairwise((*PT_BINS, np.inf)):
+            inside = (low <= pt) & (pt < high)
+            counts[f"segments from {low}"] += int(inside.sum())
+            counts[f"found from {low}"] += int((inside & found).sum())
 
 
 def as_graph(

@@ -1,8 +1,9 @@
-"""A folder of raw events into a store, with the construction's figures."""
+"""Raw events into a store, with the construction's figures."""
 
 import functools
 import itertools
 import logging
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,43 +12,50 @@ import numpy as np
 
 from heptrkx.construction import layer_pairs
 from heptrkx.construction.builder import PT_BINS, build
-from heptrkx.data.hits.detector import bending_radius
-from heptrkx.data.hits.trackml import RawEvent, by_kind, find_events, read_event
+from heptrkx.construction.layer_pairs import Joining
+from heptrkx.data.hits import trackml
+from heptrkx.data.hits.detector import bending_radius, trackml_scale
+from heptrkx.data.hits.inspection import units_problem
+from heptrkx.data.hits.raw_event import RawEvent
+from heptrkx.data.hits.reading import RawData, require_raw
 from heptrkx.data.ingest import Input, Report, ingest
 from heptrkx.data.inspection import report_written
+from heptrkx.data.messages import held_messages
 from heptrkx.data.store.writer import check_output
 from heptrkx.errors import InputError
 from heptrkx.graph import EventGraph
+from heptrkx.settings.data import READING, DataSettings
 from heptrkx.settings.sections import BuildSettings
+from heptrkx.settings.values import DataSource
 from heptrkx.system.team import launched_team
 
 log = logging.getLogger(__name__)
 
 _LOW_EFFICIENCY = 0.9
+_LEARN = "see build.detector and build.layer_pairs, or: --set build.layer_pairs=learn"
 
 
 def build_graphs(
-    raw: Path,
+    data: DataSource,
     path: Path,
     settings: BuildSettings,
-    skip_bad: bool,
+    reading: DataSettings,
     workers: int | None,
     overwrite: bool,
 ) -> dict[str, Any]:
     """Write a store, and describe it with the construction's figures."""
     team = launched_team(workers)
-    events = team.together(lambda: find_events(raw))
+    raw = team.together(lambda: require_raw(data, reading))
     team.from_first(lambda: check_output(path, overwrite))
-    samples = itertools.islice(_readable(events, skip_bad), layer_pairs.LEARNING_EVENTS)
-    pairs = team.from_first(lambda: layer_pairs.resolve(settings, samples))
+    joining = team.from_first(lambda: _joining(raw, settings, reading))
     ingest(
-        [Input(hits, list(files.values())) for hits, files in events.items()],
-        functools.partial(_produce, pairs, settings),
+        raw.inputs,
+        functools.partial(_produce, raw._replace(inputs=[]), joining, settings, reading),
         path,
-        settings=[settings.model_dump(), pairs],
-        skip_bad=skip_bad,
+        settings=[settings.model_dump(), joining, reading.model_dump(include=set(READING))],
+        skip_bad=reading.skip_bad,
         team=team,
-        summarise=functools.partial(_figures, pairs, settings),
+        summarise=functools.partial(_figures, joining, settings),
     )
     result = team.from_first(lambda: report_written(path))
     if result["efficiency"] is not None and result["efficiency"] < _LOW_EFFICIENCY:
@@ -60,53 +68,95 @@ def build_graphs(
     return result
 
 
-def _readable(events: dict[Path, dict[str, Path]], skip_bad: bool) -> Iterator[RawEvent]:
-    for files in events.values():
-        try:
-            yield read_event(files)
-        except InputError:
-            if not skip_bad:  # otherwise the build lists it
-                raise
+def _joining(raw: RawData, settings: BuildSettings, reading: DataSettings) -> Joining:
+    def first_events() -> Iterator[RawEvent]:
+        for source in raw.inputs:
+            try:
+                yield from _checked_events(raw, source, reading)
+            except InputError:
+                if not reading.skip_bad:  # otherwise the build lists it
+                    raise
+
+    with held_messages():  # the build says them
+        with_hits = (event for event in first_events() if len(event.hit_id))
+        events = list(itertools.islice(with_hits, layer_pairs.LEARNING_EVENTS))
+    if raw.format == trackml.NAME and settings.layer_pairs is None and events:
+        # TrackML's own files with none of its layers are more likely a mistake than a detector.
+        _check_paired(events[0], layer_pairs.trackml_pairs(settings))
+    return layer_pairs.resolve(settings, events)
+
+
+def _checked_events(raw: RawData, source: Input, reading: DataSettings) -> Iterator[RawEvent]:
+    if raw.format == trackml.NAME and not any("-hits." in x.name.lower() for x in source.files):
+        raise InputError(f"{source.path}: its event has no -hits.csv file")
+    for event in raw.read(source, reading):
+        if problem := units_problem(event, reading):
+            raise InputError(f"{source.path}: {problem}")
+        yield event
+
+
+def _check_paired(event: RawEvent, pairs: layer_pairs.Pairs) -> None:
+    if len(event.hit_id) and not np.isin(event.hits.layer, pairs).any():
+        raise InputError(
+            f"{event.name}: none of its {len(event.hit_id)} hits is on a paired layer; {_LEARN}"
+        )
 
 
 def _produce(
-    pairs: layer_pairs.Pairs, settings: BuildSettings, files: Input, report: Report
+    raw: RawData,
+    joining: Joining,
+    settings: BuildSettings,
+    reading: DataSettings,
+    source: Input,
+    report: Report,
 ) -> Iterator[EventGraph]:
-    event = read_event(by_kind(files.files))
-    if not np.isin(event.hits.layer, pairs).any():
-        raise InputError(
-            f"none of its {len(event.hit_id)} hits is on a paired layer; see build.detector "
-            "and build.layer_pairs"
-        )
-    return build(event, pairs, settings, report)
+    counts = report["counts"] = Counter[str]()
+    for event in _checked_events(raw, source, reading):
+        if (
+            joining.is_trackml
+            and settings.layer_pairs is None
+            and not trackml_scale(event.hits, [1])
+        ):
+            raise InputError(
+                f"{event.name} has hits that are not of TrackML's detector, as the first events' "
+                f"are; {_LEARN}"
+            )
+        yield from build(event, joining, settings, counts)
 
 
-def _figures(pairs: layer_pairs.Pairs, settings: BuildSettings, reports: list[Report]) -> Report:
-    def total(name: str) -> Any:
-        return np.sum([report[name] for report in reports if name in report], axis=0)
+def _figures(joining: Joining, settings: BuildSettings, reports: list[Report]) -> Report:
+    total = sum((Counter(report["counts"]) for report in reports), Counter[str]())
+    if total["hits"] and not total["kept_hits"] and settings.pt_min is None:
+        raise InputError(f"none of the {total['hits']:,} hits is on a paired layer; {_LEARN}")
 
-    def share(part: float, whole: float) -> float | None:
-        return float(part / whole) if whole else None
+    def share(part: float, whole: str) -> float | None:
+        return part / total[whole] if total[whole] else None
 
-    counts = (
-        np.broadcast_to(total(name), len(PT_BINS)) for name in ("found_by_pt", "segments_by_pt")
-    )
     by_pt = [
-        {"pt_from": low, "segments": int(every), "efficiency": share(found, every)}
-        for low, found, every in zip(PT_BINS, *counts, strict=True)
-        if every
+        {
+            "pt_from": low,
+            "segments": total[f"segments from {low}"],
+            "efficiency": share(total[f"found from {low}"], f"segments from {low}"),
+        }
+        for low in PT_BINS
+        if total[f"segments from {low}"]
     ]
     # Near the beam a track's |dphi / dr| is half its curvature.
     aim = 1 / (2 * settings.phi_slope_max * bending_radius(1.0, settings.field_tesla))
+    pairs = None if joining.by_distance else layer_pairs.as_rows(joining.pairs)
     figures = {
-        "efficiency": share(total("found"), total("segments")),
-        "purity": share(total("found"), total("edges")),
+        "efficiency": share(total["found"], "segments"),
+        "purity": share(total["true_edges"], "edges"),
         "efficiency_by_pt": by_pt,
-        "unpaired_share": share(total("segments") - total("paired"), total("segments")),
+        "unpaired_share": share(total["segments"] - total["paired"], "segments"),
+        "left_out_share": share(max(0, total["all_segments"] - total["segments"]), "all_segments"),
         "aims_at_pt": aim,
         "truth_pt_cut": settings.pt_min,
-        "raw_hits": int(total("hits")),
-        "kept_hits": int(total("kept_hits")),
-        "layer_pairs": layer_pairs.as_rows(pairs),
+        "raw_hits": total["hits"],
+        "kept_hits": total["kept_hits"],
+        "layer_pairs": pairs,
     }
-    return {"construction": figures, "build": settings.model_dump()}
+    used = settings.model_dump()
+    if settings.layer_pairs is not None or not joining.is_trackml:
+        used["layer_pairs"] = pairs  # as learned or read, so that the settings repeat the build
+    return {"construction": figures, "build": used}

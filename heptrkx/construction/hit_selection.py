@@ -3,8 +3,7 @@
 import numpy as np
 
 from heptrkx.construction.segments import crossings
-from heptrkx.data.hits.geometry import Hits
-from heptrkx.data.hits.trackml import RawEvent
+from heptrkx.data.hits.raw_event import RawEvent
 from heptrkx.errors import InputError
 
 
@@ -14,8 +13,8 @@ def select_hits(event: RawEvent, layers: np.ndarray, pt_min: float | None) -> Ra
     if pt_min is not None:
         if event.particles is None or "pt" not in event.particles:
             raise InputError(
-                f"build.pt_min needs truth with momenta, and {event.name} has no such "
-                "-truth.csv and -particles.csv"
+                f"build.pt_min needs truth with momenta, and {event.name} has none. "
+                "To keep all hits: --set build.pt_min=null"
             )
         particle = event.particle_rows()
         hard = np.append(event.particles["pt"] >= pt_min, False)[particle]
@@ -23,9 +22,4 @@ def select_hits(event: RawEvent, layers: np.ndarray, pt_min: float | None) -> Ra
             event.hits, np.where(keep & hard, particle, -1), event.particles["vz"]
         )
         keep = np.isin(np.arange(len(keep)), rows[starts])
-    return event._replace(
-        hits=Hits(*(values[keep] for values in event.hits)),
-        hit_id=event.hit_id[keep],
-        particle_id=None if event.particle_id is None else event.particle_id[keep],
-        weight=None if event.weight is None else event.weight[keep],
-    )
+    return event.take(keep)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from heptrkx.data.hits.geometry import Hits, wrap
+from heptrkx.data.geometry import Hits, wrap
 from heptrkx.errors import InputError
 from heptrkx.graph import MAX_EDGES
 
@@ -17,15 +17,18 @@ _CHUNK = 1 << 19  # candidates tested at once
 class Cuts:
     phi_slope: float  # largest |dphi / dr|, in radians a mm
     z0: float  # largest |z| in mm at which the segment's line meets the beam
+    length: float | None = None  # in mm. Given one, segments also have to run to a larger r.
 
     def passes(self, hits: Hits, senders: np.ndarray, receivers: np.ndarray) -> np.ndarray:
         r, z = hits.r[senders], hits.z[senders]
         dr, dz = hits.r[receivers] - r, hits.z[receivers] - z
         dphi = wrap(hits.phi[receivers] - hits.phi[senders])
         # Both cuts are multiplied through by dr, which may be zero.
-        return (np.abs(dphi) <= self.phi_slope * np.abs(dr)) & (
-            np.abs(z * dr - r * dz) <= self.z0 * np.abs(dr)
-        )
+        kept = np.abs(dphi) <= self.phi_slope * np.abs(dr)
+        kept &= np.abs(z * dr - r * dz) <= self.z0 * np.abs(dr)
+        if self.length is not None:
+            kept &= (dr > 0) & (dr**2 + dz**2 + r * (r + dr) * dphi**2 <= self.length**2)
+        return kept
 
 
 class _Windows(NamedTuple):
@@ -47,7 +50,10 @@ def connect(hits: Hits, pairs: Sequence[Sequence[int]], cuts: Cuts) -> np.ndarra
             found.append(_test(hits, windows, picks, cuts))
             count += found[-1].shape[1]
             if count > MAX_EDGES:
-                raise InputError(f"the cuts leave more than {MAX_EDGES:,} edges; tighten them")
+                raise InputError(
+                    f"the cuts leave more than {MAX_EDGES:,} edges. Tighten them, for example: "
+                    f"--set build.z0_max={cuts.z0 / 10:g}"
+                )
     return np.concatenate(found, axis=1)
 
 
@@ -96,6 +102,8 @@ def _windows(hits: Hits, pairs: Sequence[Sequence[int]], cuts: Cuts) -> Iterator
             turns = np.concatenate([hits.phi[ring] + 2 * np.pi * turn for turn in (-1, 0, 1)])
             start = np.searchsorted(turns, phi - np.minimum(reach, np.pi + 1e-9))
             count = np.searchsorted(turns, phi + reach, side="right") - start
+            if cuts.length is not None:
+                count[(r >= high) | (r + cuts.length < low)] = 0
             yield _Windows(senders, np.tile(ring, 3), start, np.minimum(count, len(ring)))
 
 

@@ -2,19 +2,21 @@
 
 import numpy as np
 
-from heptrkx.data.hits.geometry import Hits
+from heptrkx.data.geometry import Hits
+from heptrkx.data.hits.raw_event import NO_LAYER
 
 
 def crossings(hits: Hits, particle: np.ndarray, vz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Particles' hits, grouped by layer in order of flight, and where each group starts.
 
     `particle` [N] is each hit's row of `vz`, or -1. Overlapping sensors put several in a group.
+    Hits without a layer are a group each.
     """
     rows = np.flatnonzero(particle >= 0)
     distance = np.hypot(hits.r[rows], hits.z[rows] - vz[particle[rows]])
     order = np.lexsort((distance, hits.layer[rows], particle[rows]))
     rows, distance = rows[order], distance[order]
-    fresh = _changes(particle[rows]) | _changes(hits.layer[rows])
+    fresh = _changes(particle[rows]) | _changes(hits.layer[rows]) | (hits.layer[rows] == NO_LAYER)
     group = np.cumsum(fresh) - 1
     order = np.lexsort((group, distance[fresh][group], particle[rows]))
     return rows[order], np.flatnonzero(_changes(group[order]))

@@ -12,13 +12,14 @@ import numpy as np
 from heptrkx.data.formats.arrays import Arrays
 from heptrkx.data.formats.fields import to_graph
 from heptrkx.data.inspection import report_written
+from heptrkx.data.messages import counted, held_messages, tell
 from heptrkx.data.opening import convert_files
 from heptrkx.data.sources import expand
 from heptrkx.data.store.encoding import encode
 from heptrkx.data.store.writer import check_output, write_store
 from heptrkx.errors import InputError
 from heptrkx.graph import EventGraph
-from heptrkx.settings.sections import DataSettings
+from heptrkx.settings.data import DataSettings
 from heptrkx.settings.values import DataSource
 from heptrkx.system.progress import progress
 from heptrkx.system.team import launched_team
@@ -41,12 +42,17 @@ def convert(
         convert_files(files, path, settings, team)
         return team.from_first(lambda: report_written(path))
     check_output(path, overwrite)
-    write_store(map(encode, _graphs(itertools.chain(first, items), settings)), path)
+    with held_messages() as held:
+        write_store(map(encode, _graphs(itertools.chain(first, items), settings)), path)
+    tell({"messages": counted([held])})
     return report_written(path)
 
 
 def _graphs(items: Iterable[Any], settings: DataSettings) -> Iterator[EventGraph]:
-    for number, item in enumerate(progress(items, "writing", "graph")):
+    apart = itertools.chain.from_iterable(
+        item.to_data_list() if hasattr(item, "to_data_list") else [item] for item in items
+    )
+    for number, item in enumerate(progress(apart, "writing", "graph")):
         try:
             graph = item if isinstance(item, EventGraph) else _from_object(item, settings)
         except InputError as error:

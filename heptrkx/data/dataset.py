@@ -5,15 +5,16 @@ import hashlib
 import logging
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
 from heptrkx.data.indexing import rows_of
 from heptrkx.data.store import paths
 from heptrkx.data.store.reader import Store
+from heptrkx.data.store.tables import ConvertedTable
 from heptrkx.errors import InputError
-from heptrkx.graph import Coordinates, EventGraph, Signature
+from heptrkx.graph import EventGraph
 from heptrkx.system.team import Team
 
 log = logging.getLogger(__name__)
@@ -146,26 +147,15 @@ class Dataset:
             known = known | self.has(paths.column("particles", column))
         if not known.all():
             name = self.names[np.argmin(known)]
-            raise InputError(f"{self.label}: {name} has no {column}, which {purpose} needs")
-
-    def check_readable_by(self, signature: Signature, declared: Coordinates | None) -> None:
-        """Whether a model can read these graphs, when its training files `declared` those
-        coordinates. Edge features that it has no use for do no harm."""
-        for what, mine, needed in (
-            ("node", self.node_features, signature.node_features),
-            ("edge", self.edge_features, signature.edge_features or self.edge_features),
-        ):
-            if mine != needed:
-                raise InputError(
-                    f"{self.label}: {self.names[0]} has {mine} {what} features, "
-                    f"but the training graphs have {needed}"
-                )
-        used = signature.coordinates
-        if used and self.coordinates not in (None, declared, used):
             raise InputError(
-                f"{self.label}: the coordinates of {self.names[0]} ({self.coordinates}) are not "
-                f"those of the training graphs ({used})"
+                f"{self.label}: {name} has no {column}, which {purpose} needs. If the files hold "
+                f"it under another name: --set data.attributes.{column}=NAME"
             )
+
+    def convert(self, path: str, function: Callable[[np.ndarray], np.ndarray]) -> None:
+        """From now on, read the rows of this array through `function`."""
+        for store in self.stores:
+            store.tables[path] = ConvertedTable(store.tables[path], function)
 
     def verify(self, rank: int, ranks: int) -> None:
         """Read this rank's share of the graphs, unless there are so many that it would hold up

@@ -1,19 +1,21 @@
 """Telling which of a file's features are functions of its hits' positions.
 
-Files do not name their columns. One is recognised only if, on every row that is checked, it is a
-constant times one of the formulas here.
+Files do not name their columns. One is recognised only if, on nearly every row that is checked, it
+is a constant times one of the formulas here.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from heptrkx.data.hits.geometry import pseudorapidity, wrap
+from heptrkx.data.geometry import pseudorapidity, wrap
 
 Formula = Callable[[np.ndarray], np.ndarray]
 
 _FEWEST_ROWS = 8  # fewer could fit a formula by chance
+_SCALED_ROWS = 1000  # enough to find the constant by
+_LEAST_AGREEMENT = 0.99  # a difference of two float32 positions can be all rounding
 _TOLERANCE = 1e-3  # of a column's typical value; files are float32, and some were rounded
 
 # Of `at` [3, N]: r, phi and z in mm and radians.
@@ -63,6 +65,12 @@ EDGE_FORMULAS: dict[str, Formula] = {
 }
 
 
+# Those whose sign changes when an edge is turned round. The others stay as they are.
+ODD_FORMULAS = ("dr", "dphi", "dz", "deta", "dx", "dy")
+# ACTS and acorn cut these off where dr is nearly 0.
+CLAMPED_FORMULAS = ("phi slope", "r times phi slope")
+
+
 class Feature(NamedTuple):
     column: int
     formula: str
@@ -71,28 +79,29 @@ class Feature(NamedTuple):
 
 def recognise(
     features: np.ndarray,
-    columns: Sequence[int],
+    columns: Iterable[int],
     formulas: Mapping[str, Formula],
     positions: np.ndarray,
 ) -> list[Feature]:
     """Those `columns` of `features` [rows, any] that follow a formula of these `positions`."""
-    if len(features) < _FEWEST_ROWS or not columns:
-        return []
-    candidates = {name: formula(positions) for name, formula in formulas.items()}
+    varying = [at for at in columns if len(features) >= _FEWEST_ROWS and np.ptp(features[:, at])]
+    candidates = {name: formula(positions) for name, formula in formulas.items()} if varying else {}
     found = []
-    for column in columns:
+    for column in varying:
         given = features[:, column].astype(float)
         for name, values in candidates.items():
-            if scale := _scale(given, values):
+            rows = np.flatnonzero(values)[:: len(values) // _SCALED_ROWS + 1]
+            scale = float(np.median(given[rows] / values[rows])) if len(rows) else 0.0
+            if scale and agreement(given, scale * values, name) >= _LEAST_AGREEMENT:
                 found.append(Feature(column, name, scale))
                 break
     return found
 
 
-def _scale(given: np.ndarray, values: np.ndarray) -> float | None:
-    """The constant that turns `values` into `given`, if there is one."""
-    if not (np.ptp(given) and values.any()):
-        return None
-    scale = np.median(given[values != 0] / values[values != 0])
-    fits = np.allclose(scale * values, given, _TOLERANCE, _TOLERANCE * np.abs(given).mean())
-    return float(scale) if fits else None
+def agreement(given: np.ndarray, expected: np.ndarray, formula: str) -> float:
+    """The share of rows on which a column is what its formula gives."""
+    if formula in CLAMPED_FORMULAS:
+        unclamped = np.abs(expected) <= np.quantile(np.abs(expected), 0.8)
+        given, expected = given[unclamped], expected[unclamped]
+    typical = np.abs(expected).mean()
+    return float(np.isclose(given, expected, _TOLERANCE, _TOLERANCE * typical).mean())

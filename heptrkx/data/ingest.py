@@ -16,16 +16,18 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from heptrkx.data.messages import counted, held_messages
 from heptrkx.data.store.encoding import Encoded, encode, load_all
 from heptrkx.data.store.writer import write_store
-from heptrkx.errors import InputError
+from heptrkx.errors import InputError, cause_of
 from heptrkx.graph import EventGraph
 from heptrkx.system.atomic import replacing, write_text
 from heptrkx.system.cache import digest, graph_code_digest
+from heptrkx.system.locks import exclusive
 from heptrkx.system.progress import progress
 from heptrkx.system.team import Team
 
@@ -33,12 +35,14 @@ log = logging.getLogger(__name__)
 
 Report = dict[str, Any]
 
+_OR_SKIP = ". To go on without this file: --skip-bad"
 _WORTH_WORKERS = 1 << 20  # bytes of input
 
 
 class Input(NamedTuple):
     path: Path
     files: Sequence[Path]  # all that its graphs depend on
+    alone: bool = False  # whether the data has no other input, which can change its events' names
 
     def stamp(self) -> list[Any]:
         try:
@@ -46,7 +50,7 @@ class Input(NamedTuple):
                 (os.path.abspath(f), f.stat().st_size, f.stat().st_mtime_ns) for f in self.files
             ]
         except OSError as error:
-            raise InputError(f"{error.filename}: cannot read it: {error.strerror}") from None
+            raise InputError(f"{error.filename}: cannot read it: {cause_of(error)}") from None
 
 
 # Yields an input's graphs, and may put figures that JSON can hold into the report.
@@ -65,32 +69,37 @@ def ingest(
 ) -> None:
     """Write the store. Its notes get the summary of the reports, and what was skipped."""
     folder = output.with_name(f".{output.name}.parts")
-    parts = [folder / digest([graph_code_digest(), settings, each.stamp()]) for each in inputs]
+    parts = [
+        folder / digest([graph_code_digest(), settings, each.stamp(), each.alone])
+        for each in inputs
+    ]
     mine = list(zip(inputs, parts, strict=True))[team.rank :: team.size]
-    problems = team.together(lambda: _make_parts(mine, produce, folder, skip_bad, team.cores))
-    skipped = {path: why for rank in team.allgather(problems) for path, why in rank.items()}
 
-    def join() -> None:
+    def join(skipped: dict[str, str]) -> None:
         made = {e.path: p for e, p in zip(inputs, parts, strict=True) if str(e.path) not in skipped}
         if not made:
             raise InputError(f"every input was skipped; the first: {next(iter(skipped.values()))}")
         if not all(part.exists() for part in made.values()):
+            if team.size == 1:
+                raise InputError(f"{output}: another job has removed the parts in {folder}")
             raise InputError(f"{folder}: is not shared by all ranks; write to a folder that is")
         reports = {path: json.loads(p.with_suffix(".json").read_text()) for path, p in made.items()}
         for path, problem in _misfits(reports):
             if not skip_bad:
-                raise InputError(problem)
+                raise InputError(problem + _OR_SKIP)
             skipped[str(path)] = problem
             del made[path], reports[path]
-        messages = dict.fromkeys(
-            tuple(m) for report in reports.values() for m in report["messages"]
-        )
+        messages = counted([report["messages"] for report in reports.values()])
         notes = summarise(list(reports.values()))
-        notes |= {"messages": list(messages), "skipped": sorted(skipped.values())}
+        notes |= {"messages": messages, "skipped": sorted(skipped.values())}
         write_store(_graphs(made.values()), output, notes)
         shutil.rmtree(folder, ignore_errors=True)
 
-    team.from_first(join)
+    with ExitStack() as stack:
+        team.from_first(lambda: stack.enter_context(exclusive(folder, str(output))))
+        own = team.together(lambda: _make_parts(mine, produce, folder, skip_bad, team.cores))
+        problems = {path: why for rank in team.allgather(own) for path, why in rank.items()}
+        team.from_first(lambda: join(problems))
 
 
 def _misfits(reports: dict[Path, Report]) -> list[tuple[Path, str]]:
@@ -108,14 +117,6 @@ def _graphs(parts: Iterable[Path]) -> Iterator[Encoded]:
             yield from load_all(file)
 
 
-def tell(notes: Report) -> None:
-    """Log what the readers had to say of a store's inputs, once for all of them."""
-    for level, message in notes.get("messages", []):
-        log.log(level, "%s", message)
-    for problem in notes.get("skipped", []):
-        log.warning("skipped %s", problem)
-
-
 def _make_parts(
     work: Sequence[tuple[Input, Path]], produce: Producer, folder: Path, skip_bad: bool, cores: int
 ) -> dict[str, str]:
@@ -130,11 +131,13 @@ def _make_parts(
             _outcomes(todo, produce, cores), "reading", "file", total=len(todo)
         ):
             if problem and not skip_bad:
-                raise InputError(problem)
+                raise InputError(
+                    problem if len(work) == 1 or "--set" in problem else problem + _OR_SKIP
+                )
             if problem:
                 skipped[str(path)] = problem
     except OSError as error:
-        raise InputError(f"{folder}: cannot write: {error.strerror}") from None
+        raise InputError(f"{folder}: cannot write: {cause_of(error)}") from None
     except BrokenProcessPool:
         raise InputError(
             "a worker was killed, probably for memory; run the same command with fewer --workers"
@@ -181,36 +184,17 @@ def _make_part(produce: Producer, each: Input, part: Path) -> tuple[Path, str | 
     path = each.path
     report: Report = {}
     try:
-        with _messages() as report["messages"], replacing(part) as partial:
+        with held_messages() as report["messages"], replacing(part) as partial:
             with partial.open("wb") as file:
                 for graph in map(encode, produce(each, report)):
                     first = Encoded(*report.setdefault("first", graph[:3]))
                     if problem := graph.difference(first):
                         raise InputError(problem)
                     graph.dump(file)
+            if "first" not in report:
+                raise InputError("holds no events")
             write_text(part.with_suffix(".json"), json.dumps(report))
     except InputError as error:
         named = str(error).startswith(tuple(map(str, (path, *each.files))))
         return path, str(error) if named else f"{path}: {error}"
     return path, None
-
-
-@contextmanager
-def _messages() -> Iterator[list[tuple[int, str]]]:
-    """Hold back what readers log, which would otherwise repeat for every file."""
-    held: list[tuple[int, str]] = []
-
-    class Holder(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            held.append((record.levelno, record.getMessage()))
-
-    readers, holder = logging.getLogger("heptrkx.data.formats"), Holder()
-    level, readers.propagate = readers.level, False
-    readers.addHandler(holder)
-    readers.setLevel(logging.INFO)
-    try:
-        yield held
-    finally:
-        readers.removeHandler(holder)
-        readers.setLevel(level)
-        readers.propagate = True

@@ -1,6 +1,5 @@
 """Counts, sizes and feature ranges of any data."""
 
-import math
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -8,13 +7,16 @@ from typing import Any
 import numpy as np
 
 from heptrkx.data.dataset import Dataset
-from heptrkx.data.ingest import tell
+from heptrkx.data.excerpt import excerpt_of
+from heptrkx.data.frames import find_frame
+from heptrkx.data.geometric_features import Feature
+from heptrkx.data.messages import tell
+from heptrkx.data.profile import STRETCHED_PHI, STRETCHED_PHI_REMEDY, profile_of
+from heptrkx.data.sizes import spread
 from heptrkx.data.store import paths
 from heptrkx.data.store.reader import Store
-from heptrkx.settings.sections import DataSettings
+from heptrkx.settings.data import DataSettings
 
-_QUANTILES = {"min": 0, "25%": 0.25, "median": 0.5, "75%": 0.75, "99%": 0.99, "max": 1}
-_BINS = 10
 _RANGE_GRAPHS = 500  # feature ranges come from at most this many graphs, evenly spaced
 
 
@@ -30,7 +32,11 @@ def describe(dataset: Dataset, settings: DataSettings) -> dict[str, Any]:
     labelled = dataset.has(paths.LABELS)
     edges, true = int(dataset.n_edges.sum()), int(dataset.true_edges.sum())
     labelled_edges = int(dataset.n_edges[labelled].sum())
-    coordinates = settings.resolve_coordinates(dataset.coordinates)
+    excerpt = excerpt_of(dataset)
+    coordinates, _, problem = find_frame(dataset, excerpt, settings)
+    profile = profile_of(dataset, excerpt, coordinates)
+    if profile.phi_is_stretched:
+        problem = f"{STRETCHED_PHI}. {STRETCHED_PHI_REMEDY}"
     sample = np.unique(
         np.linspace(0, len(dataset) - 1, min(len(dataset), _RANGE_GRAPHS)).astype(int)
     )
@@ -43,12 +49,18 @@ def describe(dataset: Dataset, settings: DataSettings) -> dict[str, Any]:
         "true_edges": true if labelled.any() else None,
         "true_fraction": true / labelled_edges if labelled_edges else None,
         "labelled_graphs": int(labelled.sum()),
-        "nodes_per_graph": _spread(dataset.n_nodes),
-        "edges_per_graph": _spread(dataset.n_edges),
-        "node_features": _ranges(dataset, paths.NODE_FEATURES, sample),
-        "edge_features": _ranges(dataset, paths.EDGE_FEATURES, sample),
+        "nodes_per_graph": spread(dataset.n_nodes),
+        "edges_per_graph": spread(dataset.n_edges),
+        "node_features": _ranges(dataset, paths.NODE_FEATURES, sample, profile.node_formulas),
+        "edge_features": _ranges(dataset, paths.EDGE_FEATURES, sample, profile.edge_formulas),
         "ranges_from_graphs": len(sample),
         "coordinates": coordinates and str(coordinates),
+        "coordinates_problem": problem,
+        "ranges": {
+            name: {"min": own[0], "max": own[-1]} for name, own in profile.positions.items() if own
+        },
+        "inward_share": profile.inward_share,
+        "truth_pt_cut": profile.truth_pt_cut,
         "columns": sorted(
             f"{paths.kind_of(path)}/{name}" for path in held if (name := paths.column_name(path))
         ),
@@ -58,26 +70,19 @@ def describe(dataset: Dataset, settings: DataSettings) -> dict[str, Any]:
     }
 
 
-def _spread(sizes: np.ndarray) -> dict[str, Any]:
-    low, span = int(sizes.min()), int(np.ptp(sizes)) + 1
-    width = math.ceil(span / _BINS)
-    counts = np.bincount((sizes - low) // width).tolist()
-    quantiles = {name: round(float(np.quantile(sizes, at))) for name, at in _QUANTILES.items()}
-    bins = [
-        {"from": low + at * width, "to": low + (at + 1) * width - 1, "graphs": count}
-        for at, count in enumerate(counts)
-    ]
-    return quantiles | {"histogram": bins}
-
-
-def _ranges(dataset: Dataset, name: str, graph_ids: np.ndarray) -> list[dict[str, float | None]]:
+def _ranges(
+    dataset: Dataset, name: str, graph_ids: np.ndarray, known: list[Feature]
+) -> list[dict[str, Any]]:
     width = dataset.stores[0].width(name)
     low, high = np.full(width, np.inf), np.full(width, -np.inf)
     for graph_id in graph_ids if width else ():
         values = dataset.rows(name, graph_id)
         low = np.minimum(low, values.min(axis=0, initial=np.inf))
         high = np.maximum(high, values.max(axis=0, initial=-np.inf))
-    return [
+    ranges: list[dict[str, Any]] = [
         {"min": a, "max": b} if a <= b else {"min": None, "max": None}
         for a, b in zip(low.tolist(), high.tolist(), strict=True)
     ]
+    for feature in known:
+        ranges[feature.column]["is"] = feature.formula
+    return ranges

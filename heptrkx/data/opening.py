@@ -6,18 +6,20 @@ import logging
 import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 from heptrkx.data.dataset import Dataset
 from heptrkx.data.formats import ogb, read_file
-from heptrkx.data.ingest import Input, Report, ingest, tell
+from heptrkx.data.formats.stores import open_store
+from heptrkx.data.ingest import Input, Report, ingest
+from heptrkx.data.messages import tell
 from heptrkx.data.sources import expand
 from heptrkx.data.store.reader import Store, is_store
 from heptrkx.errors import InputError
 from heptrkx.graph import EventGraph
-from heptrkx.settings.sections import DataSettings
+from heptrkx.settings.data import DataSettings
 from heptrkx.settings.values import DataSource
 from heptrkx.system.cache import cache_dir, digest, graph_code_digest, making
 from heptrkx.system.machine import cores_per_rank
@@ -26,7 +28,7 @@ from heptrkx.system.team import Team
 log = logging.getLogger(__name__)
 
 _CACHE_DAYS = 30
-_READING = {"attributes", "edge_feature_layout", "coordinates"}
+_CONVERTING = {"attributes", "edge_feature_layout", "coordinates", "noise_id", "units"}
 
 
 def open_dataset(data: DataSource, label: str, settings: DataSettings) -> Dataset:
@@ -36,7 +38,7 @@ def open_dataset(data: DataSource, label: str, settings: DataSettings) -> Datase
     try:
         for stored, group in itertools.groupby(expand(data), is_store):
             files = list(group)
-            stores += _opened(files, settings.skip_bad) if stored else [_converted(files, settings)]
+            stores += _opened(files, settings) if stored else [_converted(files, settings)]
         if not stores:
             raise InputError("every file was skipped")
     except InputError as error:
@@ -49,9 +51,10 @@ def convert_files(files: Sequence[Path], output: Path, settings: DataSettings, t
         _inputs(files),
         functools.partial(_read, settings),
         output,
-        settings=settings.model_dump(include=_READING),
+        settings=settings.model_dump(include=_CONVERTING),
         skip_bad=settings.skip_bad,
         team=team,
+        summarise=_origin,
     )
 
 
@@ -64,33 +67,44 @@ def cached_store(key: Any, what: str, write: Callable[[Path], None]) -> Store:
                 _prune(path.parent)
                 write(path)
                 log.info("cached %s in %s", what, path)
-    with suppress(OSError):  # its time keeps it from being pruned
-        path.touch()
+    with suppress(OSError):  # this keeps it from being pruned; its own time must not change
+        path.with_suffix(".used").touch()
     return Store(path)
 
 
-def _opened(files: Sequence[Path], skip_bad: bool) -> Iterator[Store]:
+def _opened(files: Sequence[Path], settings: DataSettings) -> Iterator[Store]:
+    skipped = []
     for path in files:
         try:
-            yield Store(path)
+            yield open_store(path, settings)
         except InputError as error:
-            if not skip_bad:
+            if not settings.skip_bad:
                 raise
-            log.warning("skipped %s", error)
+            skipped.append(str(error))
+    tell({"skipped": skipped})
 
 
 def _inputs(files: Sequence[Path]) -> list[Input]:
     return [Input(path, ogb.files(path) if path.is_dir() else [path]) for path in files]
 
 
-def _read(settings: DataSettings, each: Input, _: Report) -> Iterator[EventGraph]:
+def _read(settings: DataSettings, each: Input, report: Report) -> Iterator[EventGraph]:
+    if is_store(each.path):
+        with closing(Store(each.path)) as store:
+            report["origin"] = store.origin
     return read_file(each.path, settings)
+
+
+def _origin(reports: list[Report]) -> Report:
+    """Graphs that were all made in one way say so in their new store too."""
+    first, *others = (report.get("origin", {}) for report in reports)
+    return first if all(other == first for other in others) else {}
 
 
 def _converted(files: list[Path], settings: DataSettings) -> Store:
     key = (
         [each.stamp() for each in _inputs(files)],
-        settings.model_dump(include={*_READING, "skip_bad"}),
+        settings.model_dump(include={*_CONVERTING, "skip_bad"}),
     )
     what = f"{len(files)} file(s) from {files[0].parent}"
     team = Team(cores_per_rank(1))  # the other ranks wait meanwhile
@@ -100,9 +114,13 @@ def _converted(files: list[Path], settings: DataSettings) -> Store:
 
 
 def _prune(folder: Path) -> None:
-    for path in folder.iterdir():
+    for path in sorted(folder.iterdir()):
         try:
-            if time.time() - path.stat().st_mtime > _CACHE_DAYS * 86400:
+            used = path.with_suffix(".used")
+            if (
+                time.time() - (used if used.exists() else path).stat().st_mtime
+                > _CACHE_DAYS * 86400
+            ):
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
         except OSError as error:
             log.debug("left %s in the cache: %s", path, error)

@@ -3,27 +3,54 @@
 import glob
 import logging
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
-from heptrkx.data.formats import SUFFIXES, is_data, ogb
-from heptrkx.errors import InputError
+from heptrkx.data.formats import SUFFIXES, is_data, ogb, read_file
+from heptrkx.data.messages import Message, counted, held_messages, tell
+from heptrkx.errors import InputError, cause_of
+from heptrkx.graph import EventGraph
+from heptrkx.settings.data import DataSettings
 from heptrkx.settings.values import DataSource
+from heptrkx.system.user_paths import user_path
 
 log = logging.getLogger(__name__)
 
 
-def expand(data: DataSource) -> list[Path]:
-    """The files meant, in the order given, and sorted by name within a folder or glob."""
-    files: list[Path] = []
+def matches_of(data: DataSource) -> Iterator[Path]:
+    """The files and folders that are named, in the order given and sorted within a glob."""
     for item in [data] if isinstance(data, str | os.PathLike) else data:
-        path = Path(item).expanduser()
+        path = user_path(item)
         matches = [path] if path.exists() else sorted(glob.glob(str(path), recursive=True))
         if not matches:
             cause = "matches no file" if glob.has_magic(str(item)) else "no such file or folder"
             raise InputError(f"{item}: {cause}")
-        for match in map(Path, matches):
-            many = match.is_dir() and not ogb.recognises(match)
-            files += _graph_files(match) if many else [match if match.name else match.absolute()]
+        yield from map(Path, matches)
+
+
+def entries_of(folder: Path) -> list[Path]:
+    try:
+        return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    except OSError as error:
+        raise InputError(f"{folder}: cannot list it: {cause_of(error)}") from None
+
+
+def holds_graphs(data: DataSource) -> bool:
+    """Whether any of it is a graph file, by name or content."""
+    return any(
+        ogb.recognises(path) or any(map(is_data, entries_of(path)))
+        if path.is_dir()
+        else is_data(path)
+        for path in matches_of(data)
+    )
+
+
+def expand(data: DataSource) -> list[Path]:
+    """The graph files meant, with a folder's sorted by name."""
+    files: list[Path] = []
+    for match in matches_of(data):
+        many = match.is_dir() and not ogb.recognises(match)
+        files += _graph_files(match) if many else [match if match.name else match.absolute()]
     if not files:
         raise InputError("no data was named")
     seen = set()
@@ -35,10 +62,7 @@ def expand(data: DataSource) -> list[Path]:
 
 
 def _graph_files(folder: Path) -> list[Path]:
-    try:
-        entries = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
-    except OSError as error:
-        raise InputError(f"{folder}: cannot list it: {error.strerror}") from None
+    entries = entries_of(folder)
     files = list(filter(is_data, entries))
     others = sorted(set(entries) - set(files))
     listed = ", ".join(f"{path.name}/" if path.is_dir() else path.name for path in others[:3])
@@ -46,7 +70,27 @@ def _graph_files(folder: Path) -> list[Path]:
         listed += ", ..."
     if not files:
         found = f"; it holds {listed}" if others else ""
+        if any(".csv" in path.name or ".parquet" in path.name for path in others):
+            found += f". Raw hits need building first: heptrkx build-graphs {folder} -o graphs.h5"
         raise InputError(f"{folder}: has no graph files ({' '.join(sorted(SUFFIXES))}){found}")
     if others:
         log.info("%s: not reading %d other entries (%s)", folder, len(others), listed)
     return files
+
+
+def read_all(data: DataSource, settings: DataSettings) -> Iterator[EventGraph]:
+    """Every graph, with what the readers say of the files told once, at the end."""
+    by_file: list[list[Message]] = []
+    try:
+        for path in expand(data):
+            graphs = read_file(path, settings)
+            by_file.append([])
+            while True:
+                with held_messages() as held:
+                    graph = next(graphs, None)
+                by_file[-1] += held
+                if graph is None:
+                    break
+                yield graph
+    finally:
+        tell({"messages": counted(by_file)})

@@ -8,7 +8,7 @@ from ipaddress import ip_address
 
 import psutil
 
-from heptrkx.errors import InputError
+from heptrkx.errors import InputError, cause_of
 from heptrkx.system.launch import Launch, meeting_point
 
 _PATIENCE = 600  # seconds for rank 0 to get here; it may be converting data
@@ -68,7 +68,7 @@ def _serve(port: int) -> None:
         server = Server(("", port), Handler, False)
     except OSError as error:
         raise InputError(
-            f"rank 0 cannot listen on port {port} for the other ranks ({error.strerror}); "
+            f"rank 0 cannot listen on port {port} for the other ranks ({cause_of(error)}); "
             "set HEPTRKX_RENDEZVOUS to its HOST:PORT, with a port that is free"
         ) from None
     threading.Thread(target=server.serve_forever, name="rendezvous", daemon=True).start()
@@ -86,7 +86,7 @@ def _meet(host: str, port: int) -> str:
         except OSError as error:
             if isinstance(error, socket.gaierror) or time.monotonic() > deadline:
                 raise InputError(
-                    f"cannot reach rank 0 at {host}:{port} ({error.strerror or error}); "
+                    f"cannot reach rank 0 at {host}:{port} ({cause_of(error)}); "
                     "HEPTRKX_RENDEZVOUS=HOST:PORT names another address"
                 ) from None
         time.sleep(0.2)

@@ -1,5 +1,6 @@
 """Writing each format. A writer returns the model as loaded back from what it wrote."""
 
+import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,11 @@ import tensorflow as tf
 
 from heptrkx.engines.block import Links
 from heptrkx.engines.plain import PlainEngine
+from heptrkx.exporting import acts
 from heptrkx.exporting.interface import OUTPUT, input_types
 from heptrkx.exporting.onnx_graph import translate
-from heptrkx.models.architecture import GraphTensors, make_architecture
+from heptrkx.models.architecture import BuiltInModel
+from heptrkx.models.graph_tensors import GraphTensors
 from heptrkx.runs.manifest import Manifest
 from heptrkx.version import __version__
 
@@ -23,26 +26,34 @@ Loaded = Callable[..., np.ndarray]
 
 def _forward(manifest: Manifest, weights: Arrays) -> Any:
     """The model that training runs, in stock ops and with its weights as constants."""
-    architecture = make_architecture(manifest.config.model, manifest.signature)
+    architecture = BuiltInModel(manifest.config.model, manifest.contract.signature)
 
     def forward(nodes: tf.Tensor, edge_index: tf.Tensor, *edge_features: tf.Tensor) -> tf.Tensor:
         senders, receivers = tf.unstack(tf.cast(edge_index, tf.int32))
         edges = edge_features[0] if edge_features else tf.zeros([0, 0])
+        if order := acts.edge_order(manifest.contract):
+            edges = tf.gather(edges, order.sources, axis=1) * order.factors
         graph = GraphTensors(nodes, edges, Links((receivers, senders), tf.shape(nodes)[0]))
         constants = {name: tf.constant(value) for name, value in weights.items()}
         return architecture(constants, graph, PlainEngine())[-1]
 
     specs = [
         tf.TensorSpec([size if isinstance(size, int) else None for size in shape], dtype, name)
-        for name, (dtype, shape) in input_types(manifest.signature).items()
+        for name, (dtype, shape) in input_types(manifest.contract.signature).items()
     ]
     return tf.function(forward, input_signature=specs, autograph=False)
 
 
 def _onnx(manifest: Manifest, weights: Arrays, note: str, path: Path) -> Loaded:
     traced = _forward(manifest, weights).get_concrete_function()
-    model = translate(traced, input_types(manifest.signature), {OUTPUT: (np.float32, ("E",))})
+    model = translate(
+        traced, input_types(manifest.contract.signature), {OUTPUT: (np.float32, ("E",))}
+    )
     model.producer_name, model.producer_version, model.doc_string = "heptrkx", __version__, note
+    properties = {
+        key: json.dumps(value) for key, value in acts.config_of(manifest.contract).items()
+    }
+    onnx.helper.set_model_props(model, properties)
     onnx.checker.check_model(model, full_check=True)
     path.write_bytes(model.SerializeToString())
     options = onnxruntime.SessionOptions()

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from heptrkx.exporting import acts
 from heptrkx.graph import EventGraph, Signature
+from heptrkx.runs.contract import Contract
 from heptrkx.runs.manifest import Manifest
 from heptrkx.version import __version__
 
@@ -23,25 +25,32 @@ def input_types(signature: Signature) -> dict[str, tuple[type, Shape]]:
     return found
 
 
-def arguments(graph: EventGraph, signature: Signature) -> dict[str, np.ndarray]:
-    arrays = graph.nodes, [graph.senders, graph.receivers], graph.edge_features
+def arguments(graph: EventGraph, contract: Contract) -> dict[str, np.ndarray]:
+    """Of a graph with the run's own features."""
+    features, order = graph.edge_features, acts.edge_order(contract)
+    if order and features is not None:
+        features = order.to_acts(features)
+    arrays, types = (
+        (graph.nodes, [graph.senders, graph.receivers], features),
+        input_types(contract.signature),
+    )
     return {
         name: np.asarray(array, dtype)
-        for (name, (dtype, _)), array in zip(input_types(signature).items(), arrays, strict=False)
+        for (name, (dtype, _)), array in zip(types.items(), arrays, strict=False)
     }
 
 
 def note(manifest: Manifest, step: int, cut: float) -> str:
-    signature, model = manifest.signature, manifest.config.model
-    columns = ["as in the training files"] * signature.node_features
-    if where := signature.coordinates:
-        names = "r in mm", "phi in radians", "z in mm"
-        for name, at, scale in zip(names, where.columns, where.scales, strict=True):
-            columns[at] = f"{name}, divided by {scale:.9g}"
+    contract, model = manifest.contract, manifest.config.model
+    signature = contract.signature
+    direction = "either way round" if signature.turns_edges else "the same way round as in training"
     details = {
-        "node_features": [f"column {at}: {text}" for at, text in enumerate(columns)],
-        "edge_index": ["row 0: senders; row 1: receivers; the same way round as in training"],
-        "edge_features": ["as in the training files"],
+        "node_features": [
+            f"column {at}: {_describe(column)}"
+            for at, column in enumerate(acts.node_columns(contract))
+        ],
+        "edge_index": [f"row 0: senders; row 1: receivers; {direction}"],
+        "edge_features": _edge_features(contract),
     }
     lines = [
         f"Edge classifier `{model.name}` (width {model.hidden}, {model.steps} hops) after {step} "
@@ -58,17 +67,54 @@ def note(manifest: Manifest, step: int, cut: float) -> str:
         f"Output: {OUTPUT}, float32 [E], in the order of edge_index. The score is their sigmoid.",
         f"The run builds tracks from the edges that score above {cut}.",
     ]
-    return "\n".join(lines) + "\n"
+    if pt := contract.profile and contract.profile.truth_pt_cut:
+        lines.append(f"Truth chose its training hits, by pT above {pt:.3g} GeV.")
+    return "\n".join([*lines, "", *_for_acts(contract)]) + "\n"
+
+
+def _describe(column: tuple[str, float] | None) -> str:
+    if column is None:
+        return "as in the training files"
+    name, scale = column
+    unit = " in radians" if name == "phi" else " in mm" if name in ("r", "x", "y", "z") else ""
+    return f"{name}{unit}, divided by {scale:.9g}"
+
+
+def _edge_features(contract: Contract) -> list[str]:
+    if acts.edge_order(contract):
+        return [
+            f"as ACTS computes them from the scaled node features: {', '.join(acts.EDGE_FEATURES)}"
+        ]
+    known = contract.profile.edge_formulas if contract.profile else []
+    meanings = [f"column {at}: {formula}, times {scale:.6g}" for at, formula, scale in known]
+    return ["as in the training files", *meanings]
+
+
+def _for_acts(contract: Contract) -> list[str]:
+    names, scales = acts.config_of(contract).values()
+    if None in names:
+        return [f"ACTS has no node feature that is known to be column {names.index(None)}."]
+    lines = [
+        "In the config of ACTS's track finding:",
+        f"  nodeFeatures = [{', '.join(f'NodeFeature.{name}' for name in names)}]",
+        f"  featureScales = [{', '.join(f'{scale:.9g}' for scale in scales)}]",
+    ]
+    if not contract.signature.edge_features:
+        return lines
+    if not acts.edge_order(contract):
+        return [*lines, "ACTS cannot supply these edge features: it has only its module map's six."]
+    problem = acts.module_map_problem(contract)
+    return [*lines, f"Take care: {problem}."] if problem else lines
 
 
 def probes(manifest: Manifest) -> Iterator[EventGraph]:
     """Graphs of several sizes, with shared receivers, lone nodes and no edges at all."""
-    signature, rng = manifest.signature, np.random.default_rng(0)
+    signature, rng = manifest.contract.signature, np.random.default_rng(0)
     for n_nodes, n_edges in ((1, 0), (4, 9), (700, 2000)):
         nodes = rng.uniform(-1, 1, (n_nodes, signature.node_features))
         if where := signature.coordinates:
             hits = rng.uniform([30, -np.pi, -300], [180, np.pi, 300], (n_nodes, 3))
-            nodes[:, list(where.columns)] = hits / where.scales
+            nodes[:, list(where.columns)] = where.features(*hits.T)
         senders, receivers = rng.integers(n_nodes, size=(2, n_edges))
         yield EventGraph(
             nodes,
@@ -78,5 +124,4 @@ def probes(manifest: Manifest) -> Iterator[EventGraph]:
             if signature.edge_features
             else None,
             name=f"a made-up graph of {n_edges} edges",
-            coordinates=manifest.data_coordinates,
         )

@@ -18,8 +18,10 @@ from heptrkx.exporting.interface import Shape
 _OPSET, _IR_VERSION = 18, 8  # onnxruntime 1.14 and later
 _SAME = (
     "Abs",
+    "Equal",
     "Exp",
     "Floor",
+    "Greater",
     "Log",
     "Mul",
     "Neg",
@@ -32,6 +34,7 @@ _SAME = (
 )
 _RENAMED = {name: name for name in _SAME}
 _RENAMED |= {"AddV2": "Add", "AddN": "Sum", "BiasAdd": "Add", "Maximum": "Max", "RealDiv": "Div"}
+_RENAMED |= {"LogicalAnd": "And", "LogicalOr": "Or", "SelectV2": "Where"}
 _END = 2**62
 
 Types = Mapping[str, tuple[type, Shape]]
@@ -144,6 +147,16 @@ def _subscript(g: _Graph, op: tf.Operation, x: str, *_: str) -> str:
     return g.unsqueeze(g.squeeze(x, dropped), added)
 
 
+def _atan2(g: _Graph, op: tf.Operation, y: str, x: str) -> str:
+    zero, pi = (g.constant(value, np.float32) for value in (0, np.pi))
+    angle = g.add(
+        "Atan",
+        g.add("Div", y, g.add("Where", g.add("Equal", x, zero), g.constant(1e-30, np.float32), x)),
+    )
+    half_turn = g.add("Where", g.add("Less", y, zero), g.add("Neg", pi), pi)
+    return g.add("Where", g.add("Less", x, zero), g.add("Add", angle, half_turn), angle)
+
+
 def _reduce(kind: str) -> Callable[..., str]:
     def rule(g: _Graph, op: tf.Operation, x: str, _: str) -> str:
         axes = g.constant(np.ravel(_static(op, 1)))
@@ -164,6 +177,7 @@ def _segments(reduction: str, empty: float) -> Callable[..., str]:
 
 
 _RULES: dict[str, Callable[..., str | Sequence[str]]] = {
+    "Atan2": _atan2,
     "Cast": lambda g, op, x: g.add("Cast", x, to=_type(_own_type(op))),
     "ConcatV2": lambda g, op, *xs: g.add("Concat", *xs[:-1], axis=_static(op, -1)),
     "Const": lambda g, op: g.constant(tf.make_ndarray(op.get_attr("value")), _own_type(op)),
@@ -192,4 +206,5 @@ _RULES: dict[str, Callable[..., str | Sequence[str]]] = {
     "Unpack": _unpack,
     "UnsortedSegmentMax": _segments("max", float(np.finfo(np.float32).min)),
     "UnsortedSegmentSum": _segments("add", 0.0),
+    "ZerosLike": lambda g, op, x: g.add("Expand", g.constant(0, _own_type(op)), g.add("Shape", x)),
 }

@@ -1,21 +1,27 @@
 """Exporting: write the model aside, hold it against the trained one, then keep it."""
 
+import logging
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from heptrkx.data.dataset import Dataset
 from heptrkx.data.store.encoding import encode
+from heptrkx.data.store.reader import Store
 from heptrkx.data.store.writer import write_store
-from heptrkx.errors import InputError, TrainingError
+from heptrkx.errors import InputError, TrainingError, cause_of
+from heptrkx.exporting import acts
 from heptrkx.exporting.interface import arguments, note, probes
 from heptrkx.inference.trained_run import TrainedRun
 from heptrkx.settings.values import DataSource
 from heptrkx.system.atomic import PARTIAL, write_text
 from heptrkx.system.launch import detect
+
+log = logging.getLogger(__name__)
 
 _TOLERANCE = 1e-3  # absolute and relative: far above rounding, far below any wrong sum
 
@@ -26,6 +32,11 @@ def export(
     about = path.with_name(f"{path.name}.txt") if format == "onnx" else path / "README.txt"
     _check_request(run, format)
     _check_target(path, format, overwrite)
+    if not run.signature.turns_edges:
+        log.warning(
+            "this model's scores depend on which way each edge is written, and ACTS gives edges in "
+            "any direction. A new run without model.directed does not mind."
+        )
     assert run.task.score_cut is not None
     text = note(run.manifest, run.checkpoint.step, run.task.score_cut)
     try:
@@ -33,16 +44,13 @@ def export(
         with tempfile.TemporaryDirectory(PARTIAL, f".{path.name}.", path.parent) as scratch:
             draft, made_up = Path(scratch, "model"), Path(scratch, "probes.h5")
             write_store(map(encode, probes(run.manifest)), made_up)
-            # The user's data comes first, since files are read on all cores only until
-            # TensorFlow starts.
-            checked: list[DataSource] = [made_up] if data is None else [data, made_up]
-            differences = list(_write_and_compare(run, format, text, draft, checked))
+            differences = list(_write_and_compare(run, format, text, draft, data, made_up))
             if path.is_dir():
                 path.rename(Path(scratch, "replaced"))
             draft.replace(path)
         write_text(about, text)
     except OSError as error:
-        raise InputError(f"{path}: cannot write: {error.strerror or error}") from None
+        raise InputError(f"{path}: cannot write: {cause_of(error)}") from None
     return {
         "path": str(path),
         "format": format,
@@ -50,22 +58,26 @@ def export(
         "step": run.checkpoint.step,
         "graphs_checked": len(differences),
         "largest_difference": max(differences),
+        **acts.config_of(run.manifest.contract),
     }
 
 
 def _write_and_compare(
-    run: TrainedRun, format: str, text: str, path: Path, checked: list[DataSource]
+    run: TrainedRun, format: str, text: str, path: Path, data: DataSource | None, made_up: Path
 ) -> Iterator[float]:
     """Yields how far the export's logits are from the trained model's, on each graph."""
     with ExitStack() as stack:
-        scorers = [stack.enter_context(run.scoring(data, None)) for data in checked]
+        # The user's data comes first: files are read on all cores only until TensorFlow starts.
+        scorers = [] if data is None else [stack.enter_context(run.scoring(data, None))]
+        own = stack.enter_context(closing(Dataset([Store(made_up)], "the made-up graphs")))
+        scorers.append(run.scorer_of(own, np.arange(len(own)), None, checked=False))
         from heptrkx.exporting.formats import WRITERS  # a scorer is what sets TensorFlow up
 
         model = WRITERS[format](run.manifest, run.checkpoint.weights, text, path)
         for scorer in scorers:
             for graph_id, logits, *_ in scorer.graphs():
                 graph = scorer.dataset.read(graph_id, ())
-                found = model(**arguments(graph, run.manifest.signature))
+                found = model(**arguments(graph, run.manifest.contract))
                 yield _difference(found, logits, graph.name)
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from heptrkx.data.dataset import Dataset
-from heptrkx.errors import InputError
+from heptrkx.errors import InputError, cause_of
 from heptrkx.inference.trained_run import TrainedRun
 from heptrkx.settings.values import DataSource
 from heptrkx.specs.tasks import TASKS
@@ -60,7 +60,7 @@ def _check(dataset: Dataset, folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise InputError(f"{folder}: cannot write: {error.strerror}") from None
+        raise InputError(f"{folder}: cannot write: {cause_of(error)}") from None
 
 
 def _is_prediction(path: Path) -> bool:

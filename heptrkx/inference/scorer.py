@@ -1,6 +1,7 @@
 """Scoring graphs of any size, shared among the ranks: for validation and for trained runs."""
 
 import itertools
+import logging
 from collections.abc import Generator, Iterator
 from contextlib import closing
 
@@ -8,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from heptrkx.data.dataset import Dataset
+from heptrkx.errors import InputError
 from heptrkx.inference.batch_function import BatchFunction, weighted_loss
 from heptrkx.inference.runtime import Runtime
 from heptrkx.loading.batch import Batch, Layout, assemble_for_replicas
@@ -19,8 +21,11 @@ from heptrkx.planning import steps
 from heptrkx.planning.ladder import fit_ladder
 from heptrkx.system.team import Team
 from heptrkx.tasks.scores import ScoredGraph, ScoredSubgraph
-from heptrkx.tracking.event import Event
+from heptrkx.tracking.event import Event, hit_id_problem
 
+log = logging.getLogger(__name__)
+
+_LARGEST_FEATURE = 1e18  # its square must fit float32
 _SHAPES = 2  # scoring is a small part of a run, and not worth more compiles
 
 
@@ -37,6 +42,7 @@ class Scorer:
     ) -> None:
         self._runtime, self._loading, self.dataset = runtime, loading, dataset
         self.team: Team = runtime.backend
+        self.split, self._warned = loading.split, False
         self._table = table = self.team.together(
             lambda: cut_for_scoring(loading, runtime.memory, dataset, graph_ids)
         )
@@ -69,11 +75,24 @@ class Scorer:
                 yield self._stitched(int(table.graph_ids[at]), own)
 
     def events(self) -> Iterator[tuple[Event, list[ScoredGraph]]]:
+        signature, problems = self._loading.signature, []
         with closing(self.graphs()) as scored:
             for places in self.own_events:
                 graphs = list(itertools.islice(scored, len(places)))
                 graph_ids = [graph.graph_id for graph in graphs]
-                yield Event(self.dataset, graph_ids, self._loading.signature.coordinates), graphs
+                if len(graphs) > 1 and (problem := hit_id_problem(self.dataset, graph_ids)):
+                    problems.append(problem)
+                    yield from ((Event(self.dataset, [x.graph_id], signature), [x]) for x in graphs)
+                else:
+                    yield Event(self.dataset, graph_ids, signature), graphs
+        if problems and not self._warned:
+            self._warned = True
+            log.warning(
+                "%s: the sectors of %d event(s) cannot be joined by their hit ids, so each counts "
+                "as an event and no track crosses two. In the first, %s",
+                *(self.dataset.label, len(problems), problems[0]),
+                extra={"every_rank": True},
+            )
 
     def _is_own(self, costs: np.ndarray) -> np.ndarray:
         return steps.assign(costs, self.team.size) == self.team.rank
@@ -97,9 +116,27 @@ class Scorer:
                 results = self._function(batches, self._runtime.memory.footprint.scoring_mode)
                 for subgraph, (padded, loss) in zip(subgraphs, results, strict=False):
                     logits = padded.numpy()[: len(subgraph.labels)]
+                    self._check_finite(subgraph, logits)
                     yield ScoredSubgraph(
                         subgraph, logits, float(loss), float(subgraph.weights.sum())
                     )
+
+    def _check_finite(self, subgraph: Subgraph, logits: np.ndarray) -> None:
+        graph, name = subgraph.graph, self.dataset.names[subgraph.graph_id]
+        features = [graph.nodes]
+        if self._loading.signature.edge_features and graph.edge_features is not None:
+            features.append(graph.edge_features)
+        largest = max(np.abs(values).max(initial=0) for values in features)
+        if largest > _LARGEST_FEATURE:
+            raise InputError(
+                f"{self.dataset.label}: {name} has a feature of {largest:.3g}, too large to "
+                "compute with. If that marks a missing value, replace it or leave those hits out."
+            )
+        if not np.isfinite(logits).all():
+            raise InputError(
+                f"{self.dataset.label}: the model's scores of {name} are not finite. Its largest "
+                f"feature is {largest:.3g}; if that is as it should be, the weights have diverged."
+            )
 
     def _batches(self, rows: list[int]) -> Iterator[tuple[list[Subgraph], list[Batch]]]:
         """A subgraph for each local replica, as far as they last."""

@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from heptrkx.loading.subgraph import Loading
 from heptrkx.planning.plan import settle
 from heptrkx.runs.checkpoints import Checkpoint
 from heptrkx.runs.folder import RunFolder
+from heptrkx.settings.data import READING
 from heptrkx.settings.loading import Overrides, as_pairs, load_config
 from heptrkx.settings.sections import Config
 from heptrkx.settings.values import DataSource
@@ -33,7 +34,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_READING = ("data.attributes", "data.edge_feature_layout", "data.skip_bad")
+_READING = tuple(f"data.{key}" for key in (*READING, "coordinates", "skip_bad"))
 _EXECUTION = ("runtime.", "distributed.", "sampling.", "batching.mode", "data.halo")
 _ADJUSTABLE = ("tracks.", *_EXECUTION, *_READING)
 
@@ -44,7 +45,14 @@ class TrainedRun:
     def __init__(self, path: str | os.PathLike[str], which: str, overrides: Overrides) -> None:
         self.folder, self._which = RunFolder(path), which
         self.manifest = self.folder.manifest()
-        self.config = _adjusted(self.manifest.config, overrides)
+        self.signature = self.manifest.contract.signature
+        given = dict(as_pairs(overrides))
+        self.config = _adjusted(self.manifest.config, given)
+        data, trained = self.config.data, self.manifest.config.data
+        self._told_coordinates = data.units.length != trained.units.length or any(
+            key.startswith("data.coordinates") for key in given
+        )
+        self.manifest.contract.warn_of_direction()
         if not self.config.model.built_in:
             refuse_code_in(self.folder.path, self.config.model.name)
         self._runtime: Runtime | None = None
@@ -81,17 +89,18 @@ class TrainedRun:
         with closing(self._after(prepare)) as dataset:
             yield self._scorer(dataset, np.arange(len(dataset)), split)
 
-    def scorer_of(self, dataset: Dataset, graph_ids: np.ndarray, split: str | None) -> "Scorer":
-        """The same for data that is open already."""
-        self._after(lambda: self._check(dataset, split))
+    def scorer_of(
+        self, dataset: Dataset, graph_ids: np.ndarray, split: str | None, checked: bool = True
+    ) -> "Scorer":
+        """The same for data that is open already. Only made-up graphs are not `checked`."""
+        self._after(lambda: self._check(dataset, split) if checked else None)
         return self._scorer(dataset, graph_ids, split)
 
     def _check(self, dataset: Dataset, split: str | None) -> None:
         """Whether the run can score this data."""
-        signature = self.manifest.signature
-        dataset.check_readable_by(signature, self.manifest.data_coordinates)
+        self.manifest.contract.admit(dataset, self.config.data, self._told_coordinates)
         if split:
-            self.task.check(dataset, split, signature.coordinates)
+            self.task.check(dataset, split, self.signature.coordinates)
 
     def _after(self, prepare: Callable[[], T]) -> T:
         """Run `prepare`, and start the network unless it is running."""
@@ -110,7 +119,7 @@ class TrainedRun:
         from heptrkx.inference.runtime import start_runtime, survey
         from heptrkx.models.network import assign_variables
 
-        config, signature = self.config, self.manifest.signature
+        config, signature = self.config, self.signature
         machines = survey(config.model, config.runtime, signature, backend)
         execution, memory = settle(config, signature, {}, machines, backend.rank)
         runtime = start_runtime(backend, execution, memory, task, config.train.seed)
@@ -121,7 +130,7 @@ class TrainedRun:
         from heptrkx.inference.scorer import Scorer
 
         assert self._runtime
-        loading = Loading.of(self.config, self.task, self.manifest.signature, split)
+        loading = Loading.of(self.config, self.task, self.signature, split)
         one_shape = self.config.batching.mode == "pad"
         return Scorer(self._runtime, loading, dataset, graph_ids, one_shape)
 
@@ -140,13 +149,14 @@ class TrainedRun:
         return 0.5
 
 
-def _adjusted(trained: Config, overrides: Overrides) -> Config:
+def _adjusted(trained: Config, given: dict[str, Any]) -> Config:
     """The run's settings, but run as suits this machine: only its memory budget carries over."""
-    given = dict(as_pairs(overrides))
     for key in given:
         if not key.startswith(_ADJUSTABLE):
             raise InputError(f"{key} is fixed by the run; only {', '.join(_ADJUSTABLE)} can be set")
     tree = trained.model_dump(exclude={"runtime", "distributed"})
     tree["runtime"] = {"memory_budget": trained.runtime.memory_budget}
     tree["data"]["skip_bad"] = False
+    if any(key.startswith(("data.coordinates", "data.units")) for key in given):
+        tree["data"]["coordinates"] = "auto"  # what is said of this data stands alone
     return load_config(tree, given)

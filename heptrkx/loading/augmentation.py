@@ -6,27 +6,25 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from heptrkx.data.dataset import Dataset
 from heptrkx.data.geometric_features import (
+    CLAMPED_FORMULAS,
     EDGE_FORMULAS,
     NODE_FORMULAS,
     Feature,
     Formula,
-    recognise,
 )
-from heptrkx.data.hits.geometry import wrap
+from heptrkx.data.geometry import wrap
+from heptrkx.data.profile import Profile
 from heptrkx.errors import InputError
-from heptrkx.graph import Coordinates, EventGraph, Signature
+from heptrkx.graph import Coordinates, EventGraph, Frame, Signature
 
 log = logging.getLogger(__name__)
-
-_CHECKED_ROWS = 100_000  # of the largest graph, to recognise features by
 
 
 @dataclasses.dataclass(frozen=True)
 class Augmentation:
     symmetries: Sequence[str] = ()
-    coordinates: Coordinates = dataclasses.field(default_factory=Coordinates)
+    coordinates: Frame = dataclasses.field(default_factory=Coordinates)
     # Other features that are functions of r, phi and z, and so move with them.
     node_features: Sequence[Feature] = ()
     edge_features: Sequence[Feature] = ()
@@ -39,10 +37,10 @@ class Augmentation:
         if "flip_z" in self.symmetries and z_sign < 0:
             nodes[:, where.z] *= -1
         if "flip_phi" in self.symmetries and phi_sign < 0:  # the same tracks, of opposite charge
-            nodes[:, where.phi] *= -1
+            nodes[:, where.columns[1]] *= -1  # phi, or y
         if "rotate_phi" in self.symmetries:
-            phi = nodes[:, where.phi] * np.float64(where.phi_scale)
-            nodes[:, where.phi] = wrap(phi + turn * np.pi) / where.phi_scale
+            r, phi, z = where.of(nodes)
+            nodes[:, list(where.columns)] = where.features(r, wrap(phi + turn * np.pi), z)
         edges = graph.edge_features
         if self.node_features:
             _follow(nodes, self.node_features, NODE_FORMULAS, where.of(nodes))
@@ -52,22 +50,21 @@ class Augmentation:
             _follow(edges, self.edge_features, EDGE_FORMULAS, ends)
         return dataclasses.replace(graph, nodes=nodes, edge_features=edges)
 
-    def of_coordinates_alone(self, automatic: bool) -> "Augmentation":
+    def as_in_the_first_release(self, signature: Signature, automatic: bool) -> "Augmentation":
         """For a run that began without moving other features, and must go on as it began."""
-        if not (self.node_features or self.edge_features):
-            return self
-        log.warning(
-            "this run began with a release whose train.augment %s, and goes on like that; "
-            "a new run moves all features with the hits",
-            "did nothing where there are more features than r, phi and z"
-            if automatic
-            else "moved only r, phi and z",
-        )
-        return Augmentation(() if automatic else self.symmetries, self.coordinates)
+        bare = signature.coordinates and signature[:2] == (3, 0)
+        old = Augmentation(self.symmetries if bare or not automatic else (), self.coordinates)
+        if self.symmetries and old != self:
+            log.warning(
+                "this run began with a release whose train.augment %s, and goes on like that; "
+                "a new run moves all features with the hits",
+                "did nothing on such features" if automatic else "moved only r, phi and z",
+            )
+        return old
 
 
 def choose_augmentation(
-    asked: str | Sequence[str], signature: Signature, train: Dataset
+    asked: str | Sequence[str], signature: Signature, profile: Profile
 ) -> Augmentation:
     """From `train.augment`, once it is known what can be done with each feature."""
     automatic, where = asked == "auto", signature.coordinates
@@ -82,7 +79,10 @@ def choose_augmentation(
         return Augmentation()
     others = [at for at in range(signature.node_features) if at not in where.columns]
     columns = {"node": others, "edge": list(range(signature.edge_features))}
-    known = _recognised(train, where, columns)
+    known = {
+        "node": profile.node_formulas,
+        "edge": profile.edge_formulas if columns["edge"] else [],
+    }
     unknown = {
         kind: f"{kind} feature(s) {', '.join(map(str, left))}"
         for kind in columns
@@ -95,7 +95,7 @@ def choose_augmentation(
     if len(known["edge"]) < signature.edge_features:
         raise InputError(
             f"train.augment would leave features at odds with the hits: {cause}. "
-            "Set data.edge_features=false."
+            "To train without them: --set data.edge_features=false"
         )
     if unknown:
         log.warning("%s, so train.augment leaves them as they are", cause)
@@ -105,23 +105,7 @@ def choose_augmentation(
         "train.augment applies %s to %s",
         *(" and ".join(symmetries), ", ".join(["the hits' positions", *moved])),
     )
-    return Augmentation(symmetries, where, known["node"], known["edge"])
-
-
-def _recognised(
-    train: Dataset, where: Coordinates, columns: Mapping[str, Sequence[int]]
-) -> dict[str, list[Feature]]:
-    known: dict[str, list[Feature]] = {"node": [], "edge": []}
-    if not any(columns.values()):
-        return known
-    graph = train.read(int(np.argmax(train.n_edges)), ())
-    nodes = graph.nodes[:: graph.n_nodes // _CHECKED_ROWS + 1]
-    known["node"] = recognise(nodes, columns["node"], NODE_FORMULAS, where.of(nodes))
-    if graph.edge_features is not None:
-        rows = slice(None, None, graph.n_edges // _CHECKED_ROWS + 1)
-        ends = where.of(graph.nodes)[:, [graph.senders[rows], graph.receivers[rows]]]
-        known["edge"] = recognise(graph.edge_features[rows], columns["edge"], EDGE_FORMULAS, ends)
-    return known
+    return Augmentation(symmetries, where, tuple(known["node"]), tuple(known["edge"]))
 
 
 def _follow(
@@ -131,4 +115,7 @@ def _follow(
     positions: np.ndarray,
 ) -> None:
     for column, formula, scale in features:
-        values[:, column] = scale * formulas[formula](positions)
+        moved = scale * formulas[formula](positions)
+        # A symmetry can change only the sign of a slope.
+        clamped = formula in CLAMPED_FORMULAS
+        values[:, column] = np.copysign(values[:, column], moved) if clamped else moved

@@ -18,9 +18,10 @@ from heptrkx.data.store.reader import Store
 from heptrkx.data.store.tables import ArrayTable, DiskTable, Table, table_bytes
 from heptrkx.loading.shards import Shards
 from heptrkx.loading.shared_memory import host_segment
-from heptrkx.settings.sections import DataSettings
+from heptrkx.settings.data import DataSettings
 from heptrkx.system.launch import Launch
 from heptrkx.system.team import Team
+from heptrkx.system.user_paths import user_path
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +74,7 @@ def placed(
             sources = [entry.source for entry in entries]
             log.info("loading %.1f MB into a %s store", sum(map(table_bytes, sources)) / 1e6, mode)
             if mode == "shared":
-                tables = _shared(sources, team, Path(shared_dir))
+                tables = _shared(sources, team, user_path(shared_dir))
             elif mode == "sharded":
                 tables = _sharded(sources, team, launch, stack)
             else:

@@ -9,7 +9,8 @@ from heptrkx.data.dataset import Dataset
 from heptrkx.data.opening import open_dataset
 from heptrkx.loading.subgraph import Targets
 from heptrkx.planning.graph_filter import hold_out
-from heptrkx.settings.sections import DataSettings, SimulationSettings
+from heptrkx.settings.data import DataSettings
+from heptrkx.settings.sections import SimulationSettings
 from heptrkx.simulation.writing import simulated_dataset
 
 log = logging.getLogger(__name__)

@@ -2,35 +2,40 @@
 
 import logging
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from heptrkx.data.dataset import Dataset
+from heptrkx.data.excerpt import excerpt_of
+from heptrkx.data.frames import find_frame
+from heptrkx.data.geometric_features import ODD_FORMULAS
+from heptrkx.data.profile import STRETCHED_PHI, STRETCHED_PHI_REMEDY, Profile, profile_of
 from heptrkx.data.store import paths
 from heptrkx.errors import InputError
-from heptrkx.graph import Coordinates, Signature
+from heptrkx.graph import Frame, Signature
 from heptrkx.loading.augmentation import Augmentation, choose_augmentation
 from heptrkx.loading.placement import placements_of, stored_bytes
+from heptrkx.loading.reader import SubgraphReader
 from heptrkx.loading.run_data import RunData, open_run_data
 from heptrkx.loading.seeds import with_samples
 from heptrkx.loading.splitting import Splitter
 from heptrkx.loading.subgraph import Loading, Targets
 from heptrkx.planning.graph_filter import edge_share, filter_by_size, limits_text
 from heptrkx.planning.subgraphs import Piece, Subgraphs
-from heptrkx.settings.sections import Config, DataSettings
+from heptrkx.settings.data import DataSettings
+from heptrkx.settings.sections import Config
 from heptrkx.system.progress import progress
 
 log = logging.getLogger(__name__)
-
-_CHECKED_HITS = 1_000_000
-_LARGEST_RADIUS = 20_000  # mm
 
 
 @dataclass(frozen=True)
 class Selection:
     data: RunData
+    profile: Profile  # of the training data
+    stated_coordinates: Frame | None  # as in a FoundFrame
     loading: Loading
     subgraphs: Subgraphs  # to train on
     augmentation: Augmentation
@@ -39,6 +44,17 @@ class Selection:
     @property
     def stored(self) -> dict[str, int]:
         return stored_bytes(self.placements, self.data.datasets)
+
+    def with_signature(self, signature: Signature, settings: DataSettings) -> "Selection":
+        """For a run that resumes or is fine-tuned, whose model reads the data as it began to."""
+        loading, subgraphs = self.loading._replace(signature=signature), self.subgraphs
+        if signature.coordinates != self.loading.signature.coordinates:  # pieces follow those
+            log.warning(
+                "this model began with the coordinates %s, and keeps them",
+                signature.coordinates or "none",
+            )
+            subgraphs = _training_subgraphs(loading, settings, self.data.train, self.data.train_ids)
+        return replace(self, loading=loading, subgraphs=subgraphs)
 
     def counts(self) -> dict[str, Any]:
         offered = self.data.train_ids
@@ -54,48 +70,67 @@ class Selection:
 def select(config: Config, task: Targets) -> Selection:
     """Open and check the data, and decide what becomes of each graph."""
     data = open_run_data(config.data, config.simulation, config.train.seed, task)
-    coordinates = _coordinates(config.data, data.train)
+    excerpt = excerpt_of(data.train)
+    coordinates, stated, remark = find_frame(data.train, excerpt, config.data)
+    profile = profile_of(data.train, excerpt, coordinates)
+    if remark:
+        log.warning("%s", remark)
+    log.info("coordinates: %s", coordinates or "none, so features are used as given")
+    if profile.phi_is_stretched:
+        log.warning("%s: %s. %s", data.train.label, STRETCHED_PHI, STRETCHED_PHI_REMEDY)
     task.check(data.train, "train", coordinates)
     if len(data.valid_ids):
         task.check(data.valid, "valid", coordinates)
     elif config.train.patience or config.tracks.score_cut == "fit":
         key = "train.patience" if config.train.patience else "tracks.score_cut=fit"
         raise InputError(f"{key} needs events to validate on; set data.valid")
-    edge_features = data.train.edge_features if config.data.edge_features else 0
-    signature = Signature(
-        data.train.node_features, edge_features, coordinates, task.node_outputs(data.datasets)
-    )
-    data.valid.check_readable_by(signature, data.train.coordinates)
-    augmentation = choose_augmentation(config.train.augment, signature, data.train)
+    signature = _signature(config, task, data, coordinates, profile)
+    augmentation = choose_augmentation(config.train.augment, signature, profile)
     loading = Loading.of(config, task, signature, "train")
     subgraphs = _training_subgraphs(loading, config.data, data.train, data.train_ids)
+    _check_something_to_learn(loading, subgraphs)
     placements = placements_of(config.data, task.on_nodes, bool(config.sampling.fanout))
-    return Selection(data, loading, subgraphs, augmentation, placements)
+    return Selection(data, profile, stated, loading, subgraphs, augmentation, placements)
 
 
-def _coordinates(settings: DataSettings, train: Dataset) -> Coordinates | None:
-    coordinates = settings.resolve_coordinates(train.coordinates)
-    if coordinates is not None and max(coordinates.columns) >= train.node_features:
+def _signature(
+    config: Config, task: Targets, data: RunData, frame: Frame | None, profile: Profile
+) -> Signature:
+    model, edge_features = config.model, data.train.edge_features
+    if not config.data.edge_features:
+        edge_features = 0
+    elif edge_features == 1 and profile.edge_features[0] and not any(profile.edge_features[0]):
+        log.info(
+            "the one edge feature is all zeros, as the original writes for none, so it is left out"
+        )
+        edge_features = 0
+    # Among nodes that are not hits a direction has a meaning, and a convolution reads none.
+    turnable = not task.on_nodes or (frame is not None and not model.spec.node_messages)
+    odd = (x.column for x in profile.edge_formulas if x.formula in ODD_FORMULAS and edge_features)
+    return Signature(
+        data.train.node_features,
+        edge_features,
+        frame,
+        task.node_outputs(data.datasets),
+        standard_units=model.built_in,
+        turns_edges=model.built_in and turnable and not model.directed,
+        odd_edge_features=tuple(odd),
+    )
+
+
+def _check_something_to_learn(loading: Loading, subgraphs: Subgraphs) -> None:
+    """This stops at the first graph with any weight, which is nearly always the first."""
+    dataset, read = subgraphs.dataset, SubgraphReader(loading, subgraphs)
+    if not (loading.task.on_nodes or subgraphs.n_edges.any()):
         raise InputError(
-            f"data.coordinates ({coordinates}) needs more than the "
-            f"{train.node_features} node features that {train.names[0]} has"
+            f"{dataset.label}: no training graph has an edge, so there is nothing to learn"
         )
-    if coordinates and settings.coordinates == "auto" and not _plausible(train, coordinates):
-        log.warning(
-            "the features of %s cannot be the format's usual coordinates (%s), so they are used "
-            "as given; data.coordinates can say what they are",
-            *(train.names[0], coordinates),
-        )
-        coordinates = None
-    log.info("coordinates: %s", coordinates or "none, so features are used as given")
-    return coordinates
-
-
-def _plausible(dataset: Dataset, coordinates: Coordinates) -> bool:
-    store = dataset.stores[0]
-    first = store.tables[paths.NODE_FEATURES].read(0, min(store.count("nodes", 0), _CHECKED_HITS))
-    r, phi, _ = coordinates.of(first)
-    return bool(((r >= 0) & (r < _LARGEST_RADIUS) & (np.abs(phi) < 2.01 * np.pi)).all())
+    if any(read(row).weights.any() for row in range(len(subgraphs.n_edges))):
+        return
+    cause = "no training node is labelled" if loading.task.on_nodes else "every edge weighs 0"
+    if dataset.has(paths.EDGE_WEIGHT).any() and not loading.task.on_nodes:
+        cause += ". To train without the files' weights: --set data.attributes.edge_weight=false"
+    raise InputError(f"{dataset.label}: there is nothing to learn, since {cause}")
 
 
 def _training_subgraphs(

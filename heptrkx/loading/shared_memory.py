@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from heptrkx.errors import InputError
+from heptrkx.errors import InputError, cause_of
 from heptrkx.system.team import Team
 
 
@@ -32,7 +32,7 @@ def host_segment(team: Team, size: int, folder: Path) -> Segment:
             try:
                 descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
             except OSError as error:
-                raise InputError(f"data.shared_dir {folder}: {error.strerror}") from None
+                raise InputError(f"data.shared_dir {folder}: {cause_of(error)}") from None
             stack.callback(os.close, descriptor)
             return descriptor
 
@@ -51,7 +51,7 @@ def _host(folder: Path) -> tuple[str, str, int]:
     try:
         return socket.gethostname(), boot.read_text() if boot.exists() else "", folder.stat().st_dev
     except OSError as error:
-        raise InputError(f"data.shared_dir {folder}: {error.strerror}") from None
+        raise InputError(f"data.shared_dir {folder}: {cause_of(error)}") from None
 
 
 def _reserve(descriptor: int, size: int, folder: Path) -> None:
@@ -63,7 +63,7 @@ def _reserve(descriptor: int, size: int, folder: Path) -> None:
         try:
             return os.posix_fallocate(descriptor, 0, size)
         except OSError as error:
-            cause = f"cannot give it ({error.strerror})"
+            cause = f"cannot give it ({cause_of(error)})"
     raise InputError(
         f"a shared store needs {size / 1e6:,.1f} MB of shared memory on {socket.gethostname()}, "
         f"but data.shared_dir {folder} {cause}. Enlarge it (--shm-size in a container), or set "

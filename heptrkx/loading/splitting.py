@@ -6,9 +6,9 @@ The halo is counted in hops along edges, so it reaches across phi = ±pi as it d
 
 import numpy as np
 
-from heptrkx.data.hits.geometry import pseudorapidity
+from heptrkx.data.geometry import pseudorapidity
 from heptrkx.errors import InputError
-from heptrkx.graph import Coordinates, EventGraph
+from heptrkx.graph import EventGraph, Frame
 from heptrkx.planning.subgraphs import Piece
 
 # Pieces that add up to more than this many times their graph cost more than a user would want.
@@ -19,7 +19,7 @@ class Splitter:
     """Pieces of one graph: in phi and eta, or along a bandwidth-reducing order without them."""
 
     def __init__(
-        self, graph: EventGraph, coordinates: Coordinates | None, halo: int, on_nodes: bool = False
+        self, graph: EventGraph, coordinates: Frame | None, halo: int, on_nodes: bool = False
     ) -> None:
         self._graph, self._halo, self._on_nodes = graph, halo, on_nodes
         # The node that places each thing that a piece can own.
@@ -87,7 +87,7 @@ class Splitter:
         return [self._piece(piece.low, tuple(high)), self._piece(tuple(low), piece.high)]
 
 
-def _orders(graph: EventGraph, coordinates: Coordinates | None) -> list[np.ndarray]:
+def _orders(graph: EventGraph, coordinates: Frame | None) -> list[np.ndarray]:
     if coordinates is not None:
         r, phi, z = coordinates.of(graph.nodes)
         return [np.argsort(axis, kind="stable") for axis in (phi, pseudorapidity(r, z))]

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from heptrkx.data.dataset import Dataset
-from heptrkx.graph import Coordinates, EventGraph, Signature
+from heptrkx.graph import EventGraph, Frame, Signature
 from heptrkx.settings.sections import Config, ModelSettings, SamplingSettings
 
 
@@ -39,7 +39,7 @@ class Targets(Protocol):
 
     def holds_own_validation(self, train: Dataset) -> bool: ...
 
-    def check(self, dataset: Dataset, split: str, coordinates: Coordinates | None) -> None: ...
+    def check(self, dataset: Dataset, split: str, coordinates: Frame | None) -> None: ...
 
     def node_outputs(self, datasets: Sequence[Dataset]) -> int: ...
 

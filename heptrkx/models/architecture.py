@@ -1,34 +1,18 @@
-"""What a built-in model is given, and the interface it has."""
+"""The interface of a built-in model."""
 
 import pkgutil
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 import tensorflow as tf
 
-from heptrkx.engines.block import Engine, Links, Weights
+from heptrkx.engines.block import Engine, Weights
 from heptrkx.graph import Signature
-from heptrkx.models.dropout import Dropout
+from heptrkx.models.canonical import canonical, standard_signature
+from heptrkx.models.graph_tensors import GraphTensors
 from heptrkx.models.weights import Arrays
 from heptrkx.settings.sections import ModelSettings
-
-
-class Neighbours(NamedTuple):
-    """The fields of a Batch that only a model with `node_messages` reads."""
-
-    message_mask: tf.Tensor
-    degrees: tf.Tensor
-    target_mask: tf.Tensor
-
-
-class GraphTensors(NamedTuple):
-    nodes: tf.Tensor  # [N, F], as the files hold them
-    edge_features: tf.Tensor  # [E, Fe], where Fe may be 0
-    links: Links
-    dropout: Dropout = Dropout()
-    invert: bool = False  # rebuild a reversible model's states in the backward pass
-    neighbours: Neighbours | None = None  # None for one whole graph
 
 
 class Architecture(Protocol):
@@ -42,9 +26,20 @@ class Architecture(Protocol):
         """Logits, [E] or [N, node_outputs]. All count in the loss, and the last is the result."""
 
 
-def make_architecture(settings: ModelSettings, signature: Signature) -> Architecture:
-    assert settings.spec.implementation, "a user's module has no architecture"
-    return pkgutil.resolve_name(settings.spec.implementation)(settings, signature)
+class BuiltInModel:
+    """The architecture that the settings name, behind what every one does to its input first."""
+
+    def __init__(self, settings: ModelSettings, signature: Signature) -> None:
+        assert settings.spec.implementation, "a user's module has no architecture"
+        kind = pkgutil.resolve_name(settings.spec.implementation)
+        self._architecture: Architecture = kind(settings, standard_signature(signature))
+        self._signature = signature
+        self.initial_weights = self._architecture.initial_weights
+
+    def __call__(
+        self, weights: Weights, graph: GraphTensors, engine: Engine
+    ) -> Sequence[tf.Tensor]:
+        return self._architecture(weights, canonical(graph, self._signature), engine)
 
 
 def layer_weights(weights: Weights, prefix: str) -> list[Weights]:

@@ -8,8 +8,8 @@ import tensorflow as tf
 from heptrkx.engines.block import BlockOptions, Engine, Links, Operands, Weights, at_ends
 from heptrkx.graph import Signature
 from heptrkx.models import messages
-from heptrkx.models.architecture import GraphTensors
 from heptrkx.models.features import derive, derived_widths
+from heptrkx.models.graph_tensors import GraphTensors
 from heptrkx.models.messages import Hop
 from heptrkx.models.weights import Arrays, matrix, perceptron
 from heptrkx.settings.sections import ModelSettings

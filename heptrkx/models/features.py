@@ -7,8 +7,8 @@ import math
 
 import tensorflow as tf
 
-from heptrkx.graph import Coordinates, Signature
-from heptrkx.models.architecture import GraphTensors
+from heptrkx.graph import Frame, Signature
+from heptrkx.models.graph_tensors import GraphTensors
 
 _LENGTH = 100.0  # mm, about the spacing of layers
 _PHI_SLOPE = 2e-4  # radians a mm, for a track of 1.5 GeV in 2 T
@@ -23,7 +23,7 @@ def derived_widths(signature: Signature) -> tuple[int, int]:
     return signature.node_features - 3 + _NODE_FEATURES, signature.edge_features + _EDGE_FEATURES
 
 
-def derive(graph: GraphTensors, coordinates: Coordinates | None) -> tuple[tf.Tensor, tf.Tensor]:
+def derive(graph: GraphTensors, coordinates: Frame | None) -> tuple[tf.Tensor, tf.Tensor]:
     """Node and edge inputs. Features that are not coordinates pass through."""
     if coordinates is None:
         return graph.nodes, graph.edge_features

@@ -7,9 +7,10 @@ import tensorflow as tf
 
 from heptrkx.engines.block import BlockOptions, Engine, Operands, Weights, at_ends
 from heptrkx.graph import Signature
-from heptrkx.models.architecture import GraphTensors, layer_weights
+from heptrkx.models.architecture import layer_weights
 from heptrkx.models.coupling import Coupling, Half
 from heptrkx.models.features import derive, derived_widths
+from heptrkx.models.graph_tensors import GraphTensors
 from heptrkx.models.reversible import run_couplings
 from heptrkx.models.weights import Arrays, perceptron, stacked
 from heptrkx.settings.sections import ModelSettings

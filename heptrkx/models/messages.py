@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from heptrkx.models.architecture import GraphTensors
+from heptrkx.models.graph_tensors import GraphTensors
 
 _CHUNK = 8192  # messages whose rows are gathered at a time
 

@@ -12,8 +12,9 @@ from heptrkx.engines.block import Engine, Links
 from heptrkx.errors import InputError
 from heptrkx.graph import Signature
 from heptrkx.loading.batch import Batch
-from heptrkx.models.architecture import GraphTensors, Neighbours, make_architecture
+from heptrkx.models.architecture import BuiltInModel
 from heptrkx.models.dropout import Dropout
+from heptrkx.models.graph_tensors import GraphTensors, Neighbours
 from heptrkx.models.user_module import UserNetwork
 from heptrkx.planning.execution import Execution
 from heptrkx.settings.sections import ModelSettings
@@ -51,10 +52,11 @@ class _BuiltIn:
         seed: int,
         scope: Scope,
     ) -> None:
-        self._architecture = make_architecture(settings, signature)
+        self._model = BuiltInModel(settings, signature)
         self._execution, self._dropout = execution, settings.dropout
+        self._node_messages = settings.spec.node_messages
         self._engine: type[Engine] = pkgutil.resolve_name(execution.engine.implementation)
-        arrays = self._architecture.initial_weights(np.random.default_rng(seed))
+        arrays = self._model.initial_weights(np.random.default_rng(seed))
         # Broadcasting an empty variable among workers can crash TensorFlow, so no replica has one.
         self._empty = {name: value for name, value in arrays.items() if not value.size}
         self.variables: dict[str, tf.Variable] = {}
@@ -73,14 +75,16 @@ class _BuiltIn:
             Links((batch.receivers, batch.senders), n_nodes, real),
             Dropout(self._dropout if training else 0.0, batch.node_keys),
             invert=activations == "invert",
-            neighbours=Neighbours(batch.message_mask, batch.degrees, batch.target_mask),
         )
+        if self._node_messages:
+            neighbours = Neighbours(batch.message_mask, batch.degrees, batch.target_mask)
+            graph = graph._replace(neighbours=neighbours)
         weights = {
             name: tf.convert_to_tensor(value)
             for name, value in (self.variables | self._empty).items()
         }
         engine = self._engine.of(self._execution, recompute=activations != "keep")
-        return self._architecture(weights, graph, engine)
+        return self._model(weights, graph, engine)
 
 
 def read_variables(variables: Mapping[str, tf.Variable]) -> dict[str, np.ndarray]:

@@ -1,4 +1,4 @@
-"""The original HEP.TrkX architecture (`vary2`), factored.
+"""The original HEP.TrkX architectures `vary2` and `vary3`, factored.
 
 Every hop reads the encoder's output beside the current state. That half of each first layer is
 the same at every hop, so it is computed once and passed along as the blocks' addend.
@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from heptrkx.engines.block import BlockOptions, Engine, Operands, Weights, at_ends
 from heptrkx.graph import Signature
-from heptrkx.models.architecture import GraphTensors
+from heptrkx.models.graph_tensors import GraphTensors
 from heptrkx.models.weights import Arrays, matrix, perceptron
 from heptrkx.settings.sections import ModelSettings
 
@@ -20,13 +20,19 @@ _EDGE = BlockOptions("relu", "relu", summed=True)
 
 
 class Original:
+    """`vary2`."""
+
+    _widening = 2  # of each perceptron's hidden layer over the state
+    _scores_every_hop = True
+
     def __init__(self, settings: ModelSettings, signature: Signature) -> None:
         assert settings.hidden is not None and settings.steps is not None
         self._width, self._hops, self._signature = settings.hidden, settings.steps, signature
 
     def initial_weights(self, rng: np.random.Generator) -> Arrays:
-        w, hidden = self._width, 2 * self._width
-        node_inputs, edge_inputs, _, node_outputs = self._signature
+        w, hidden = self._width, self._widening * self._width
+        node_inputs, edge_inputs = self._signature.node_features, self._signature.edge_features
+        node_outputs = self._signature.node_outputs
         head = (w, node_outputs) if node_outputs else (w,)
         return (
             perceptron(rng, "encode_node", (node_inputs, hidden, w), norm=False)
@@ -55,7 +61,9 @@ class Original:
             seen = graph.dropout(nodes, hop)
             update = Operands.of(weights, "node", [*sums, seen], addend=node_term)
             nodes, _, _, node_term = engine.run(_NODE, update, links)
-            if self._signature.node_outputs:
+            last = hop + 1 == self._hops
+            scored, on_nodes = last or self._scores_every_hop, self._signature.node_outputs > 0
+            if scored and on_nodes:
                 logits.append(engine.project(nodes, [weights["score/w"]])[0] + weights["score/b"])
             gathered = at_ends(engine, weights, "edge", nodes)
             update = Operands.of(
@@ -64,9 +72,14 @@ class Original:
                 [edges],
                 addend=edge_term,
                 gathered=gathered,
-                head=[] if self._signature.node_outputs else [weights["score/w"]],
+                head=[weights["score/w"]] if scored and not on_nodes else [],
             )
-            options = _EDGE._replace(summed=hop + 1 < self._hops)
+            options = _EDGE._replace(summed=not last)
             edges, sums, scores, edge_term = engine.run(options, update, links)
             logits += [each + weights["score/b"] for each in scores]
         return logits
+
+
+class Vary3(Original):
+    _widening = 1
+    _scores_every_hop = False

@@ -6,8 +6,9 @@ from typing import Any
 import tensorflow as tf
 
 from heptrkx.engines.block import Engine, Weights, shaped_like
-from heptrkx.models.architecture import GraphTensors, layer_weights
+from heptrkx.models.architecture import layer_weights
 from heptrkx.models.coupling import Coupling, CouplingContext, Half
+from heptrkx.models.graph_tensors import GraphTensors
 
 Pair = tuple[Half, Half]  # the half that changes next, and the other
 

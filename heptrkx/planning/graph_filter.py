@@ -6,7 +6,7 @@ import numpy as np
 
 from heptrkx.data.dataset import Dataset, event_name
 from heptrkx.errors import InputError
-from heptrkx.settings.sections import DataSettings
+from heptrkx.settings.data import DataSettings
 
 log = logging.getLogger(__name__)
 

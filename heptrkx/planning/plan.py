@@ -16,7 +16,8 @@ from heptrkx.planning.machine import Machine
 from heptrkx.planning.memory import MemoryPlan
 from heptrkx.planning.schedule import Schedule
 from heptrkx.planning.subgraphs import Subgraphs
-from heptrkx.settings.sections import Config, DataSettings
+from heptrkx.settings.data import DataSettings
+from heptrkx.settings.sections import Config
 from heptrkx.system.launch import Launch
 
 log = logging.getLogger(__name__)

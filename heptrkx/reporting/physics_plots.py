@@ -107,7 +107,7 @@ def event_display(event: Event, logits: np.ndarray, cut: float) -> Plot:
         axes.set(xlabel=f"{names[0]}, mm", ylabel=f"{names[1]}, mm")
     axes.set_aspect("equal")
     axes.figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=3)
-    caption = f"{event.dataset.names[event.graph_ids[0]]} in r-z and x-y, at a cut of {cut}."
+    caption = f"{event.name} in r-z and x-y, at a cut of {cut}."
     if max(rows.sum() for rows, *_ in kinds.values()) >= _MOST_DRAWN:
         caption += f" At most {_MOST_DRAWN:,} edges of each kind are drawn."
     return finish(axes, "event", caption)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from heptrkx.reporting.plot import BLUE, GREY, ORANGE, RED, Plot, finish, panels
-from heptrkx.settings.sections import DataSettings
+from heptrkx.settings.data import DataSettings
 
 _POINTS = 200  # of the smoothed loss
 

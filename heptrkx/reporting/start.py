@@ -105,7 +105,7 @@ def _measure(page: Page, title: str, run: TrainedRun, scores: Scores) -> None:
     else:
         page.note("These events have no particle ids, so tracks are not measured.")
     page.section("One event", displays)
-    if not run.manifest.signature.coordinates:
+    if not run.signature.coordinates:
         page.note("The run has no data.coordinates, so there is no event display.")
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from heptrkx.errors import InputError, TrainingError
+from heptrkx.errors import InputError, TrainingError, cause_of
 from heptrkx.system.atomic import replacing
 
 log = logging.getLogger(__name__)
@@ -86,7 +86,7 @@ class Checkpoints:
                 )
         except OSError as error:
             raise TrainingError(
-                f"{path}: cannot write the checkpoint: {error.strerror}. Earlier ones are whole."
+                f"{path}: cannot write the checkpoint: {cause_of(error)}. Earlier ones are whole."
             ) from None
 
 

@@ -4,26 +4,55 @@ import logging
 
 import numpy as np
 
-from heptrkx.errors import InputError
+from heptrkx.data.dataset import Dataset
+from heptrkx.errors import InputError, about
+from heptrkx.graph import Signature
 from heptrkx.runs.folder import RunFolder
 from heptrkx.runs.manifest import Manifest
 
 log = logging.getLogger(__name__)
 
+_FREE = ("dropout", "directed")  # the model's settings that may differ
 
-def initial_weights(source: str, manifest: Manifest) -> dict[str, np.ndarray]:
-    folder = RunFolder(source)
-    try:
+
+def fine_tuning(
+    source: str, manifest: Manifest, train: Dataset
+) -> tuple[Manifest, dict[str, np.ndarray]]:
+    """The manifest of the new run, reading its data as that model must, and the first weights."""
+    with about("train.init_from"):
+        folder = RunFolder(source)
         theirs, checkpoint = folder.manifest(), folder.checkpoints.chosen("latest")
-    except InputError as error:
-        raise InputError(f"train.init_from: {error}") from None
-    there, here = (
-        {f"model.{k}": v for k, v in each.config.model if k != "dropout"} | each.signature._asdict()
-        for each in (theirs, manifest)
-    )
-    if changes := [
-        f"{k} is {there[k]} there and {here[k]} here" for k in here if here[k] != there[k]
-    ]:
-        raise InputError(f"train.init_from: {source} holds another model: {'; '.join(changes)}")
+        manifest = manifest.with_signature(_inherited(theirs.contract.signature, manifest, train))
+        there, here = map(_facts, (theirs, manifest))
+        if changes := [
+            f"{k} is {there[k]} there and {here[k]} here" for k in here if here[k] != there[k]
+        ]:
+            raise InputError(f"{source} holds another model: {'; '.join(changes)}")
+        data = manifest.config.data
+        insisted = data.coordinates != "auto" or data.units.length is not None
+        theirs.contract.admit_for_fine_tuning(train, manifest.contract, insisted)
     log.info("starting from the weights of step %d of %s", checkpoint.step, source)
-    return checkpoint.weights
+    return manifest, checkpoint.weights
+
+
+def _inherited(theirs: Signature, manifest: Manifest, train: Dataset) -> Signature:
+    """A model of format 1 took its input as it came, even what a new one would tidy."""
+    own = manifest.contract.signature
+    if theirs.standard_units:
+        return own
+    own = own._replace(standard_units=False)
+    if theirs.coordinates is None and manifest.contract.stated is None:
+        own = own._replace(coordinates=None, odd_edge_features=())
+    if manifest.config.data.edge_features and theirs.edge_features == train.edge_features:
+        own = own._replace(edge_features=theirs.edge_features)
+    return own
+
+
+def _facts(manifest: Manifest) -> dict[str, object]:
+    signature = manifest.contract.signature
+    return {f"model.{key}": value for key, value in manifest.config.model if key not in _FREE} | {
+        "the number of node features": signature.node_features,
+        "the number of edge features": signature.edge_features,
+        "the number of outputs a node": signature.node_outputs,
+        "having coordinates": signature.coordinates is not None,
+    }

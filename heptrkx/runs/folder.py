@@ -2,30 +2,26 @@
 
 import dataclasses
 import json
-import logging
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from contextlib import AbstractContextManager
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
 
-from heptrkx.errors import InputError, TrainingError
+from heptrkx.errors import InputError, TrainingError, cause_of
 from heptrkx.runs.checkpoints import Checkpoints
 from heptrkx.runs.manifest import Manifest
 from heptrkx.settings.loading import load_config
 from heptrkx.system.atomic import remove_partials, write_text
-
-log = logging.getLogger(__name__)
+from heptrkx.system.locks import exclusive
+from heptrkx.system.user_paths import user_path
 
 _OURS = ("config.yaml", "metrics.jsonl", "summary.json", "checkpoints")
 
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+        self.path = user_path(path)
         self.checkpoints = Checkpoints(self.path / "checkpoints")
         self.metrics = self.path / "metrics.jsonl"
         self.tensorboard = self.path / "tensorboard"
@@ -57,28 +53,10 @@ class RunFolder:
         try:
             write_text(self.path / "summary.json", json.dumps(summary, indent=2) + "\n")
         except OSError as error:
-            raise TrainingError(f"{self.path}: cannot write: {error.strerror}") from None
+            raise TrainingError(f"{self.path}: cannot write: {cause_of(error)}") from None
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep other jobs out. The system drops the lock of a job that is killed."""
-        with ExitStack() as stack:
-            try:
-                self.path.mkdir(parents=True, exist_ok=True)
-                (self.path / ".lock").touch()
-            except OSError as error:
-                raise InputError(
-                    f"output.dir {self.path}: cannot write: {error.strerror}"
-                ) from None
-            try:
-                stack.enter_context(
-                    FileLock(self.path / ".lock", timeout=0, fallback_to_soft=False)
-                )
-            except Timeout:
-                raise InputError(f"output.dir {self.path}: another job is writing it") from None
-            except (OSError, NotImplementedError):
-                log.warning("%s has no file locks: never run two jobs in it at once", self.path)
-            yield
+    def locked(self) -> AbstractContextManager[None]:
+        return exclusive(self.path, f"output.dir {self.path}")
 
     def claim(self, manifest: Manifest, replicas: int) -> Manifest:
         """Check that the folder is this run's or nobody's. Returns the manifest as it is saved,
@@ -110,4 +88,4 @@ class RunFolder:
             remove_partials(self.path)
             self.stop_file.unlink(missing_ok=True)
         except OSError as error:
-            raise InputError(f"output.dir {self.path}: cannot write: {error.strerror}") from None
+            raise InputError(f"output.dir {self.path}: cannot write: {cause_of(error)}") from None

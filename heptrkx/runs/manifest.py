@@ -6,14 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from heptrkx.errors import InputError
-from heptrkx.graph import Coordinates, Signature
+from heptrkx.graph import Signature
+from heptrkx.runs.contract import Contract
+from heptrkx.settings.data import READING
 from heptrkx.settings.loading import flatten, load_config
-from heptrkx.settings.sections import Config
+from heptrkx.settings.sections import BuildSettings, Config
 from heptrkx.system.cache import digest
 
 log = logging.getLogger(__name__)
 
-FORMAT, VERSION = "heptrkx-run", 1
+FORMAT, VERSION = "heptrkx-run", 2
 
 # Settings that affect the result. Data counts by its content, so the keys that locate it do not.
 _RESULT = (
@@ -26,8 +28,12 @@ _RESULT = (
 )
 _NOT_RESULT = (
     *("train.time_limit", "train.validate_epochs", "data.train", "data.valid"),
-    *("data.attributes", "data.edge_feature_layout", "data.skip_bad"),
+    *(f"data.{key}" for key in (*READING, "skip_bad")),
     *("data.store", "data.feature_store", "data.shared_dir"),
+)
+_READ_OTHERWISE = (
+    "If the files are the same, they are now read more fully than when it began; docs/data.md says "
+    "how to go on. "
 )
 _LENGTH = ("train.epochs", "train.max_steps")
 _ENDING = (*_LENGTH, "train.patience")  # may change on resuming
@@ -36,11 +42,10 @@ _ENDING = (*_LENGTH, "train.patience")  # may change on resuming
 @dataclasses.dataclass(frozen=True)
 class Manifest:
     config: Config
-    signature: Signature
+    contract: Contract
     data: dict[str, str]  # fingerprints of the training and validation graphs
-    data_coordinates: Coordinates | None  # as the training files declared them
     task: dict[str, Any]  # what the task fitted to the training data
-    # Runs of the first release have neither of these:
+    # Runs of format 1 have neither of these:
     truth: dict[str, str]  # as `data`, of their particle ids and pT
     augments_features: bool = True  # whether train.augment moves more than r, phi and z
 
@@ -52,11 +57,11 @@ class Manifest:
             for key, value in flatten(self.config.model_dump()).items()
             if key.startswith(_RESULT) and key not in _NOT_RESULT and value != defaults[key]
         }
-        return settings | self.data | {"data.coordinates": str(self.signature.coordinates)}
+        return settings | self.data | {"data.coordinates": str(self.contract.stated)}
 
-    def folder(self) -> Path:
+    def folder(self) -> str:
         default = f"runs/{self.config._name}-{digest(self.identity())[:8]}"
-        return Path(self.config.output.dir or default)
+        return self.config.output.dir or default
 
     def continuing(self, saved: "Manifest", where: Path) -> "Manifest":
         """This manifest as that of the `saved` run, unless it describes another."""
@@ -73,32 +78,35 @@ class Manifest:
             setting = f"{key} was {was[key]}, now {now[key]}"
             changes[key] = f"{key} holds other events" if key in saved.data else setting
         if refused := [change for key, change in changes.items() if key not in _ENDING]:
+            older = not saved.truth and changes.keys() & saved.data.keys()
             raise InputError(
                 f"output.dir {where} belongs to a different run: {'; '.join(refused)}. "
-                "Choose another output.dir."
+                f"{_READ_OTHERWISE if older else ''}For a new run: --set output.dir=FOLDER"
             )
         for key, change in changes.items():
             effect = ": the learning rate follows the new length from here on"
             log.warning("%s%s", change, effect if key in _LENGTH else "")
-        return dataclasses.replace(self, augments_features=saved.augments_features)
+        kept = dataclasses.replace(self, augments_features=saved.augments_features)
+        return kept.with_signature(saved.contract.signature)
+
+    def with_signature(self, signature: Signature) -> "Manifest":
+        contract = dataclasses.replace(self.contract, signature=signature)
+        return dataclasses.replace(self, contract=contract)
 
     def to_json(self) -> dict[str, Any]:
-        signature = self.signature
-        used, declared = (
-            value and dataclasses.asdict(value)
-            for value in (signature.coordinates, self.data_coordinates)
-        )
+        signature, settings = self.contract.signature, self.config.model_dump()
+        if build := self.contract.profile and self.contract.profile.build:
+            settings["build"] = build
+        elif self.config.build == BuildSettings():
+            del settings["build"]  # the graphs were made elsewhere
         saved = {
             "format": FORMAT,
             "version": VERSION,
-            "node_features": signature.node_features,
-            "edge_features": signature.edge_features,
-            "coordinates": used,
-            "data_coordinates": declared,
+            **self.contract.to_json(),
             "data": self.data,
             "truth": self.truth,
             "augments_features": self.augments_features,
-            "config": self.config.model_dump(),
+            "config": settings,
         }
         if self.task or signature.node_outputs:
             saved[_task_key(self.config)] = {"classes": signature.node_outputs, **self.task}
@@ -111,15 +119,11 @@ class Manifest:
                 f"run format {saved['version']} is newer than this heptrkx reads "
                 f"({VERSION}); upgrade heptrkx"
             )
-        used, declared = (
-            saved[key] and Coordinates(**saved[key]) for key in ("coordinates", "data_coordinates")
-        )
         config = load_config(dict(saved["config"]))
         task = dict(saved.get(_task_key(config), {}))
-        widths = saved["node_features"], saved["edge_features"]
-        signature = Signature(*widths, used, task.pop("classes", 0))
+        contract = Contract.from_json(saved, task.pop("classes", 0))
         truth, augments = saved.get("truth", {}), saved.get("augments_features", False)
-        return cls(config, signature, saved["data"], declared, task, truth, augments)
+        return cls(config, contract, saved["data"], task, truth, augments)
 
 
 def _task_key(config: Config) -> str:

@@ -12,9 +12,10 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
-from heptrkx.errors import InputError
+from heptrkx.errors import InputError, cause_of
 from heptrkx.settings.original import translate_yaml
 from heptrkx.settings.sections import Config
+from heptrkx.system.user_paths import user_path
 
 ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str] | None
 Overrides = Mapping[str, Any] | Iterable[str]
@@ -27,17 +28,17 @@ def load_config(source: ConfigSource = None, overrides: Overrides = ()) -> Confi
         source: a YAML file, a nested mapping, a Config, or None for the defaults.
         overrides: dotted keys with values, or `key=value` strings whose value is YAML.
     """
-    name, origin = "default", ""
+    name, origin, given = "default", "", as_pairs(overrides)
     tree: Mapping[str, Any]
     if isinstance(source, Config):
         tree, name = source.model_dump(), source._name
     elif source is None or isinstance(source, Mapping):
         tree = source or {}
     else:
-        path = Path(source).expanduser()
-        tree, name, origin = translate_yaml(read_yaml(path), path), path.stem, f"{path}: "
+        path = user_path(source)
+        tree = translate_yaml(read_yaml(path), path, overridden=dict(given))
+        name, origin = path.stem, f"{path}: "
     merged: dict[str, Any] = {}
-    given = as_pairs(overrides)
     for key, value in [*tree.items(), *given]:
         _assign(merged, str(key), value)
     try:
@@ -64,13 +65,21 @@ def flatten(tree: Mapping[str, Any]) -> dict[str, Any]:
     return {f"{name}.{key}": value for name, keys in tree.items() for key, value in keys.items()}
 
 
-def settings(section: type[BaseModel] = Config, at: str = "") -> Iterator[tuple[str, FieldInfo]]:
+def settings(section: type[BaseModel] = Config, at: str = "") -> dict[str, FieldInfo]:
     """Every dotted key, sections included, with its definition."""
+    found = {}
     for name, info in section.model_fields.items():
-        yield at + name, info
-        for kind in (info.annotation, *get_args(info.annotation)):
-            if isinstance(kind, type) and issubclass(kind, BaseModel):
-                yield from settings(kind, f"{at}{name}.")
+        found[at + name] = info
+        for inner in _sections_in(info.annotation):
+            found |= {k: v for k, v in settings(inner, f"{at}{name}.").items() if k not in found}
+    return found
+
+
+def _sections_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for inner in get_args(annotation):
+        yield from _sections_in(inner)
 
 
 def as_pairs(overrides: Overrides) -> list[tuple[str, Any]]:
@@ -94,7 +103,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     try:
         tree = yaml.load(path.read_bytes(), _Loader)
     except OSError as error:
-        raise InputError(f"{path}: cannot read the config: {error.strerror}") from None
+        raise InputError(f"{path}: cannot read the config: {cause_of(error)}") from None
     except yaml.reader.ReaderError as error:
         raise InputError(
             f"{path}: is not UTF-8 or UTF-16 text ({error.reason}, at position {error.position})"
@@ -152,7 +161,7 @@ def _assign(tree: dict[str, Any], key: str, value: Any) -> None:
 
 def _explain(error: ValidationError) -> tuple[str, str]:
     """The key at fault and one line about it. A union of types reports once for each member."""
-    known = [key for key, _ in settings()]
+    known = list(settings())
     problems = []
     for problem in error.errors():
         key = ""

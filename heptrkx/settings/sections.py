@@ -1,22 +1,19 @@
 """Every setting, with its type, default and meaning. docs/config.md is generated from here."""
 
-import math
 import re
 from typing import Any, Literal, Self
 
-import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
-from heptrkx.graph import Coordinates
+from heptrkx.settings.data import DataSettings
 from heptrkx.settings.values import (
     Amount,
     Count,
-    Data,
     Fanout,
     Folder,
-    Names,
-    Placement,
     Positive,
+    Seconds,
+    Section,
     Share,
     Size,
     Symmetry,
@@ -25,109 +22,6 @@ from heptrkx.settings.values import (
 from heptrkx.specs.engines import ENGINES
 from heptrkx.specs.models import MODELS, USER_MODULE, ModelSpec
 from heptrkx.specs.tasks import TASKS
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
-
-
-class CoordinateSettings(Section):
-    r: Whole = 0
-    """Column of the transverse radius."""
-    phi: Whole = 1
-    """Column of the azimuth."""
-    z: Whole = 2
-    """Column of the position along the beam."""
-    r_scale: Positive = 1000.0
-    """The r column times this is mm."""
-    phi_scale: Positive = math.pi
-    """The phi column times this is radians. For files cut into n phi sectors it is pi / n."""
-    z_scale: Positive = 1000.0
-    """The z column times this is mm."""
-
-    @model_validator(mode="after")
-    def _distinct(self) -> Self:
-        if len({self.r, self.phi, self.z}) < 3:
-            raise ValueError("r, phi and z need three different columns")
-        return self
-
-
-class AttributeSettings(Section):
-    nodes: Names | None = None
-    """The array of node features, or several to put side by side."""
-    edge_index: str | None = None
-    """[2, E] senders and receivers."""
-    senders: str | None = None
-    """[E], with `receivers`, in place of an edge index."""
-    receivers: str | None = None
-    """[E]."""
-    edge_features: Names | None = None
-    """The array of edge features, or several."""
-    labels: str | None = None
-    """[E] 1 for a true edge, 0 for a fake."""
-    edge_weight: str | None = None
-    """[E] factors of each edge's loss."""
-    node_labels: str | None = None
-    """[N] each node's class from 0, or -1, for node tasks."""
-    particle_id: str | None = None
-    """[N] each hit's particle."""
-    hit_id: str | None = None
-    """[N]."""
-    hit_weight: str | None = None
-    """[N] TrackML truth weights."""
-    pt: str | None = None
-    """[N] pT of each hit's particle, in GeV."""
-    eta: str | None = None
-    """[N] eta of each hit's particle."""
-
-
-class DataSettings(Section):
-    train: Data | None = None
-    """A file, folder or glob, or a list of them. Null trains on simulated events."""
-    valid: Data | None = None
-    """As `data.train`. Null holds out a seeded tenth of it, an event's sectors together."""
-    coordinates: Literal["auto", "none"] | CoordinateSettings = "auto"
-    """Where r, phi and z are. `auto` takes the format's usual; `none` uses features as given."""
-    attributes: AttributeSettings = AttributeSettings()
-    """Array names in your files, where they are not the usual ones."""
-    edge_feature_layout: Literal["auto", "edges_first", "features_first"] = "auto"
-    """Whether edge features are [E, F] or [F, E]. `auto` tells from the shape."""
-    skip_bad: bool = False
-    """Go on past files that cannot be read, and list them."""
-    edge_features: bool = True
-    """Give the model the files' edge features, where they have any."""
-    max_nodes: Count | None = None
-    """Training graphs with more nodes are oversize."""
-    max_edges: Count | None = None
-    """Training graphs with more edges are oversize."""
-    oversize: Literal["drop", "split", "error"] = "drop"
-    """What training does with an oversize graph. Evaluation covers every graph."""
-    halo: Whole | None = None
-    """Hops of context around each piece of a split graph. Null is the model's depth: exact."""
-    store: Placement = "disk"
-    """Where training reads from: the file, a copy a process, a copy a host, or a slice a rank."""
-    feature_store: Placement | None = None
-    """The same for node and edge features alone. Null is `data.store`."""
-    shared_dir: Folder = "/dev/shm"
-    """The memory file system that holds a `shared` store."""
-    node_target: Literal["auto", "label", "noise", "low_pt"] = "auto"
-    """What a node task predicts. `auto` is `low_pt` given a cut, else `label`, else `noise`."""
-    pt_cut: Positive | None = None
-    """For `low_pt`: noise and hits of particles below this pT, in GeV, are class 1."""
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if self.node_target != "auto" and (self.node_target == "low_pt") != bool(self.pt_cut):
-            raise ValueError("data.node_target=low_pt and data.pt_cut go together")
-        return self
-
-    def is_oversize(self, n_nodes: np.ndarray, n_edges: np.ndarray) -> np.ndarray:
-        return (n_nodes > (self.max_nodes or math.inf)) | (n_edges > (self.max_edges or math.inf))
-
-    def resolve_coordinates(self, usual: Coordinates | None) -> Coordinates | None:
-        if isinstance(self.coordinates, CoordinateSettings):
-            return Coordinates(**self.coordinates.model_dump())
-        return usual if self.coordinates == "auto" else None
 
 
 class SimulationSettings(Section):
@@ -145,13 +39,15 @@ class SimulationSettings(Section):
 
 class BuildSettings(Section):
     detector: Literal["pixel", "full"] = "pixel"
-    """Which TrackML layers to use, where `build.layer_pairs` is null."""
+    """Which layers of TrackML's detector to use, where `build.layer_pairs` is null."""
     layer_pairs: Folder | list[tuple[Whole, Whole, Whole, Whole]] | None = None
     """Rows of inner volume, inner layer, outer volume, outer layer; a CSV of them; or `learn`."""
     phi_slope_max: Positive = 6e-4
     """Largest abs(dphi / dr), in radians a mm."""
     z0_max: Positive = 15000.0
     """Largest abs(z), in mm, at which a segment's line meets the beam."""
+    max_length: Positive = 300.0
+    """Longest segment in mm, between hits that have no layer ids."""
     pt_min: Positive | None = None
     """Keep only hits of particles above this pT in GeV, one a particle and layer. Uses truth."""
     phi_sectors: Count = 1
@@ -193,6 +89,8 @@ class ModelSettings(Section):
     """Make the hops of `interaction` coupling layers, which `invert` can run backwards."""
     coupling: Literal["additive", "affine"] = "additive"
     """The kind of coupling in a reversible model."""
+    directed: bool = False
+    """Let a built-in model's scores depend on which way the files wrote each edge."""
     dropout: Share = 0.0
     """Share of node values that each hop of a built-in model drops in training."""
     options: dict[str, Any] = Field(default_factory=dict)
@@ -244,8 +142,8 @@ class TrainSettings(Section):
     """Passes over the training graphs."""
     max_steps: Count | None = None
     """The run's length in steps. When set it wins over `train.epochs`."""
-    time_limit: Positive | None = None
-    """Seconds after which this job checkpoints and stops. The schedule ignores it."""
+    time_limit: Seconds | None = None
+    """Seconds, or a time as Slurm writes it, after which this job checkpoints and stops."""
     seed: Whole = 0
     """Seed of the weights, the order of graphs, the held-out tenth and dropout."""
     learning_rate: Positive | None = None
@@ -319,7 +217,7 @@ class DistributedSettings(Section):
     """For `tpu`: its name or address, or `local` on a TPU VM."""
     zone: str | None = None
     """For `tpu`: its cloud zone."""
-    stall_timeout: Positive = 600.0
+    stall_timeout: Seconds = 600.0
     """Seconds that ranks wait for another in training before they name it and end the job."""
 
 
@@ -328,7 +226,7 @@ class OutputSettings(Section):
     """The run folder. Null is `runs/<config name>-<hash of what affects the result>`."""
     checkpoint_steps: Count = 200
     """Checkpoint after every so many steps, and on stopping."""
-    checkpoint_seconds: Positive = 300.0
+    checkpoint_seconds: Seconds = 300.0
     """Also checkpoint when the last one is this old."""
     keep_checkpoints: Count = 3
     """How many of the latest checkpoints stay, beside the best."""

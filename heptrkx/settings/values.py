@@ -1,12 +1,15 @@
 """The kinds of value that settings take, with the spellings that each accepts."""
 
+import operator
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from heptrkx.system.user_paths import expanded
 
 PathLike = str | os.PathLike[str]
 DataSource = PathLike | Sequence[PathLike]  # files, folders or globs
@@ -31,12 +34,32 @@ def _bytes(value: Any) -> Any:
     return int(float(match[1]) * _UNITS[match[2]])
 
 
+def _seconds(value: Any) -> Any:
+    """Slurm's MM:SS, HH:MM:SS, D-HH, D-HH:MM and D-HH:MM:SS. A bare number is seconds."""
+    if not (isinstance(value, str) and re.fullmatch(r"(\d+-)?\d+(:\d+){0,2}", value.strip())):
+        return _not_bool(value)
+    days, dash, clock = value.strip().rpartition("-")
+    parts = list(map(int, clock.split(":")))
+    units = (3600, 60, 1)[: len(parts)] if dash else (3600, 60, 1)[-len(parts) :]
+    return int(days or 0) * 86400 + sum(map(operator.mul, parts, units))
+
+
+def _off(value: Any) -> Any:
+    return False if isinstance(value, str) and value.lower() == "none" else value
+
+
+def one_of(*names: str) -> BeforeValidator:
+    """Accepts these names in any letter case."""
+    spelled = {name.lower(): name for name in names}
+    return BeforeValidator(lambda v: spelled.get(v.lower(), v) if isinstance(v, str) else v)
+
+
 def _path(value: Any) -> Any:
     if isinstance(value, int) and not isinstance(value, bool):
         return str(value)  # a folder called 2026
     if value == "":
         raise ValueError("needs a path")
-    return os.path.expanduser(value) if isinstance(value, str | Path) else value
+    return expanded(value) if isinstance(value, str | Path) else value
 
 
 def _paths(value: Any) -> Any:
@@ -55,9 +78,18 @@ Amount = Annotated[float, BeforeValidator(_not_bool), Field(ge=0, allow_inf_nan=
 Positive = Annotated[float, BeforeValidator(_not_bool), Field(gt=0, allow_inf_nan=False)]
 Share = Annotated[float, BeforeValidator(_not_bool), Field(ge=0, lt=1)]
 Size = Annotated[int, BeforeValidator(_bytes), Field(ge=1)]
+Seconds = Annotated[float, BeforeValidator(_seconds), Field(gt=0, allow_inf_nan=False)]
 Folder = Annotated[str, BeforeValidator(_path)]
 Names = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+# An array of a file: null takes the usual one, and false takes none.
+Array = Annotated[Literal[False] | str | None, BeforeValidator(_off)]
+ArrayList = Annotated[Literal[False] | Names | None, BeforeValidator(_off)]
+Column = Annotated[Whole | str | None, Field(union_mode="left_to_right")]
 Fanout = Annotated[list[Annotated[int, BeforeValidator(_neighbours)]], Field(min_length=1)]
 Symmetry = Literal["flip_z", "flip_phi", "rotate_phi"]
 Placement = Literal["disk", "memory", "shared", "sharded"]
 Data = Annotated[list[str], BeforeValidator(_paths), Field(min_length=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)

@@ -7,12 +7,14 @@ import numpy as np
 from heptrkx.construction.builder import as_graph, particle_table
 from heptrkx.construction.pairing import Cuts, connect_some
 from heptrkx.construction.segments import true_segments
+from heptrkx.data.geometry import Hits, wrap
 from heptrkx.data.hits import detector
-from heptrkx.data.hits.geometry import Hits, wrap
-from heptrkx.data.hits.trackml import RawEvent
+from heptrkx.data.hits.raw_event import RawEvent
 from heptrkx.data.indexing import among
-from heptrkx.graph import NOISE, EventGraph
+from heptrkx.errors import InputError
+from heptrkx.graph import MAX_EDGES, NOISE, EventGraph
 from heptrkx.settings.sections import SimulationSettings
+from heptrkx.system.machine import memory_limit
 from heptrkx.system.progress import progress
 
 _PT_MIN, _PT_SLOPE = 0.7, 3.0  # GeV; the share of particles above pT falls as pT ** -slope
@@ -25,6 +27,7 @@ _HIT_EFFICIENCY = 0.99
 _CUTS = Cuts(phi_slope=6e-4, z0=15_000.0)
 # Candidates grow as the square of the particles. Real pipelines prune them to about this many.
 _EDGES_PER_HIT = 10
+_HITS_PER_PARTICLE, _BYTES_PER_PARTICLE = 5.2, 8000  # measured, with a margin
 
 _LAYERS = detector.BARREL + detector.LEFT_DISKS + detector.RIGHT_DISKS
 _NUMBERS = np.array([detector.layer_number(*layer) for layer in _LAYERS])
@@ -49,6 +52,7 @@ def simulated_events(
 
 def _collide(settings: SimulationSettings, name: str, rng: np.random.Generator) -> RawEvent:
     count = max(1, round(settings.particles * rng.lognormal(0, settings.spread)))
+    _check_size(count, name, settings)
     particles = {
         "particle_id": np.arange(1, count + 1),
         "pt": _PT_MIN * (1 + rng.pareto(_PT_SLOPE, count)),
@@ -64,6 +68,20 @@ def _collide(settings: SimulationSettings, name: str, rng: np.random.Generator) 
     hits = Hits(*(np.concatenate(both)[order] for both in zip(signal, noise, strict=True)))
     weight = (ids[order] != NOISE) / max(len(particle), 1)
     return RawEvent(name, hits, np.arange(1, len(ids) + 1), ids[order], weight, particles)
+
+
+def _check_size(count: int, name: str, settings: SimulationSettings) -> None:
+    limits = {
+        "that fit this machine's memory": memory_limit() // _BYTES_PER_PARTICLE,
+        "that one graph can hold": int(MAX_EDGES / (_EDGES_PER_HIT + 1) / _HITS_PER_PARTICLE),
+    }
+    why = min(limits, key=limits.__getitem__)
+    if count > limits[why]:
+        typical = int(limits[why] / np.exp(3 * settings.spread))
+        raise InputError(
+            f"{name} would have {count:,} particles, more than the {limits[why]:,} {why}. Lower "
+            f"simulation.particles: --particles {typical}"
+        )
 
 
 def _propagate(

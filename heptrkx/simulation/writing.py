@@ -9,7 +9,7 @@ from heptrkx.data.inspection import report_written
 from heptrkx.data.opening import cached_store
 from heptrkx.data.store.encoding import encode
 from heptrkx.data.store.writer import check_output, write_store
-from heptrkx.errors import InputError
+from heptrkx.errors import InputError, cause_of
 from heptrkx.settings.sections import SimulationSettings
 from heptrkx.simulation.simulator import simulated_events, simulated_graphs
 
@@ -31,7 +31,7 @@ def write_raw(settings: SimulationSettings, folder: Path, overwrite: bool) -> di
             write_event(event, folder)
             hits += len(event.hit_id)
     except OSError as error:
-        raise InputError(f"{folder}: cannot write: {error.strerror}") from None
+        raise InputError(f"{folder}: cannot write: {cause_of(error)}") from None
     return {"events": settings.events, "hits": hits}
 
 

@@ -80,6 +80,17 @@ def original_rows(usage: Usage) -> Rows:
     return _ORIGINAL[usage.case]
 
 
+def vary3_rows(usage: Usage) -> Rows:
+    """An estimate: its hidden layers are one row wide, where the original's are two."""
+    return Rows(*(rows * (0.7 if usage.mode == "keep" else 1) for rows in original_rows(usage)))
+
+
+def original_default_rows(usage: Usage) -> Rows:
+    """An estimate: each hop has four blocks on edges, each of two layers of one row."""
+    edge, per_hop, node, node_per_hop = original_rows(usage)
+    return Rows(edge, per_hop * (2.7 if usage.mode == "keep" else 4), node, node_per_hop)
+
+
 def convolution_rows(usage: Usage) -> Rows:
     """Rough upper bounds. With free shapes a layer skips the nodes that nothing needs."""
     if usage.engine.static_shapes:

@@ -4,7 +4,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from heptrkx.specs.memory import Rows, Usage, convolution_rows, interaction_rows, original_rows
+from heptrkx.specs.memory import (
+    Rows,
+    Usage,
+    convolution_rows,
+    interaction_rows,
+    original_default_rows,
+    original_rows,
+    vary3_rows,
+)
 
 _TRAINING = {
     "train.learning_rate": 1e-3,
@@ -13,6 +21,13 @@ _TRAINING = {
     "train.true_edge_weight": 1.0,
 }
 _USUAL = _TRAINING | {"model.hidden": 32, "model.steps": 4}
+_ORIGINAL = {  # as the original's models were trained
+    "model.steps": 8,
+    "train.learning_rate": 5e-4,
+    "train.schedule": "constant",
+    "train.clip_norm": 0.0,
+    "train.true_edge_weight": 2.0,
+}
 
 
 @dataclass(frozen=True)
@@ -45,16 +60,15 @@ MODELS = {
         reversible=True,
     ),
     "heptrkx": ModelSpec(
-        "heptrkx.models.original:Original",
-        {  # as the original was trained
-            "model.hidden": 64,
-            "model.steps": 8,
-            "train.learning_rate": 5e-4,
-            "train.schedule": "constant",
-            "train.clip_norm": 0.0,
-            "train.true_edge_weight": 2.0,
-        },
-        rows=original_rows,
+        "heptrkx.models.original:Original", _ORIGINAL | {"model.hidden": 64}, rows=original_rows
+    ),
+    "vary3": ModelSpec(
+        "heptrkx.models.original:Vary3", _ORIGINAL | {"model.hidden": 128}, rows=vary3_rows
+    ),
+    "heptrkx-default": ModelSpec(
+        "heptrkx.models.original_default:OriginalDefault",
+        _ORIGINAL | {"model.hidden": 256},
+        rows=original_default_rows,
     ),
     "gcn": replace(
         _CONVOLUTION, implementation="heptrkx.models.convolutions:Gcn", reads_degrees=True

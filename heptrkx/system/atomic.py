@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from heptrkx.errors import InputError
+from heptrkx.errors import InputError, cause_of
 
 PARTIAL = ".partial"
 
@@ -34,7 +34,7 @@ def writing(path: Path) -> Iterator[BinaryIO]:
         with replacing(path) as partial, partial.open("wb") as file:
             yield file
     except OSError as error:
-        raise InputError(f"{path}: cannot write: {error.strerror}") from None
+        raise InputError(f"{path}: cannot write: {cause_of(error)}") from None
 
 
 def write_text(path: Path, text: str) -> None:

@@ -5,33 +5,55 @@ import hashlib
 import json
 import logging
 import os
+import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
-from heptrkx.errors import InputError
+from heptrkx.errors import InputError, cause_of
 from heptrkx.version import __version__
 
 log = logging.getLogger(__name__)
 
+_REMEDY = "Set HEPTRKX_CACHE to a folder that you can write."
 _PACKAGE = Path(__file__).parent.parent
 _MAKERS_OF_GRAPHS = ("graph.py", "data/**/*.py", "construction/**/*.py", "simulation/**/*.py")
 
 
 def cache_dir(kind: str) -> Path:
-    base = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "heptrkx"
-    folder = Path(os.environ.get("HEPTRKX_CACHE") or base).expanduser().absolute() / kind
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"{folder}: cannot make the cache: {error.strerror}. "
-            "Set HEPTRKX_CACHE to a folder that you can write."
-        ) from None
+    if named := os.environ.get("HEPTRKX_CACHE"):
+        folder = Path(named).expanduser().absolute() / kind
+        _make(folder)
+        return folder
+    base = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser().absolute() / "heptrkx"
+    with suppress(OSError):
+        (base / kind).mkdir(parents=True, exist_ok=True)
+    if os.access(base / kind, os.W_OK):
+        return base / kind
+    _make(folder := _temporary_cache(base) / kind)
     return folder
+
+
+@functools.cache
+def _temporary_cache(instead_of: Path) -> Path:
+    """For a home folder that is read-only, as on many compute nodes."""
+    folder = Path(tempfile.gettempdir(), f"heptrkx-cache-{os.getuid()}")
+    _make(folder, mode=0o700)
+    found = folder.lstat()
+    if found.st_uid != os.getuid() or found.st_mode & 0o022:  # libraries are loaded from it
+        raise InputError(f"{instead_of} cannot be written, and {folder} is not private. {_REMEDY}")
+    log.warning("%s cannot be written, so the cache is %s. %s", instead_of, folder, _REMEDY)
+    return folder
+
+
+def _make(folder: Path, mode: int = 0o777) -> None:
+    try:
+        folder.mkdir(mode, parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{folder}: cannot make the cache: {cause_of(error)}. {_REMEDY}") from None
 
 
 def digest(value: Any) -> str:

@@ -15,7 +15,7 @@ from heptrkx.tracking.metrics import ratio
 
 # Up to this many distinct scores are held exactly. Past it the lowest bits of every score are
 # dropped, which makes ties of near neighbours and moves the AUC by less than 1e-6.
-_MOST_VALUES = 1 << 20
+_MOST_VALUES = 1 << 18
 
 
 class Histogram:
@@ -26,6 +26,7 @@ class Histogram:
         self._counts = np.empty((2, 0), np.int64)
         self._dropped_bits = 0
         self._pending: list[tuple[np.ndarray, np.ndarray]] = []
+        self._waiting = 0  # values in those
 
     def add(self, logits: np.ndarray, labels: np.ndarray) -> None:
         bits = (logits.astype(np.float32) + np.float32(0)).view(np.int32)  # -0 becomes 0
@@ -44,7 +45,8 @@ class Histogram:
 
     def _include(self, keys: np.ndarray, counts: np.ndarray) -> None:
         self._pending.append((keys, counts))
-        if sum(len(keys) for keys, _ in self._pending) > _MOST_VALUES:
+        self._waiting += len(keys) + 100  # each array has a cost of its own
+        if self._waiting > _MOST_VALUES:
             self._compact()
 
     def _compact(self) -> None:
@@ -53,7 +55,7 @@ class Histogram:
         keys, counts = (
             np.hstack(x) for x in zip((self._keys, self._counts), *self._pending, strict=True)
         )
-        self._pending = []
+        self._pending, self._waiting = [], 0
         order = np.argsort(keys)
         keys = keys[order]
         while True:

@@ -1,5 +1,7 @@
 """Scoring each edge as a true or a fake segment, and building tracks from the scores."""
 
+import itertools
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +11,7 @@ from scipy.special import expit
 from heptrkx.data.dataset import Dataset
 from heptrkx.data.store import paths
 from heptrkx.errors import InputError
-from heptrkx.graph import Coordinates
+from heptrkx.graph import Frame
 from heptrkx.loading.subgraph import Subgraph
 from heptrkx.tasks.edge_metrics import EdgeTally
 from heptrkx.tasks.scores import ScoredGraph, Scores
@@ -17,13 +19,16 @@ from heptrkx.tasks.task import Measurement, Prediction, Task, Visitor
 from heptrkx.tracking.builders import NO_TRACK
 from heptrkx.tracking.event import Event
 from heptrkx.tracking.metrics import TrackTally
-from heptrkx.tracking.particles import check_cuts
+from heptrkx.tracking.particles import check_cuts, truth_problem
+
+log = logging.getLogger(__name__)
 
 
 class EdgeTask(Task):
     logged = ("loss", "auc", "efficiency", "purity")
+    _has_warned = False  # of unsound particle ids
 
-    def check(self, dataset: Dataset, split: str, coordinates: Coordinates | None) -> None:
+    def check(self, dataset: Dataset, split: str, coordinates: Frame | None) -> None:
         _require_labels(dataset)
         if split != "train":
             if self.score_cut is None:
@@ -40,7 +45,8 @@ class EdgeTask(Task):
         )
         weights *= graph.edge_columns.get("weight", 1)
         if train.low_pt and (pt := dataset.hit_pt(subgraph.graph_id)) is not None:
-            soft = subgraph.of_nodes(pt)[graph.receivers] < train.low_pt
+            pt = subgraph.of_nodes(pt)  # some files give it at each hit, where it differs a little
+            soft = np.fmax(pt[graph.senders], pt[graph.receivers]) < train.low_pt
             weights[graph.labels & soft] *= train.low_pt_weight
         return graph.labels, weights
 
@@ -51,17 +57,29 @@ class EdgeTask(Task):
 
     def measure(self, scores: Scores, visit: Visitor | None = None) -> Measurement:
         own_edges, own_tracks = EdgeTally(), TrackTally(self.tracks, self.score_cut)
+        unsound: list[tuple[str, str]] = []
 
         def count() -> None:
             for event, graphs in scores.events():
                 for graph_id, logits, loss, weight in graphs:
                     own_edges.add(logits, event.dataset.rows(paths.LABELS, graph_id), loss, weight)
                 logits = np.concatenate([graph.logits for graph in graphs])
-                own_tracks.add(event, logits)
+                if (problem := truth_problem(event)) is None:
+                    own_tracks.add(event, logits)
+                elif scores.split == "test":
+                    raise InputError(f"{event.dataset.label}: {_unsound(event.name, problem)}")
+                else:  # training needs no particle ids, and goes on
+                    unsound.append((event.name, problem))
                 if visit:
                     visit(event, logits)
 
         scores.team.together(count)
+        counts, firsts = zip(*scores.team.allgather((len(unsound), unsound[:1])), strict=True)
+        if sum(counts) and not self._has_warned:
+            self._has_warned, first = True, next(itertools.chain(*firsts))
+            log.warning(
+                "track metrics leave out %d event(s), since %s", sum(counts), _unsound(*first)
+            )
         edges = EdgeTally.merged(scores.team.in_turns(own_edges))
         tracks = TrackTally.merged(scores.team.in_turns(own_tracks))
         metrics = edges.metrics() | {"tracks": tracks.metrics()}
@@ -82,10 +100,19 @@ class EdgeTask(Task):
         return Prediction(arrays, int(track_id.max(initial=NO_TRACK)) + 1)
 
 
+def _unsound(name: str, problem: str) -> str:
+    return (
+        f"the particle ids of {name} cannot be right: {problem}. For edge metrics alone: "
+        "--set data.attributes.particle_id=false"
+    )
+
+
 def _require_labels(dataset: Dataset) -> None:
     if len(lacking := np.flatnonzero(~dataset.has(paths.LABELS))):
         of_nodes = dataset.has(paths.NODE_LABEL).any()
-        hint = "; for its node labels set model.task=node" if of_nodes else ""
+        hint = ". If the files hold them under another name: --set data.attributes.labels=NAME"
+        if of_nodes:
+            hint = ". To train on their node labels: --set model.task=node"
         raise InputError(
             f"{dataset.label}: {len(lacking)} of {len(dataset)} {dataset.noun}s have no edge "
             f"labels, the first being {dataset.names[lacking[0]]}{hint}"

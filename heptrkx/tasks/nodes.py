@@ -11,7 +11,7 @@ from scipy.special import softmax
 from heptrkx.data.dataset import Dataset
 from heptrkx.data.store import paths
 from heptrkx.errors import InputError
-from heptrkx.graph import MAX_CLASSES, NOISE, SPLITS, Coordinates, as_indices
+from heptrkx.graph import MAX_CLASSES, NOISE, SPLITS, Frame, as_indices
 from heptrkx.loading.subgraph import Subgraph
 from heptrkx.tasks.node_metrics import NodeTally
 from heptrkx.tasks.scores import ScoredGraph, Scores
@@ -52,7 +52,7 @@ class NodeTask(Task):
             "lone": lone,
         }
 
-    def check(self, dataset: Dataset, split: str, coordinates: Coordinates | None) -> None:
+    def check(self, dataset: Dataset, split: str, coordinates: Frame | None) -> None:
         kind = self.fitted["kind"]
         for column in _NEEDS[kind]:
             dataset.require_truth(column, f"model.task=node with data.node_target={kind}")

@@ -30,6 +30,7 @@ class Scores(Protocol):
 
     dataset: Dataset
     team: Team
+    split: str | None  # as in a Loading
 
     def sizes(self) -> dict[str, int]:
         """The `graphs` and `edges` of all ranks."""

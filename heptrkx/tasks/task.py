@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from heptrkx.data.dataset import Dataset
-from heptrkx.graph import Coordinates
+from heptrkx.graph import Frame
 from heptrkx.loading.subgraph import Subgraph
-from heptrkx.settings.sections import Config, DataSettings, TrackSettings, TrainSettings
+from heptrkx.settings.data import DataSettings
+from heptrkx.settings.sections import Config, TrackSettings, TrainSettings
 from heptrkx.specs.tasks import TASKS, TaskSpec
 from heptrkx.tasks.edge_metrics import Histogram
 from heptrkx.tasks.scores import ScoredGraph, Scores
@@ -62,7 +63,7 @@ class Task(ABC):
         """Put into `fitted` whatever the training data decides."""
         self.fitted = {}
 
-    def check(self, dataset: Dataset, split: str, coordinates: Coordinates | None) -> None:
+    def check(self, dataset: Dataset, split: str, coordinates: Frame | None) -> None:
         """Refuse data that cannot serve as the `split` train, valid or test."""
         return None
 

@@ -7,15 +7,36 @@ from scipy.special import logit
 
 from heptrkx.data.dataset import Dataset
 from heptrkx.data.store import paths
-from heptrkx.graph import Coordinates
+from heptrkx.graph import Signature
 from heptrkx.settings.sections import TrackSettings
 from heptrkx.tracking.builders import build_tracks
 
 
+def hit_id_problem(dataset: Dataset, graph_ids: Sequence[int]) -> str | None:
+    """Why the ids of these graphs of one event cannot each name one hit, if they cannot."""
+    each = [dataset.rows(paths.HIT_ID, graph_id) for graph_id in graph_ids]
+    for graph_id, own in zip(graph_ids, each, strict=True):
+        distinct, counts = np.unique(own, return_counts=True)
+        if len(distinct) < len(own):
+            return (
+                f"{dataset.names[graph_id]} has {len(distinct)} hit ids for {len(own)} hits: "
+                f"{distinct[counts.argmax()]} is repeated"
+            )
+    if len(graph_ids) == 1:
+        return None
+    ids = np.concatenate(each)
+    nodes = np.vstack([dataset.rows(paths.NODE_FEATURES, graph_id) for graph_id in graph_ids])
+    _, first, which = np.unique(ids, return_index=True, return_inverse=True)
+    # One column may differ, since sector files often centre phi on their sector.
+    differing = (~np.isclose(nodes, nodes[first[which]], atol=1e-6)).any(axis=0)
+    if differing.sum() > 1:
+        name = dataset.names[graph_ids[0]]
+        return f"the hit ids of {name} name other hits in its event's other sectors"
+    return None
+
+
 class Event:
-    def __init__(
-        self, dataset: Dataset, graph_ids: Sequence[int], coordinates: Coordinates | None
-    ) -> None:
+    def __init__(self, dataset: Dataset, graph_ids: Sequence[int], signature: Signature) -> None:
         self.dataset, self.graph_ids = dataset, graph_ids
         self.n_hits = int(dataset.n_nodes[graph_ids[0]])
         self.hits = [np.arange(self.n_hits)]  # for each graph, the hit that each node is
@@ -34,10 +55,19 @@ class Event:
             ]
         )
         self.position: np.ndarray | None = None  # [3, N] r, phi and z
-        if coordinates:
+        self._rank: np.ndarray | None = None  # each hit's place from the inside out
+        if signature.coordinates or (signature.turns_edges and not signature.node_outputs):
             nodes = self._by_hit(lambda graph_id: dataset.rows(paths.NODE_FEATURES, graph_id))
             assert nodes is not None
-            self.position = coordinates.of(nodes)
+            keys = nodes.T[list(signature.ordering_columns)]
+            if signature.coordinates:
+                self.position = signature.coordinates.of(nodes)
+                keys = self.position[[0, 2, 1]]
+            self._rank = np.argsort(np.lexsort(keys[::-1]))
+
+    @property
+    def name(self) -> str:
+        return self.dataset.names[self.graph_ids[0]]
 
     def column(self, name: str) -> np.ndarray | None:
         return self._by_hit(lambda graph_id: self.dataset.column("nodes", name, graph_id))
@@ -46,17 +76,16 @@ class Event:
         return self.dataset.particle_column(name, self.graph_ids)
 
     def labels(self) -> np.ndarray:
-        return np.concatenate(
-            [self.dataset.rows(paths.LABELS, graph_id) for graph_id in self.graph_ids]
-        )
+        return np.concatenate([self.dataset.rows(paths.LABELS, at) for at in self.graph_ids])
 
     def tracks(self, logits: np.ndarray, cut: float, settings: TrackSettings) -> np.ndarray:
-        """[N] track ids. Files list an edge either way round, but tracks run to larger r."""
+        """[N] track ids. They are built over the hits' ranks, so that they run outwards and no
+        tie is broken by how the file ordered its hits or wrote its edges."""
         above = logits > logit(cut)
-        ends = self.ends[:, above]
-        if self.position is not None:
-            ends = np.where(np.greater(*self.position[0][ends]), ends[::-1], ends)
-        return build_tracks(self.n_hits, ends, logits[above], settings)
+        if self._rank is None:
+            return build_tracks(self.n_hits, self.ends[:, above], logits[above], settings)
+        ends = np.sort(self._rank[self.ends[:, above]], axis=0)
+        return build_tracks(self.n_hits, ends, logits[above], settings)[self._rank]
 
     def _by_hit(self, read: Callable[[int], np.ndarray | None]) -> np.ndarray | None:
         joined = None

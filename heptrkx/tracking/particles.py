@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from heptrkx.data.dataset import Dataset
-from heptrkx.data.hits.geometry import pseudorapidity
+from heptrkx.data.geometry import pseudorapidity
 from heptrkx.data.indexing import rows_of
+from heptrkx.data.particle_ids import problem_with
 from heptrkx.data.store import paths
-from heptrkx.graph import NOISE, Coordinates
+from heptrkx.graph import NOISE, Frame
 from heptrkx.settings.sections import TrackSettings
 from heptrkx.tracking.event import Event
 
@@ -27,7 +28,7 @@ class Particles(NamedTuple):
     from_table: bool  # whether particles that left nothing in the graph are listed
 
 
-def check_cuts(dataset: Dataset, settings: TrackSettings, coordinates: Coordinates | None) -> None:
+def check_cuts(dataset: Dataset, settings: TrackSettings, coordinates: Frame | None) -> None:
     """Refuse settings that these graphs cannot serve, and say where tracks go unmeasured."""
     lacking = np.flatnonzero(~dataset.has(paths.PARTICLE_ID))
     if len(lacking):
@@ -44,6 +45,15 @@ def check_cuts(dataset: Dataset, settings: TrackSettings, coordinates: Coordinat
         dataset.require_truth("pt", "tracks.particle_min_pt")
     if settings.particle_max_eta and not coordinates:
         dataset.require_truth("eta", "tracks.particle_max_eta")
+
+
+def truth_problem(event: Event) -> str | None:
+    """Why the event's particle ids cannot be measured against, if it has any and they cannot."""
+    if (ids := event.column("particle_id")) is None:
+        return None
+    # A table of particles comes with raw truth, where soft ones really do curl back.
+    position = event.position if event.particle_column("particle_id") is None else None
+    return problem_with(ids, event.ends[:, event.labels()], position)
 
 
 def particles_of(event: Event, settings: TrackSettings) -> Particles | None:

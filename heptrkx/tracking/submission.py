@@ -7,15 +7,21 @@ import numpy as np
 
 from heptrkx.data.dataset import Dataset, event_name
 from heptrkx.data.store import paths
-from heptrkx.errors import InputError
+from heptrkx.errors import InputError, cause_of
 from heptrkx.system.atomic import writing
+from heptrkx.tracking.event import hit_id_problem
 
 _HEADER = b"event_id,hit_id,track_id\n"
 
 
 def check_submission(dataset: Dataset, path: Path) -> None:
     dataset.require_truth("hit_id", "a submission")
-    _events(dataset)
+    for graph_ids in _events(dataset).values():
+        if problem := hit_id_problem(dataset, graph_ids) or _negative_id(dataset, graph_ids):
+            raise InputError(
+                f"{dataset.label}: a submission needs an id for each hit, but {problem}. If the "
+                "files hold them in another array: --set data.attributes.hit_id=NAME"
+            )
     try:
         with path.open("rb") as file:
             if file.read(len(_HEADER)) not in (_HEADER, b""):
@@ -23,7 +29,7 @@ def check_submission(dataset: Dataset, path: Path) -> None:
     except FileNotFoundError:
         pass
     except OSError as error:
-        raise InputError(f"{path}: cannot write: {error.strerror}") from None
+        raise InputError(f"{path}: cannot write: {cause_of(error)}") from None
 
 
 def write_submission(dataset: Dataset, predictions: Path, path: Path) -> None:
@@ -36,6 +42,13 @@ def write_submission(dataset: Dataset, predictions: Path, path: Path) -> None:
             ids, first = np.unique(ids, return_index=True)  # sectors overlap
             rows = zip(ids.tolist(), (tracks[first] + 1).tolist(), strict=True)
             file.write("".join(f"{number},{hit},{track}\n" for hit, track in rows).encode())
+
+
+def _negative_id(dataset: Dataset, graph_ids: list[int]) -> str | None:
+    for graph_id in graph_ids:
+        if (lowest := dataset.rows(paths.HIT_ID, graph_id).min(initial=0)) < 0:
+            return f"{dataset.names[graph_id]} has the id {lowest}, as a type too narrow leaves"
+    return None
 
 
 def _events(dataset: Dataset) -> dict[int, list[int]]:

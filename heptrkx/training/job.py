@@ -13,9 +13,11 @@ from heptrkx.loading.loader import Loader
 from heptrkx.loading.placement import placed
 from heptrkx.loading.selection import Selection
 from heptrkx.models.network import assign_variables
+from heptrkx.models.weights import Arrays
 from heptrkx.planning.plan import Plan, make_plan
 from heptrkx.runs.checkpoints import Checkpoint
-from heptrkx.runs.fine_tuning import initial_weights
+from heptrkx.runs.contract import Contract
+from heptrkx.runs.fine_tuning import fine_tuning
 from heptrkx.runs.folder import RunFolder
 from heptrkx.runs.manifest import Manifest
 from heptrkx.settings.loading import load_config
@@ -38,10 +40,16 @@ class Job:
     """Only rank 0 reads or writes the run folder, so the others need not see it."""
 
     def __init__(
-        self, config: Config, task: Task, selection: Selection, backend: Backend, started: float
+        self,
+        config: Config,
+        task: Task,
+        selection: Selection,
+        contract: Contract,
+        backend: Backend,
+        started: float,
     ) -> None:
         self._config, self._task, self._selection = config, task, selection
-        self._backend, self._started = backend, started
+        self._contract, self._backend, self._started = contract, backend, started
         self._has_begun = False
 
     def run(self) -> Summary:
@@ -65,13 +73,19 @@ class Job:
 
     def _run_on_these_ranks(self, stack: ExitStack) -> Summary:
         config, selection, backend = self._config, self._selection, self._backend
-        signature = selection.loading.signature
-        machines = survey(config.model, config.runtime, signature, backend)
+        machines = survey(config.model, config.runtime, selection.loading.signature, backend)
         asked = self._manifest()
         folder, must_exist = RunFolder(asked.folder()), any(backend.allgather(self._has_begun))
         manifest, checkpoint, summary = backend.from_first(
             lambda: _open(stack, folder, asked, backend.replicas, must_exist)
         )
+        weights = None
+        if not checkpoint and (source := config.train.init_from):
+            manifest, weights = backend.from_first(
+                lambda: fine_tuning(source, manifest, selection.data.train)
+            )
+        signature = manifest.contract.signature
+        selection = self._selection = selection.with_signature(signature, config.data)
         per_step = manifest.config.batching.graphs_per_step
         config = load_config(config, {"batching.graphs_per_step": per_step})
         plan = backend.together(
@@ -81,7 +95,7 @@ class Job:
         )
         if not (checkpoint and summary and self._has_ended(checkpoint, summary, plan)):
             _check_length(checkpoint, plan)
-            summary = self._train(stack, folder, manifest, checkpoint, plan)
+            summary = self._train(stack, folder, manifest, checkpoint, weights, plan)
         else:
             log.info("%s has finished already, after %d steps", folder.path, checkpoint.step)
         return summary | {"dir": str(folder.path)}
@@ -89,8 +103,9 @@ class Job:
     def _manifest(self) -> Manifest:
         """Of the run that this job asks for, which must be the same on every rank."""
         data, backend = self._selection.data, self._backend
-        described = self._selection.loading.signature, data.fingerprints(), data.train.coordinates
-        manifest = Manifest(self._config, *described, self._task.fitted, truth={})
+        manifest = Manifest(
+            self._config, self._contract, data.fingerprints(), self._task.fitted, {}
+        )
         backend.together(lambda: _check_same(manifest, backend.broadcast(manifest.identity())))
         truth = {
             key: dataset.truth_fingerprint(graph_ids, backend)
@@ -109,18 +124,20 @@ class Job:
         folder: RunFolder,
         manifest: Manifest,
         checkpoint: Checkpoint | None,
+        first_weights: Arrays | None,
         plan: Plan,
     ) -> Summary:
         config, selection, backend = self._config, self._selection, self._backend
         runtime = start_runtime(backend, plan.execution, plan.memory, self._task, config.train.seed)
-        if not checkpoint and (source := config.train.init_from):
-            weights = backend.from_first(lambda: initial_weights(source, manifest))
-            assign_variables(runtime.network.variables, weights)
+        if first_weights:
+            assign_variables(runtime.network.variables, first_weights)
         datasets, shared_dir = selection.data.datasets, config.data.shared_dir
         stack.enter_context(placed(selection.placements, datasets, shared_dir, backend, detect()))
-        augmentation = selection.augmentation
+        augmentation, signature = selection.augmentation, selection.loading.signature
         if not manifest.augments_features:
-            augmentation = augmentation.of_coordinates_alone(config.train.augment == "auto")
+            augmentation = augmentation.as_in_the_first_release(
+                signature, config.train.augment == "auto"
+            )
         loader = Loader(selection.loading, augmentation, plan, backend.my_replicas)
         loop = Loop(runtime, plan.schedule, loader, config.train)
         loop.state.restore(checkpoint or backend.broadcast(loop.state.checkpoint()))

@@ -13,8 +13,10 @@ import heptrkx
 from heptrkx import InputError
 from heptrkx.construction.layer_pairs import COLUMNS
 from heptrkx.construction.pairing import Cuts, connect
-from heptrkx.data.hits.geometry import Hits
-from heptrkx.data.hits.trackml import find_events, read_event
+from heptrkx.data.geometry import Hits
+from heptrkx.data.hits import trackml
+from heptrkx.data.ingest import Input
+from heptrkx.settings.data import DataSettings
 from tests.support import assert_same_graph
 
 
@@ -214,7 +216,12 @@ def test_a_broken_table_names_the_file_the_field_and_the_cause(
 def tiny(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiny")
     heptrkx.simulate(folder, events=1, particles=2, raw=True)
-    return next(iter(find_events(folder).values()))
+    return {path.stem.partition("-")[2]: path for path in folder.iterdir()}
+
+
+def read_event(files):
+    (event,) = trackml.read(Input(files["hits"], list(files.values())), DataSettings())
+    return event
 
 
 @settings(max_examples=300)

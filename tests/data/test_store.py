@@ -66,7 +66,7 @@ def test_a_store_is_not_overwritten_unasked(events):
         (lambda file: file.attrs.pop("format"), "not a heptrkx store"),
         (lambda file: file.pop("edges/senders"), "edges/senders is missing"),
         (lambda file: file["nodes/features"].__setitem__(-1, np.nan), "event000000006: .*nan"),
-        (lambda file: file["edges/senders"].__setitem__(0, 10**6), "senders must be in range"),
+        (lambda file: file["edges/senders"].__setitem__(0, 10**6), "points outside nodes"),
         (None, "damaged or truncated"),
     ],
 )

@@ -12,6 +12,7 @@ def test_doctor_finds_the_real_stack_and_flags_a_gpu_that_tensorflow_misses(tmp_
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: A card (UUID: 1)'\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     result = heptrkx.doctor()
     gpu = result["checks"].pop("gpu")
     assert result["can_train"]

@@ -4,6 +4,8 @@ It shares no code with the package, and only takes the weights by their names. N
 each perceptron reads its inputs joined side by side.
 """
 
+import dataclasses
+
 import numpy as np
 
 
@@ -57,6 +59,14 @@ def logits(weights, graph, on_nodes=False):
     if on_nodes:
         return perceptron(weights, "score", nodes)
     return perceptron(weights, "score", edges, nodes[receivers], nodes[senders])[:, 0]
+
+
+def outwards(graph):
+    """With each edge from the hit of lesser r to that of greater, as a new run has them."""
+    r, ends = graph.nodes[:, graph.coordinates.r], (graph.senders, graph.receivers)
+    inward = r[graph.senders] > r[graph.receivers]
+    senders, receivers = np.where(inward, ends[::-1], ends)
+    return dataclasses.replace(graph, senders=senders, receivers=receivers)
 
 
 def mean_loss(weights, graphs, true_edge_weight):

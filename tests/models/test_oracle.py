@@ -8,8 +8,8 @@ import tensorflow as tf
 
 import heptrkx
 from heptrkx.engines.block import Links
-from heptrkx.models.architecture import GraphTensors
 from heptrkx.models.features import derive
+from heptrkx.models.graph_tensors import GraphTensors
 from heptrkx.planning.ladder import Shape
 from tests.models import oracle
 from tests.models.helpers import batch_of, network_for
@@ -70,7 +70,8 @@ def test_logits(events, variant, engine, classes):
 def test_the_trainers_gradient_is_the_slope_of_the_oracles_loss(small, events):
     """All ways of running share the loss and its division, so the invariant cannot check those."""
     small |= {"batching.graphs_per_step": 7, "train.max_steps": 1, "train.true_edge_weight": 3}
-    summary, graphs = train_with_gradients(small), list(heptrkx.read_graphs(events))
+    summary = train_with_gradients(small)
+    graphs = list(map(oracle.outwards, heptrkx.read_graphs(events)))
     first = weights_of(network_for(graphs[0], hidden=8, steps=2))
     assert losses(summary["dir"]) == [pytest.approx(oracle.mean_loss(first, graphs, 3), rel=1e-5)]
     sizes = [value.size for value in first.values()]

@@ -9,7 +9,9 @@ from scipy.stats import binomtest
 
 import heptrkx
 from heptrkx.data.opening import open_dataset
-from heptrkx.settings.sections import DataSettings, TrackSettings
+from heptrkx.graph import Signature
+from heptrkx.settings.data import DataSettings
+from heptrkx.settings.sections import TrackSettings
 from heptrkx.tracking.builders import build_tracks
 from heptrkx.tracking.event import Event
 from heptrkx.tracking.metrics import TrackTally
@@ -51,7 +53,7 @@ def tally(tmp_path, particle, tracks, particles=None, cut=0.5, scores=None, **se
     dataset = open_dataset(tmp_path / "case.h5", "data", DataSettings())
     logits = np.array([(scores or {}).get(x, 9.0 if x in chosen else -9.0) for x in edges])
     found = TrackTally(TrackSettings(**{"builder": "components"} | settings), cut)
-    found.add(Event(dataset, [0], None), logits)
+    found.add(Event(dataset, [0], Signature(1, 0, None)), logits)
     dataset.close()
     return found
 
@@ -122,5 +124,8 @@ def test_the_ceiling_on_real_events(real_data):
     dataset = open_dataset(real_data / "trackml-1gev/valid", "data", DataSettings())
     found = TrackTally(TrackSettings(builder="components"), 0.5)
     for event in range(len(dataset)):
-        found.add(Event(dataset, [event], dataset.coordinates), np.zeros(dataset.n_edges[event]))
+        found.add(
+            Event(dataset, [event], Signature(3, 0, dataset.coordinates)),
+            np.zeros(dataset.n_edges[event]),
+        )
     assert rates(found.metrics()["ceiling"]) == pytest.approx((0.975, 0.019, 0), abs=5e-4)

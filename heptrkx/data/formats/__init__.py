@@ -1,7 +1,9 @@
 """Readers of graph files. A file's content, not its name, chooses the reader."""
 
+import itertools
 import zipfile
 import zlib
+from collections import deque
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -9,10 +11,11 @@ from pathlib import Path
 from typing import IO
 
 from heptrkx.data.formats import containers, csr, fields, npz, ogb, pyg, tfrecord
-from heptrkx.data.store.reader import Store, is_store
-from heptrkx.errors import InputError
+from heptrkx.data.formats.stores import open_store
+from heptrkx.data.store.reader import is_store
+from heptrkx.errors import InputError, cause_of
 from heptrkx.graph import EventGraph
-from heptrkx.settings.sections import DataSettings
+from heptrkx.settings.data import DataSettings
 
 # Which files of a folder are data. Any of them may also end in .gz.
 SUFFIXES = {".npz", ".h5", ".hdf5", ".pt", ".pyg", ".pth", ".tfrec", ".tfrecord", ".tfrecords"}
@@ -23,17 +26,17 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, Unicod
 def read_file(path: Path, settings: DataSettings) -> Iterator[EventGraph]:
     """The graphs of one file, or of an OGB folder. Errors name the path."""
     if is_store(path):
-        with closing(Store(path)) as store:
+        with closing(open_store(path, settings)) as store:
             yield from store
         return
     try:
-        yield from _named(_graphs(path, settings), _stem(path))
+        yield from _named(_events(path, settings), _stem(path))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except _DAMAGE as error:
         raise InputError(f"{path}: the file is damaged or truncated ({error})") from None
     except OSError as error:
-        raise InputError(f"{path}: cannot read it: {error.strerror or error}") from None
+        raise InputError(f"{path}: cannot read it: {cause_of(error)}") from None
 
 
 def _stem(path: Path) -> str:
@@ -44,27 +47,31 @@ def is_data(path: Path) -> bool:
     """Whether an entry of a folder is meant as data: by its suffix, or failing that its content."""
     if path.is_dir():
         return False
-    if Path(path.name.lower().removesuffix(".gz")).suffix in SUFFIXES:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in SUFFIXES:
         return True
     try:
         with containers.opened(path) as file:
-            return tfrecord.recognises(file.read(12))
+            start = file.read(12)
+            # Exa.TrkX names its files by number alone. A zip with a suffix of its own is not data.
+            return tfrecord.recognises(start) or (not suffix and start.startswith(b"PK\3\4"))
     except (OSError, *_DAMAGE):
         return False
 
 
-def _graphs(path: Path, settings: DataSettings) -> Iterator[EventGraph]:
+def _events(path: Path, settings: DataSettings) -> Iterator[list[EventGraph]]:
+    """Each with its graph, or its sectors."""
     if path.is_dir():
-        yield ogb.read(path)
+        yield [ogb.read(path)]
         return
     with containers.opened(path) as file:
         start = file.read(12)
         file.seek(0)
         if start.startswith(b"PK"):
-            yield from _from_zip(file, settings)
+            yield from ([graph] for graph in _from_zip(file, settings))
         elif tfrecord.recognises(start):
-            for arrays in tfrecord.read(file):
-                yield fields.to_graph(arrays, settings)
+            for regions in tfrecord.read(file):
+                yield [fields.to_graph(arrays, settings) for arrays in regions]
         elif start.startswith(b"\x80"):
             raise InputError(
                 "is a bare pickle, as PyTorch wrote before 1.6; load it and torch.save it again"
@@ -85,16 +92,14 @@ def _from_zip(file: IO[bytes], settings: DataSettings) -> Iterator[EventGraph]:
             yield csr.to_graph(arrays) if sparse else fields.to_graph(arrays, settings)
 
 
-def _named(graphs: Iterator[EventGraph], stem: str) -> Iterator[EventGraph]:
-    """A file's only graph takes its name; several are numbered."""
-    first, second = next(graphs, None), next(graphs, None)
-    if first is None:
+def _named(events: Iterator[list[EventGraph]], stem: str) -> Iterator[EventGraph]:
+    """A file's only event takes its name; several are numbered, and so are an event's sectors."""
+    ahead = deque(itertools.islice(events, 2))
+    if not ahead:
         raise InputError("holds no graphs")
-    if second is None:
-        yield replace(first, name=stem)
-        return
-    yield replace(first, name=f"{stem}_000000")
-    yield replace(second, name=f"{stem}_000001")
-    del first, second
-    for number, graph in enumerate(graphs, 2):
-        yield replace(graph, name=f"{stem}_{number:06d}")
+    several = len(ahead) > 1
+    first = (ahead.popleft() for _ in range(len(ahead)))  # which lets go of each once it is read
+    for number, graphs in enumerate(itertools.chain(first, events)):
+        name = f"{stem}_{number:06d}" if several else stem
+        for sector, graph in enumerate(graphs):
+            yield replace(graph, name=f"{name}_g{sector:03d}" if len(graphs) > 1 else name)

@@ -53,8 +53,16 @@ class Arrays:
             raise InputError(f"{name} has shape {array.shape}, but there are {rows} {of}")
         return array.reshape(rows)
 
+    def length(self, name: str) -> int | None:
+        """Without counting as a use of it. None for what is not an array."""
+        shape = getattr(self._loaders[name](), "shape", ())
+        return shape[0] if shape else None
+
     def first(self, *names: str) -> str | None:
         return next((name for name in names if name in self), None)
+
+    def names(self) -> list[str]:
+        return list(self._loaders)
 
     def listed(self) -> str:
         return ", ".join(self._loaders) or "none"

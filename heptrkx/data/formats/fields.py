@@ -1,75 +1,76 @@
 """From a file's named arrays to a graph, whatever the container: the names that each code uses."""
 
 import logging
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from heptrkx.data.formats.arrays import Arrays
+from heptrkx.data.formats.roles import Roles
 from heptrkx.data.formats.truth import hit_columns, node_classes
 from heptrkx.data.indexing import among
 from heptrkx.errors import InputError
 from heptrkx.graph import Coordinates, EventGraph, as_indices
-from heptrkx.settings.sections import DataSettings
+from heptrkx.settings.data import DataSettings
 
 log = logging.getLogger(__name__)
 
 _IN_MM = Coordinates(r_scale=1.0, phi_scale=1.0, z_scale=1.0)
 _CYLINDRICAL = (["r", "phi", "z"], ["hit_r", "hit_phi", "hit_z"])  # acorn, old and new
-_KNOWN_AND_UNNEEDED = {"n_node", "n_edge", "globals", "num_nodes"}
+_KNOWN_AND_UNNEEDED = {"n_node", "n_edge", "globals", "num_nodes", "ptr", "batch"}
 
 
 def to_graph(arrays: Arrays, settings: DataSettings, from_torch: bool = False) -> EventGraph:
-    named = settings.attributes
-
-    def find(role: str, *usual: str) -> str | None:
-        """The array that plays `role`: the one that the user named, or the first usual one."""
-        chosen = getattr(named, role)
-        if chosen is not None and chosen not in arrays:
-            raise InputError(
-                f"has no array {chosen!r} for data.attributes.{role}; it has {arrays.listed()}"
-            )
-        return chosen or arrays.first(*usual)
-
-    nodes, usual = _nodes(arrays, named.nodes, from_torch)
-    senders, receivers = _ends(arrays, find, len(nodes))
+    roles = Roles(arrays, settings.attributes, from_torch)
+    nodes, usual = _nodes(roles)
+    senders, receivers = _ends(roles, len(nodes))
     n_nodes, n_edges = len(nodes), len(senders)
-    node_columns = hit_columns(arrays, find, n_nodes, from_torch)
 
     # Beside a mask of training nodes, as in PyG's node data sets, `y` labels the nodes.
     either = ["y", "labels"]
-    of_nodes = "train_mask" in arrays or named.node_labels in either
+    of_nodes = "train_mask" in arrays or roles.named.node_labels in either
     for_nodes, for_edges = (either, []) if of_nodes else ([], either)
-    classes = find("node_labels", "node_labels", "node_label", *for_nodes)
-    node_columns |= node_classes(arrays, classes, n_nodes)
-    labels, label_name = None, find("labels", *for_edges, "edge_labels", "edge_y")
-    if label_name:
-        labels = arrays.column(label_name, n_edges, "edges")
-    elif "track_edges" in arrays:
-        labels = _among(senders, receivers, arrays["track_edges"], n_nodes)
-    weight = find("edge_weight", "edge_weight", "edge_weights")
-    if weight is None and from_torch:
-        weight = arrays.first("weights")
-
-    graph = EventGraph(
-        nodes,
-        senders,
-        receivers,
-        labels,
-        _edge_features(arrays, settings, n_edges, from_torch),
-        coordinates=settings.resolve_coordinates(usual),
-        node_columns=node_columns,
-        edge_columns={"weight": arrays.column(weight, n_edges, "edges")} if weight else {},
-    )
+    with roles.optional("node_labels"):
+        name = roles.find("node_labels", "node_labels", "node_label", *for_nodes)
+        classes = node_classes(arrays, name, n_nodes)
+    labels = None
+    with roles.optional("labels"):
+        if name := roles.find("labels", *for_edges, "edge_labels", "edge_y"):
+            labels = arrays.column(name, n_edges, "edges")
+        elif roles.named.labels is None and (true := roles.true_segments(n_nodes)) is not None:
+            labels = among(np.stack([senders, receivers]), true, n_nodes)
+    with roles.optional("edge_features"):
+        features = _edge_features(arrays, settings, n_edges, from_torch)
+    coordinates = settings.resolve_coordinates(usual)
+    graph = EventGraph(nodes, senders, receivers, labels, features, coordinates=coordinates)
+    graph = replace(graph, node_columns=hit_columns(roles, graph, settings) | classes)
+    with roles.optional("edge_weight"):
+        graph = _with_weights(graph, roles)
     if unused := sorted(set(arrays.unused()) - _KNOWN_AND_UNNEEDED):
         log.info("arrays not read: %s (data.attributes can give them a role)", ", ".join(unused))
     return graph
 
 
-def _nodes(
-    arrays: Arrays, names: list[str] | None, from_torch: bool
-) -> tuple[np.ndarray, Coordinates | None]:
+def _with_weights(graph: EventGraph, roles: Roles) -> EventGraph:
+    usual = ["edge_weight", "edge_weights"]
+    # Exa.TrkX's `weights` are of its true segments, and acorn's may be of those or of the hits.
+    if roles.from_torch and "modulewise_true_edges" not in roles.arrays:
+        true = roles.true_segments(graph.n_nodes)
+        others = {None, graph.n_nodes, None if true is None else true.shape[1]} - {graph.n_edges}
+        present = [name for name in ("weights", "weight") if name in roles.arrays]
+        usual += [name for name in present if roles.arrays.length(name) not in others]
+    if (name := roles.find("edge_weight", *usual)) is None:
+        return graph
+    weight, labels = roles.arrays.column(name, graph.n_edges, "edges"), graph.labels
+    if roles.from_torch and labels is not None and (weight < 0).any():
+        log.warning("edges with negative %s count as fakes of that size, as in acorn's loss", name)
+        weight, labels = np.abs(weight), labels & (weight >= 0)
+    return replace(graph, labels=labels, edge_columns={"weight": weight})
+
+
+def _nodes(roles: Roles) -> tuple[np.ndarray, Coordinates | None]:
     """The node features, and where this layout usually has r, phi and z."""
+    arrays, names = roles.arrays, roles.named.nodes
     if names is None:
         matrix = arrays.first("X", "x", "nodes")
         apart = next((three for three in _CYLINDRICAL if all(n in arrays for n in three)), None)
@@ -78,10 +79,12 @@ def _nodes(
     if not names:
         raise InputError(
             f"has no node features (X, x, nodes, or r, phi and z); it has {arrays.listed()}. "
-            "Name them with data.attributes.nodes."
+            "Name them: --set 'data.attributes.nodes=[NAME, ...]'"
         )
     rows = len(np.atleast_1d(arrays[names[0]]))
     nodes = _side_by_side(arrays, names, rows, "nodes")
+    if "modulewise_true_edges" in arrays and names[0] == "x" and arrays["x"].shape[1:] == (3,):
+        return nodes, Coordinates()  # Exa.TrkX's, with or without `cell_data` after it
     if len(names) > 1 and names[:3] not in _CYLINDRICAL:
         return nodes, None
     if nodes.shape[1] != 3 and not (
@@ -89,7 +92,7 @@ def _nodes(
     ):
         return nodes, None
     # PyG files come in both units. No detector's hits are all within 5 mm, or beyond 5 m.
-    in_mm = (from_torch or len(names) > 1) and nodes[:, 0].max(initial=0) > 5
+    in_mm = (roles.from_torch or len(names) > 1) and nodes[:, 0].max(initial=0) > 5
     return nodes, _IN_MM if in_mm else Coordinates()
 
 
@@ -109,8 +112,9 @@ def _check_finite(array: np.ndarray, name: str) -> None:
         )
 
 
-def _ends(arrays: Arrays, find: Any, n_nodes: int) -> tuple[np.ndarray, np.ndarray]:
+def _ends(roles: Roles, n_nodes: int) -> tuple[np.ndarray, np.ndarray]:
     """Senders and receivers."""
+    arrays, find = roles.arrays, roles.find
     senders, receivers = find("senders", "senders"), find("receivers", "receivers")
     index = find("edge_index") if senders else find("edge_index", "edge_index")
     if index:
@@ -122,10 +126,13 @@ def _ends(arrays: Arrays, find: Any, n_nodes: int) -> tuple[np.ndarray, np.ndarr
         found = [(name, arrays[name]) for name in (senders or "senders", receivers or "receivers")]
     elif arrays.first("Ri_rows", "Ro_rows", "Ri_cols", "Ro_cols"):
         found = [(f"{side}_rows", _from_incidence(arrays, side, n_nodes)) for side in ("Ro", "Ri")]
+    elif roles.true_list:
+        log.warning("there are hits and their truth but no edges, as before a pipeline has built any")
+        return np.zeros(0, np.int32), np.zeros(0, np.int32)
     else:
         raise InputError(
             "has no edges (edge_index, senders and receivers, or Ri_rows and its kin); "
-            f"it has {arrays.listed()}. Name them with data.attributes.edge_index."
+            f"it has {arrays.listed()}. Name them: --set data.attributes.edge_index=NAME"
         )
     first, second = (as_indices(name, values, n_nodes, "nodes") for name, values in found)
     if len(first) != len(second):
@@ -151,6 +158,8 @@ def _from_incidence(arrays: Arrays, side: str, n_nodes: int) -> np.ndarray:
 def _edge_features(
     arrays: Arrays, settings: DataSettings, n_edges: int, from_torch: bool
 ) -> np.ndarray | None:
+    if settings.attributes.edge_features is False:
+        return None
     usual = arrays.first("Ra", "edge_attr", "edges")
     names = settings.attributes.edge_features or ([usual] if usual else [])
     if len(names) != 1 or arrays[names[0]].ndim != 2:
@@ -162,21 +171,11 @@ def _edge_features(
             layout = "features_first"
         elif not (from_torch or name == "edges" or np.array_equal(array, array.T)):
             raise InputError(
-                f"{name} is {n_edges} by {n_edges}, so its orientation cannot be told; set "
-                "data.edge_feature_layout to edges_first or features_first"
+                f"{name} is {n_edges} by {n_edges}, so its orientation cannot be told. Say "
+                "edges_first or features_first: --set data.edge_feature_layout=edges_first"
             )
     if layout == "features_first" or (layout == "auto" and len(array) != n_edges):
         array = array.T
     if len(array) != n_edges:
         raise InputError(f"{name} has shape {arrays[name].shape}, but there are {n_edges} edges")
     return array
-
-
-def _among(
-    senders: np.ndarray, receivers: np.ndarray, true: np.ndarray, n_nodes: int
-) -> np.ndarray:
-    """Which edges are in `true` [2, T], in either direction."""
-    if true.ndim != 2 or len(true) != 2:
-        raise InputError(f"track_edges has shape {true.shape}, but should be [2, segments]")
-    ends = np.stack([as_indices("track_edges", row, n_nodes, "nodes") for row in true])
-    return among(np.stack([senders, receivers]), ends, n_nodes)

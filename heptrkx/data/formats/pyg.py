@@ -1,7 +1,8 @@
 """PyTorch Geometric files, without torch: a zip of one pickle and the raw bytes of tensors."""
 
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,15 @@ _CLASSES = (
     "torch._utils._rebuild_tensor_v2",
     "torch._utils._rebuild_tensor_v3",
     "torch.Size",
+    "torch_geometric.data.batch.Batch",
+    "torch_geometric.data.batch.DataBatch",
+)
+# Modules with Lightning's AttributeDict, in which acorn keeps its settings.
+_LIGHTNING = (
+    "lightning.fabric.utilities.data",
+    "lightning.pytorch.utilities.parsing",
+    "lightning_fabric.utilities.data",
+    "pytorch_lightning.utilities.parsing",
 )
 
 
@@ -40,7 +50,7 @@ def recognises(archive: Zip) -> bool:
 
 
 def read(archive: Zip) -> Iterator[Arrays]:
-    """The attributes of the file's `Data` or dict, or of each in a list of them."""
+    """The attributes of the file's `Data` or dict, or of each in a list or batch of them."""
     folder = _folder(archive)
     order = f"{folder}/byteorder"
     if order in archive.sizes and archive.read(order) != b"little":
@@ -48,6 +58,10 @@ def read(archive: Zip) -> Iterator[Arrays]:
     allowed: dict[str, Any] = {name: pickles.stand_in(name.rpartition(".")[2]) for name in _CLASSES}
     allowed |= {f"torch.{name}Storage": code for name, code in _STORAGES.items()}
     allowed |= {f"torch.{name}": code for name, code in _DTYPES.items()}
+    allowed |= {f"{module}.AttributeDict": type("dict", (dict,), {}) for module in _LIGHTNING}
+    # A pickled batch is made by calling an instance of this class.
+    batch = {"__call__": lambda *_: pickles.stand_in("DataBatch")()}
+    allowed["torch_geometric.data.batch.DynamicInheritanceGetter"] = type("getter", (), batch)
     allowed["torch.storage.UntypedStorage"] = "u1"
     content = pickles.load(bytes(archive.read(f"{folder}/data.pkl")), allowed, lambda key: key)
 
@@ -57,7 +71,12 @@ def read(archive: Zip) -> Iterator[Arrays]:
         return pickles.unwrap(value, name)
 
     for item in content if isinstance(content, list | tuple) else [content]:
-        yield Arrays.of(_attributes(item), convert)
+        store = _store(item)
+        graphs = store.get("_num_graphs")
+        if isinstance(graphs, int) and graphs > 1:
+            yield from _unbatched(store, graphs, convert)
+        else:  # acorn changes a batch of one after it is made, so its slices are out of date
+            yield Arrays.of(store["_mapping"], convert)
 
 
 def _folder(archive: Zip) -> str | None:
@@ -65,14 +84,46 @@ def _folder(archive: Zip) -> str | None:
     return next((name.removesuffix("/data.pkl") for name in names), None)
 
 
-def _attributes(item: Any) -> dict[Any, Any]:
-    state = item.state if type(item).__name__ == "Data" else item
+def _store(item: Any) -> dict[Any, Any]:
+    """The state of its storage, with the attributes under `_mapping`."""
+    state = item.state if type(item).__name__ in ("Data", "Batch", "DataBatch") else item
+    store = {"_mapping": state}
     if isinstance(state, dict) and isinstance(state.get("_store"), pickles.Recorded):  # PyG 2
-        inner = state["_store"].state
-        state = inner.get("_mapping") if isinstance(inner, dict) else None
-    if not isinstance(state, dict):
+        store = state["_store"].state
+    if not (isinstance(store, dict) and isinstance(store.get("_mapping"), dict)):
         raise InputError(f"holds a {type(item).__name__}, not a PyG Data or a dict of tensors")
-    return state
+    return store
+
+
+def _unbatched(
+    store: dict[Any, Any], graphs: int, convert: Callable[[Any, str], Any]
+) -> Iterator[Arrays]:
+    """PyG joins each attribute along one axis, shifts node indices, and keeps a record of both."""
+    if not all(isinstance(store.get(key), dict) for key in ("_slice_dict", "_inc_dict")):
+        raise InputError("is a batch that does not say where its graphs start")
+    joined, slices, shifts = (
+        Arrays.of(store[key], convert) for key in ("_mapping", "_slice_dict", "_inc_dict")
+    )
+
+    def part(name: str, at: int) -> np.ndarray:
+        array, axis = joined[name], -1 if "index" in name else 0
+        # One that was added after batching goes with the edges or the nodes, by its length.
+        known = [slices[name]] if name in slices else [slices["edge_index"], joined["ptr"]]
+        fitting = [
+            x for x in known if x.shape == (graphs + 1,) and array.shape[axis:][:1] == (x[-1],)
+        ]
+        if not fitting:
+            raise InputError(
+                f"{name} has changed since its batch was made, so it cannot be divided"
+            )
+        own = slice(*fitting[0][at : at + 2].astype(int))
+        array = array[..., own] if axis else array[own]
+        shift = shifts.column(name, graphs, "graphs")[at] if name in shifts else 0
+        return array - shift if shift else array
+
+    names = [name for name in joined.names() if name not in ("ptr", "batch")]
+    for at in range(graphs):
+        yield Arrays({name: functools.partial(part, name, at) for name in names})
 
 
 def _tensor(archive: Zip, folder: str, arguments: tuple[Any, ...], name: str) -> np.ndarray:

@@ -1,13 +1,15 @@
 """What files say of each hit beyond its features: ids, its particle's kinematics, its class."""
 
 import logging
-from collections.abc import Callable
 
 import numpy as np
 
 from heptrkx.data.formats.arrays import Arrays
+from heptrkx.data.formats.ids import exact_ids, particle_ids
+from heptrkx.data.formats.roles import Roles
 from heptrkx.errors import InputError
-from heptrkx.graph import MAX_CLASSES, NOISE, SPLITS, as_indices
+from heptrkx.graph import MAX_CLASSES, SPLITS, EventGraph, as_indices
+from heptrkx.settings.data import DataSettings, UnitSettings
 
 log = logging.getLogger(__name__)
 
@@ -18,27 +20,45 @@ _USUAL = {
     "pt": ("hit_particle_pt", "pt", "track_particle_pt"),
     "eta": ("hit_particle_eta", "eta_particle", "track_particle_eta", "eta"),
 }
+_MOST_GEV = 50  # a median pT above this is in MeV
 _MASKS = (["train_mask"], ["val_mask", "valid_mask"], ["test_mask"])
 
 
-def hit_columns(
-    arrays: Arrays, find: Callable[..., str | None], n_nodes: int, from_torch: bool
-) -> dict[str, np.ndarray]:
-    columns = {}
+def hit_columns(roles: Roles, graph: EventGraph, settings: DataSettings) -> dict[str, np.ndarray]:
+    arrays = roles.arrays
+    columns: dict[str, np.ndarray] = {}
     for role, usual in _USUAL.items():
         if role == "eta" and "track_edges" in arrays:
             usual = usual[:-1]  # acorn's `eta` is the hit's own, seen from the origin
-        if (name := find(role, *usual)) is None:
-            continue
-        values = _by_hit(arrays, name, n_nodes, role)
-        if role.endswith("_id"):
-            role, values = _exact_ids(role, name, values)
-        # TrackML calls noise particle 0. Files with `pid` have renumbered particles from 0.
-        if role == "particle_id" and values.dtype.kind == "i":
-            zero_is_noise = name != "pid" and (from_torch or name in usual)
-            values = np.where((values < 0) | ((values == 0) & zero_is_noise), NOISE, values)
-        columns["weight" if role == "hit_weight" else role] = values
+        with roles.optional(role):
+            if (name := roles.find(role, *usual)) is None:
+                continue
+            values = _by_hit(arrays, name, graph.n_nodes, role)
+            if role == "particle_id":
+                # TrackML calls noise particle 0. Files with `pid` often number particles from 0.
+                zero_is_noise = name != "pid" and (roles.from_torch or name in usual)
+                listed = roles.true_segments(graph.n_nodes)
+                columns |= particle_ids(
+                    name, values, graph, listed, settings.noise_id, zero_is_noise
+                )
+            elif role == "hit_id":
+                columns |= exact_ids(role, name, values)
+            elif role == "pt":
+                columns[role] = _in_gev(name, values, settings.units)
+            else:
+                columns["weight" if role == "hit_weight" else role] = values
     return columns
+
+
+def _in_gev(name: str, pt: np.ndarray, units: UnitSettings) -> np.ndarray:
+    if units.momentum is None and (pt > 0).any() and np.median(pt[pt > 0]) > _MOST_GEV:
+        log.info(
+            "the median of %s is over %d, so it is taken as MeV and converted to GeV. "
+            "If it is GeV: --set data.units.momentum=GeV",
+            *(name, _MOST_GEV),
+        )
+        units = UnitSettings(momentum="MeV")
+    return pt if units.to_gev == 1 else pt / (1 / units.to_gev)
 
 
 def node_classes(arrays: Arrays, labels: str | None, n_nodes: int) -> dict[str, np.ndarray]:
@@ -75,20 +95,3 @@ def _by_hit(arrays: Arrays, name: str, n_nodes: int, role: str) -> np.ndarray:
     for ends in segments:
         spread[as_indices("track_edges", ends, n_nodes, "nodes")] = values
     return spread
-
-
-def _exact_ids(role: str, name: str, values: np.ndarray) -> tuple[str, np.ndarray]:
-    """Ids as integers. Floats too large to be exact are kept under another name."""
-    if values.dtype.kind != "f":
-        fits = values.dtype != np.uint64 or values.max(initial=0) < 2**63
-        return role, values.astype(np.int64) if fits else values
-    if not (np.isfinite(values) & (values == np.floor(values))).all():
-        raise InputError(f"{name} must hold whole numbers")
-    if np.abs(values).max(initial=0) <= 2.0 ** (np.finfo(values.dtype).nmant + 1):
-        return role, values.astype(np.int64)
-    log.warning(
-        "%s is %s, in which different 64-bit ids collide: it is kept as %s_float, and is not "
-        "used for track metrics",
-        *(name, values.dtype, role),
-    )
-    return f"{role}_float", values

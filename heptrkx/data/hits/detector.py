@@ -1,9 +1,12 @@
-"""The layers of the TrackML detector, and which of them a segment may join."""
+"""Where a detector's layers are, TrackML's above all, and which of them a segment may join."""
 
+from collections.abc import Iterable, Mapping
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from heptrkx.data.geometry import Hits
 
 Layer = tuple[int, int]  # (volume_id, layer_id)
 
@@ -32,34 +35,72 @@ _STRIP_DISKS = ((12, 14, (240.0, 701.0)), (16, 18, (755.0, 1021.0)))
 _STRIP_DISK_POSITIONS = (1220.0, 1500.0, 1800.0, 2150.0, 2550.0, 2950.0)
 
 
-def full_pairs() -> list[tuple[Layer, Layer]]:
-    """The pixel pairs, and all that straight tracks from the beam spot cross one after another."""
-    barrels = [
-        (layer, r, BARREL_HALF_LENGTH) for layer, r in zip(BARREL, BARREL_RADII, strict=True)
-    ]
-    for volume, half, radii in _STRIP_BARRELS:
-        barrels += [((volume, 2 * at), r, half) for at, r in enumerate(radii, 1)]
-    disks = []
+class Surface(NamedTuple):
+    """A layer as a line in the r-z plane."""
+
+    is_barrel: bool
+    at: float  # a barrel's r, or a disk's z
+    low: float  # where it starts and ends along the other axis
+    high: float
+
+
+def trackml_surfaces() -> dict[Layer, Surface]:
+    found: dict[Layer, Surface] = {}
+    for volume, half, radii in ((8, BARREL_HALF_LENGTH, BARREL_RADII), *_STRIP_BARRELS):
+        found |= {(volume, 2 * at): Surface(True, r, -half, half) for at, r in enumerate(radii, 1)}
     for left, right, extent, positions in (
         (7, 9, DISK_RADII, DISK_POSITIONS),
         *((*strips, _STRIP_DISK_POSITIONS) for strips in _STRIP_DISKS),
     ):
         for at, z in enumerate(positions):
-            disks += [
-                ((left, 2 * (len(positions) - at)), -z, extent),
-                ((right, 2 * at + 2), z, extent),
-            ]
-    pairs = dict.fromkeys(PIXEL_PAIRS)
+            found[left, 2 * (len(positions) - at)] = Surface(False, -z, *extent)
+            found[right, 2 * at + 2] = Surface(False, z, *extent)
+    return found
+
+
+def surfaces_of(hits: Hits) -> dict[Layer, Surface]:
+    """As the hits of each layer outline it."""
+    found = {}
+    for number in np.unique(hits.layer).tolist():
+        r, z = hits.r[hits.layer == number], hits.z[hits.layer == number]
+        is_barrel = bool(np.ptp(z) > np.ptp(r))
+        across, along = (r, z) if is_barrel else (z, r)
+        found[divmod(number, LAYER_BASE)] = Surface(
+            is_barrel, np.median(across), along.min(), along.max()
+        )
+    return found
+
+
+def trackml_scale(hits: Hits, scales: Iterable[float]) -> float | None:
+    """Which of the `scales` puts every layer of these hits where TrackML has that layer."""
+    known, medians = trackml_surfaces(), []
+    for number in np.unique(hits.layer).tolist():
+        if (surface := known.get(divmod(number, LAYER_BASE))) is None:
+            return None
+        medians.append(
+            np.median((hits.r if surface.is_barrel else hits.z)[hits.layer == number]) / surface.at
+        )
+    return next((x for x in scales if np.allclose(np.multiply(medians, x), 1, atol=0.1)), None)
+
+
+def crossed_in_turn(surfaces: Mapping[Layer, Surface]) -> list[tuple[Layer, Layer]]:
+    """The pairs of layers that straight tracks from the beam spot cross one after another."""
+    pairs: dict[tuple[Layer, Layer], None] = {}
     for z0 in (-165.0, -55.0, 0.0, 55.0, 165.0):
         for slope in np.sinh(np.linspace(-4, 4, 800)).tolist():
-            crossed = [(r, layer) for layer, r, half in barrels if abs(z0 + r * slope) < half]
-            crossed += [
-                (r, layer)
-                for layer, z, (low, high) in disks
-                if low < (r := (z - z0) / slope) < high
-            ]
-            pairs |= dict.fromkeys(pairwise(layer for _, layer in sorted(crossed)))
+            crossed = []
+            for layer, (is_barrel, at, low, high) in surfaces.items():
+                r = at if is_barrel else (at - z0) / slope
+                if low < (z0 + r * slope if is_barrel else r) < high:
+                    crossed.append((r, layer))
+            for inner, outer in pairwise(layer for _, layer in sorted(crossed)):
+                if (outer, inner) not in pairs:
+                    pairs[inner, outer] = None
     return list(pairs)
+
+
+def full_pairs() -> list[tuple[Layer, Layer]]:
+    return list(dict.fromkeys([*PIXEL_PAIRS, *crossed_in_turn(trackml_surfaces())]))
 
 
 def layer_number(volume_id: Any, layer_id: Any) -> Any:

@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
-from types import MappingProxyType
+from types import MappingProxyType, SimpleNamespace
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from heptrkx.data.store import paths
 from heptrkx.graph import EventGraph
 
 # The arrays that training reads. A run knows its data by their digest, so this list is fixed.
-_DIGESTED = (
+DIGESTED = (
     paths.NODE_FEATURES,
     paths.SENDERS,
     paths.RECEIVERS,
@@ -41,7 +41,8 @@ class Encoded(NamedTuple):
     def dump(self, file: IO[bytes]) -> None:
         file.write(json.dumps([*self[:3], list(self.arrays)]).encode() + b"\n")
         for array in self.arrays.values():
-            np.save(file, array)
+            # Given the file itself, NumPy would write past Python and lose a failure's cause.
+            np.save(SimpleNamespace(write=file.write), array)
 
 
 def load_all(file: IO[bytes]) -> Iterator[Encoded]:
@@ -75,7 +76,7 @@ def encode(graph: EventGraph) -> Encoded:
             keep = column.dtype in (np.uint64, np.bool_)
             arrays[paths.column(kind, name)] = column if keep else column.astype(wide)
     digest = hashlib.blake2b(digest_size=8)
-    for name in _DIGESTED:
+    for name in DIGESTED:
         if name in arrays:
             digest.update(name.encode())
             digest.update(np.ascontiguousarray(arrays[name]).data)

@@ -1,16 +1,19 @@
 """Reading the HDF5 store: an index in memory, and rows from the file on demand."""
 
 import json
+import zlib
 from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 
 from heptrkx.data.store import paths
+from heptrkx.data.store.encoding import DIGESTED
 from heptrkx.data.store.tables import DiskTable, Table
-from heptrkx.errors import InputError
-from heptrkx.graph import Coordinates, EventGraph
+from heptrkx.errors import InputError, cause_of
+from heptrkx.graph import EventGraph, frame_from
 
 FORMAT = "heptrkx-store"
 VERSION = 1
@@ -25,7 +28,7 @@ def is_store(path: Path) -> bool:
         with path.open("rb") as file:
             return file.read(8) == b"\x89HDF\r\n\x1a\n"
     except OSError as error:
-        raise InputError(f"{path}: cannot read it: {error.strerror}") from None
+        raise InputError(f"{path}: cannot read it: {cause_of(error)}") from None
 
 
 class Store:
@@ -50,8 +53,7 @@ class Store:
                 f"{self.path}: store format {file.attrs['version']} is newer than this heptrkx "
                 f"reads ({VERSION}); upgrade heptrkx"
             )
-        coordinates = json.loads(file.attrs["coordinates"])
-        self.coordinates = Coordinates(**coordinates) if coordinates else None
+        self.coordinates = frame_from(json.loads(file.attrs["coordinates"]))
         self.notes = json.loads(file.attrs["notes"])
         self.names: list[str] = [name.decode() for name in file["events/name"][:]]
         self.digests: np.ndarray = file["events/digest"][:]
@@ -79,8 +81,19 @@ class Store:
         self.tables.clear()
         self._file.close()
 
+    @property
+    def origin(self) -> dict[str, Any]:
+        """The notes that say how its graphs were built or simulated, if we made them."""
+        return {key: self.notes[key] for key in ("build", "simulation") if key in self.notes}
+
     def describe(self, graph_id: int) -> str:
         return f"{self.path}: graph {self.names[graph_id]}"
+
+    def forget(self, path: str) -> None:
+        """Go on as if the file lacked this array."""
+        self._present.pop(path, None)
+        if self.tables.pop(path, None) and path in DIGESTED:
+            self.digests = self.digests ^ np.uint64(zlib.crc32(path.encode()))
 
     def has(self, name: str) -> np.ndarray:
         """bool [graphs]: which have this dataset."""
@@ -104,8 +117,7 @@ class Store:
         kind = paths.kind_of(name)
         if len(rows) and not 0 <= rows.min() <= rows.max() < self.count(kind, graph_id):
             raise InputError(
-                f"{self.describe(graph_id)}: is damaged: its index of neighbours "
-                f"points outside {name}"
+                f"{self.describe(graph_id)}: is damaged: an index points outside {name}"
             )
         return self.tables[name].gather(rows + self.offsets[kind][graph_id])
 

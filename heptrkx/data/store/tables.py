@@ -3,6 +3,7 @@
 import math
 import mmap
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
@@ -49,6 +50,21 @@ class ArrayTable:
         return self._array.take(rows, axis=0)
 
 
+class ConvertedTable:
+    """Another table's rows, each passed through `convert`, which keeps their type."""
+
+    def __init__(self, source: Table, convert: Callable[[np.ndarray], np.ndarray]) -> None:
+        self._source, self._convert = source, convert
+        self.dtype = source.dtype
+        self.shape: tuple[int, ...] = (source.shape[0], *self.read(0, 0).shape[1:])
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return self._convert(self._source.read(start, stop))
+
+    def gather(self, rows: np.ndarray) -> np.ndarray:
+        return self._convert(self._source.gather(rows))
+
+
 class DiskTable:
     """Rows that stay in the file.
 
@@ -61,6 +77,7 @@ class DiskTable:
         self.dtype: np.dtype = dataset.dtype
         self._offset: int | None = dataset.id.get_offset()  # None if it was repacked in chunks
         self._descriptor: int = dataset.file.id.get_vfd_handle()
+        self._stamp = self._stamp_now()
         self._mapped: tuple[mmap.mmap, np.ndarray] | None = None
 
     def read(self, start: int, stop: int) -> np.ndarray:
@@ -69,6 +86,24 @@ class DiskTable:
         return rows
 
     def read_into(self, rows: np.ndarray, start: int) -> None:
+        try:
+            self._fill(rows, start)
+        finally:
+            self._check_unchanged()
+
+    def _stamp_now(self) -> tuple[int, int]:
+        found = os.fstat(self._descriptor)
+        return found.st_size, found.st_mtime_ns
+
+    def _check_unchanged(self) -> None:
+        """A file that is replaced under its name stays as it was for us, but not one written to."""
+        if self._stamp_now() != self._stamp:
+            raise InputError(
+                f"{self._path}: the file changed while it was being read. Run the command again "
+                "once nothing writes to it."
+            )
+
+    def _fill(self, rows: np.ndarray, start: int) -> None:
         try:
             if self._offset is None:
                 rows[:] = self._dataset[start : start + len(rows)]
@@ -100,6 +135,7 @@ class DiskTable:
     def _from_window(self, rows: np.ndarray) -> np.ndarray:
         if self._offset is None:
             return self.read(low := int(rows.min()), int(rows.max()) + 1)[rows - low]
+        self._check_unchanged()  # first, since a page past a shortened file's end is a bus error
         if self._mapped is None:
             skip = self._offset % mmap.ALLOCATIONGRANULARITY
             try:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import os
 import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
@@ -15,7 +14,7 @@ import numpy as np
 from heptrkx.data.store import paths
 from heptrkx.data.store.encoding import Encoded
 from heptrkx.data.store.reader import FORMAT, VERSION
-from heptrkx.errors import InputError
+from heptrkx.errors import InputError, cause_of
 from heptrkx.system.atomic import replacing
 
 _COPY_BYTES = 1 << 24
@@ -41,7 +40,7 @@ def write_store(
                 contents.write(file)
                 file.attrs["notes"] = json.dumps(dict(notes or {}))
     except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else error
+        cause = cause_of(error)
         raise InputError(f"{path}: cannot write the store: {cause}") from None
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from heptrkx.errors import TrainingError
+from heptrkx.errors import TrainingError, cause_of
 from heptrkx.runs.folder import RunFolder
 from heptrkx.training.callbacks.callback import Callback
 from heptrkx.training.state import State
@@ -24,7 +24,7 @@ class WritingCallback(Callback):
         except TrainingError as error:
             self._state.problem = error
         except (OSError, tf.errors.OpError) as error:
-            cause = error.strerror if isinstance(error, OSError) else error.message
+            cause = cause_of(error) if isinstance(error, OSError) else error.message
             self._state.problem = TrainingError(
                 f"{self._folder.path}: cannot write: {cause}. Earlier checkpoints are whole."
             )

@@ -1,0 +1,60 @@
+"""Finding the columns that a reader wants among those of a table."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from types import MappingProxyType
+from typing import NamedTuple
+
+from heptrkx.errors import InputError
+
+_SHOWN = 20
+
+
+class Wanted(NamedTuple):
+    kinds: Mapping[str, type]  # int, np.uint64 or float, by key
+    required: Collection[str]
+    given: Mapping[str, str | int] = MappingProxyType({})  # a name or position that is not the key
+    remedy: str = ""  # for a missing one
+
+    def names(self, keys: Collection[str]) -> set[str]:
+        """Of those that go by name."""
+        sources = (self.given.get(key, key) for key in keys)
+        return {tidy_name(source) for source in sources if isinstance(source, str)}
+
+
+def tidy_name(name: str) -> str:
+    return re.sub(r"[\s-]+", "_", name.strip(" \t\"'#").lower())
+
+
+def locate(wanted: Wanted, names: Sequence[str]) -> dict[str, int]:
+    """The position of each key that the table has, given its tidied `names`."""
+    places, missing = {}, []
+    for key in wanted.kinds:
+        source = wanted.given.get(key, key)
+        found = [
+            at
+            for at, name in enumerate(names)
+            if (at == source if isinstance(source, int) else name == tidy_name(source))
+        ]
+        if len(found) > 1:
+            raise InputError(f"has two columns called {source}")
+        if found:
+            places[key] = found[0]
+        elif key in wanted.required or key in wanted.given:
+            missing.append(f"{source}" if source == key else f"{source} (for {key})")
+    if missing:
+        has = f"{len(names)} columns, counted from 0"
+        if any(names):
+            has = ", ".join(name[:_SHOWN] for name in names[:_SHOWN])
+        raise InputError(
+            f"has no column {', '.join(missing)}; it has {has}. {wanted.remedy}".strip()
+        )
+    # A column that the user gave to one key does not also serve the key whose name it has.
+    taken = {places[key]: key for key in wanted.given}
+    if len(taken) < len(wanted.given):
+        raise InputError("data.columns gives one column to two keys")
+    for key in [key for key, at in places.items() if taken.get(at, key) != key]:
+        if key in wanted.required:
+            raise InputError(f"column {key} is given to {taken[places[key]]}. {wanted.remedy}")
+        del places[key]
+    return places

@@ -1,0 +1,110 @@
+"""Counts and ranges of raw hits, and whether their units look right."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from heptrkx.data.hits.detector import LAYER_BASE, trackml_scale
+from heptrkx.data.hits.raw_event import RawEvent
+from heptrkx.data.hits.reading import RawData
+from heptrkx.data.messages import Message, counted, held_messages, tell
+from heptrkx.data.sizes import spread
+from heptrkx.errors import InputError
+from heptrkx.graph import NOISE
+from heptrkx.settings.data import DataSettings
+from heptrkx.system.progress import progress
+
+_SMALLEST_DETECTOR, _LARGEST_DETECTOR = 15, 1_000_000  # mm from the origin to the furthest hit
+_UNITS = {1000: "m", 10: "cm", 0.001: "um"}  # by what turns them into mm
+
+
+def units_problem(event: RawEvent, settings: DataSettings) -> str | None:
+    """Why the positions cannot be in mm, if the user has not said what they are in."""
+    if settings.units.length or not len(event.hit_id):
+        return None
+    reach = np.hypot(event.hits.r, event.hits.z).max()
+    if (scale := trackml_scale(event.hits, _UNITS)) is None:
+        scale = 1000 if reach < _SMALLEST_DETECTOR else 0.001 if reach > _LARGEST_DETECTOR else None
+    if scale is None or trackml_scale(event.hits, [1]):
+        return None
+    return (
+        f"its hits reach {reach:.3g} from the origin, so their units look like {_UNITS[scale]} and "
+        f"not mm. Say which they are: --set data.units.length={_UNITS[scale]}"
+    )
+
+
+def describe_raw(raw: RawData, settings: DataSettings) -> dict[str, Any]:
+    total, skipped, by_file = _Totals(), [], list[list[Message]]()
+    for source in progress(raw.inputs, "reading", "file"):
+        own = _Totals()
+        try:
+            with held_messages() as held:
+                for event in raw.read(source, settings):
+                    own.add(event, settings)
+            if not own.sizes:
+                raise InputError(f"{source.path}: holds no events")
+        except InputError as error:
+            if not settings.skip_bad:
+                raise
+            skipped.append(str(error))
+        else:
+            total.merge(own)
+            by_file.append(held)
+    if not total.sizes:
+        raise InputError(f"every input was skipped; the first: {skipped[0]}")
+    tell({"messages": counted(by_file), "skipped": skipped})
+    return {"format": raw.format} | total.figures() | {"skipped": skipped}
+
+
+class _Totals:
+    def __init__(self) -> None:
+        self.sizes: list[int] = []
+        self._counts: Counter[str] = Counter()
+        self._layers: set[int] = set()
+        self._low, self._high = np.full(3, np.inf), np.full(3, -np.inf)
+        self._problem: str | None = None
+
+    def add(self, event: RawEvent, settings: DataSettings) -> None:
+        self.sizes.append(len(event.hit_id))
+        position = np.stack(event.hits[:3])
+        self._low = np.minimum(self._low, position.min(axis=1, initial=np.inf))
+        self._high = np.maximum(self._high, position.max(axis=1, initial=-np.inf))
+        if event.has_layers:
+            self._layers.update(np.unique(event.hits.layer).tolist())
+        if event.particle_id is not None and event.particles is not None:
+            signal = event.particle_id[event.particle_id != NOISE]
+            self._counts.update(
+                labelled_events=1,
+                particles=len(event.particles["particle_id"]),
+                particles_with_hits=len(np.unique(signal)),
+                noise_hits=len(event.particle_id) - len(signal),
+            )
+        if not self._problem and (problem := units_problem(event, settings)):
+            self._problem = f"{event.name}: {problem}"
+
+    def merge(self, other: "_Totals") -> None:
+        self.sizes += other.sizes
+        self._counts.update(other._counts)
+        self._layers |= other._layers
+        self._low, self._high = (
+            np.minimum(self._low, other._low),
+            np.maximum(self._high, other._high),
+        )
+        self._problem = self._problem or other._problem
+
+    def figures(self) -> dict[str, Any]:
+        labelled = self._counts["labelled_events"]
+        of_truth = ("particles", "particles_with_hits", "noise_hits")
+        ends = zip(("r", "phi", "z"), self._low.tolist(), self._high.tolist(), strict=True)
+        return {
+            "events": len(self.sizes),
+            "hits": sum(self.sizes),
+            **{name: self._counts[name] if labelled else None for name in of_truth},
+            "labelled_events": labelled,
+            "hits_per_event": spread(np.array(self.sizes)),
+            "layers": len(self._layers),
+            "volumes": sorted({layer // LAYER_BASE for layer in self._layers}),
+            "ranges": {name: {"min": low, "max": high} for name, low, high in ends if low <= high},
+            "coordinates_problem": self._problem,
+        }

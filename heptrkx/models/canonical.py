@@ -1,0 +1,59 @@
+"""What a built-in model does first, so that how a file wrote a graph does not change its scores.
+
+Positions become r / 1000 mm, phi / pi and z / 1000 mm, and each edge is turned to point outwards.
+All of it is inside the model, so an export does it too.
+"""
+
+import tensorflow as tf
+
+from heptrkx.graph import Cartesian, Coordinates, Signature
+from heptrkx.models.graph_tensors import GraphTensors
+
+_STANDARD = Coordinates()
+
+
+def standard_signature(signature: Signature) -> Signature:
+    """What is left for the architecture to read."""
+    if not (signature.standard_units and signature.coordinates):
+        return signature
+    return signature._replace(coordinates=Coordinates(*signature.coordinates.columns))
+
+
+def canonical(graph: GraphTensors, signature: Signature) -> GraphTensors:
+    standard = standard_signature(signature)
+    if standard != signature:
+        graph = graph._replace(nodes=_in_standard_units(graph.nodes, signature))
+    return _turned_outwards(graph, standard) if signature.turns_edges else graph
+
+
+def _in_standard_units(nodes: tf.Tensor, signature: Signature) -> tf.Tensor:
+    frame, columns = signature.coordinates, tf.unstack(nodes, axis=1)
+    assert frame is not None
+    values, scales = [columns[at] for at in frame.columns], frame.scales
+    if isinstance(frame, Cartesian):
+        x, y, z = values
+        values, scales = [tf.sqrt(x * x + y * y), tf.atan2(y, x), z], (frame.scale, 1, frame.scale)
+    for at, value, own, wanted in zip(frame.columns, values, scales, _STANDARD.scales, strict=True):
+        columns[at] = value / (wanted / own)
+    return tf.stack(columns, axis=1)
+
+
+def _turned_outwards(graph: GraphTensors, signature: Signature) -> GraphTensors:
+    """The order of two hits comes from comparisons alone, so every engine finds the same."""
+    receivers, senders = graph.links.ends
+    inward = senders > receivers  # only two hits with the same features are left to this
+    for column in reversed(signature.ordering_columns):
+        values = graph.nodes[:, column]
+        first, second = tf.gather(values, senders), tf.gather(values, receivers)
+        inward = (first > second) | (tf.equal(first, second) & inward)
+    ends = tf.where(inward, senders, receivers), tf.where(inward, receivers, senders)
+    graph = graph._replace(links=graph.links._replace(ends=ends))
+    if odd := signature.odd_edge_features:
+        signs = [-1.0 if at in odd else 1.0 for at in range(signature.edge_features)]
+        features = graph.edge_features
+        graph = graph._replace(edge_features=tf.where(inward[:, None], features * signs, features))
+    if graph.neighbours:
+        mask = graph.neighbours.message_mask
+        turned = tf.where(inward[:, None], tf.reverse(mask, [1]), mask)
+        graph = graph._replace(neighbours=graph.neighbours._replace(message_mask=turned))
+    return graph
