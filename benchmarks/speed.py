@@ -40,7 +40,7 @@ def main() -> None:
     if importlib.util.find_spec("torch") is None:
         print("PyTorch is not installed, so its cases are left out")
         cases = {key: case for key, case in CASES.items() if case.kind in ("ours", "stock")}
-    dataset = open_dataset(folder, "data", DataSettings())
+    dataset = open_dataset(folder, DataSettings())
     middles = ((np.arange(REAL_EVENTS) + 0.5) / REAL_EVENTS * len(dataset)).astype(int)
     events = [dataset.read(event) for event in np.argsort(dataset.n_edges)[middles]]
     real = on_real_events(cases, events, fit_ladder(dataset.n_nodes, dataset.n_edges, 6))

@@ -168,7 +168,7 @@ def inspect(
     settings = load_config(config, overrides).data
     if not holds_graphs(data) and (raw := find_raw(data, settings)):
         return describe_raw(raw, settings)
-    with closing(open_dataset(data, "data", settings)) as dataset:
+    with closing(open_dataset(data, settings)) as dataset:
         return describe(dataset, settings)
 
 

@@ -34,18 +34,12 @@ def show(result: dict[str, Any]) -> str:
         *counts(result),
         ("hits kept", f"{result['kept_hits']:,} of {result['raw_hits']:,}"),
         ("truth pT cut", f"{cut:g} GeV: all figures here depend on truth" if cut else "none"),
-        ("cuts aim at", f"pT above {result['aims_at_pt']:.2f} GeV"),
+        ("cuts aim at", f"pT above {result['aims_at_pt']:.2f} GeV in {result['field_tesla']:g} T"),
         ("purity", result["purity"]),
         ("efficiency", result["efficiency"]),
     ]
-    if result["left_out_share"]:
-        rows.insert(
-            -1,
-            (
-                "on other layers",
-                f"{result['left_out_share']:.1%} of all true segments, not counted below",
-            ),
-        )
+    if left_out := result["left_out_share"]:
+        rows.insert(-1, ("on other layers", f"{left_out:.1%} of true segments, not counted below"))
     for each in result["efficiency_by_pt"]:
         figure = f"{number(each['efficiency'])} of {each['segments']:,} segments"
         rows.append((f"  pT from {each['pt_from']:g}", figure))

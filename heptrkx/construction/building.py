@@ -60,10 +60,11 @@ def build_graphs(
     result = team.from_first(lambda: report_written(path))
     if result["efficiency"] is not None and result["efficiency"] < _LOW_EFFICIENCY:
         log.warning(
-            "construction efficiency is only %.1f%%. The slope cut aims at pT above %.2f GeV: "
-            "raise build.phi_slope_max to keep softer tracks, or set build.pt_min to leave their "
-            "hits out. The layer pairs alone lose %.1f%%.",
-            *(100 * result["efficiency"], result["aims_at_pt"], 100 * result["unpaired_share"]),
+            "construction efficiency is only %.1f%%. The slope cut aims at pT above %.2f GeV in "
+            "%g T: raise build.phi_slope_max to keep softer tracks, or set build.pt_min to leave "
+            "their hits out. The layer pairs alone lose %.1f%%.",
+            *(100 * result["efficiency"], result["aims_at_pt"], settings.field_tesla),
+            100 * result["unpaired_share"],
         )
     return result
 
@@ -151,6 +152,7 @@ def _figures(joining: Joining, settings: BuildSettings, reports: list[Report]) -
         "unpaired_share": share(total["segments"] - total["paired"], "segments"),
         "left_out_share": share(max(0, total["all_segments"] - total["segments"]), "all_segments"),
         "aims_at_pt": aim,
+        "field_tesla": settings.field_tesla,
         "truth_pt_cut": settings.pt_min,
         "raw_hits": total["hits"],
         "kept_hits": total["kept_hits"],

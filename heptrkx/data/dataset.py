@@ -19,6 +19,7 @@ from heptrkx.system.team import Team
 
 log = logging.getLogger(__name__)
 
+_LARGEST_FEATURE = 1e18  # its square must fit float32
 _VERIFIED_ROWS, _VERIFIED_GRAPHS = 50_000_000, 2000  # each about a second's reading
 # A run knows its truth by the digest of these, so this list is fixed.
 _TRUTH = [(kind, name) for kind in ("nodes", "particles") for name in ("particle_id", "pt")]
@@ -157,12 +158,20 @@ class Dataset:
         for store in self.stores:
             store.tables[path] = ConvertedTable(store.tables[path], function)
 
+    def check_magnitude(self, graph_id: int, features: np.ndarray) -> None:
+        """Of some of this graph's features, before anything is computed from them."""
+        if (largest := np.abs(features).max(initial=0)) > _LARGEST_FEATURE:
+            raise InputError(
+                f"{self.label}: {self.names[graph_id]} has a feature of {largest:.3g}, too large "
+                "to compute with. If that marks a missing value, replace it or drop those hits."
+            )
+
     def verify(self, rank: int, ranks: int) -> None:
         """Read this rank's share of the graphs, unless there are so many that it would hold up
         the job. Every read is checked anyway; this finds damage before training starts."""
         if self.n_edges.sum() + self.n_nodes.sum() * self.node_features <= _VERIFIED_ROWS * ranks:
             for graph_id in range(rank, min(len(self), _VERIFIED_GRAPHS * ranks), ranks):
-                self.read(graph_id, [paths.EDGE_WEIGHT])
+                self.check_magnitude(graph_id, self.read(graph_id, [paths.EDGE_WEIGHT]).nodes)
 
     def fingerprint(self, graph_ids: np.ndarray) -> str:
         """Names these graphs by content, so data may move or be converted and stay the same."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from heptrkx.data.dataset import Dataset
+from heptrkx.data.geometry import wrap
 from heptrkx.data.store import paths
 from heptrkx.graph import Frame
 
@@ -22,8 +23,14 @@ class Excerpt(NamedTuple):
         """[3, 2, e] r, phi and z."""
         return np.stack([frame.of(end) for end in self.ends], axis=1)
 
+    def usual_dphi(self, frame: Frame) -> float:
+        """The median edge's length in phi. Positions that are read wrongly make it long."""
+        senders, receivers = self.end_positions(frame)[1]
+        return float(np.median(np.abs(wrap(receivers - senders)))) if len(senders) else np.inf
 
-def excerpt_of(dataset: Dataset) -> Excerpt:
+
+def excerpt_of(dataset: Dataset, checked: bool = True) -> Excerpt:
+    """Values too large to compute with are refused, if it is `checked`."""
     graph_ids = _spaced(len(dataset), _GRAPHS)
     most = min(_ROWS, _VALUES // dataset.node_features) // len(graph_ids) + 1
     nodes, ends, edge_features = [], [], []
@@ -32,6 +39,8 @@ def excerpt_of(dataset: Dataset) -> Excerpt:
         node_rows = _spaced(dataset.n_nodes[graph_id], most)
         edge_rows = _spaced(dataset.n_edges[graph_id], most)
         nodes.append(store.gather(paths.NODE_FEATURES, local, node_rows))
+        if checked:
+            dataset.check_magnitude(graph_id, nodes[-1])
         at = [store.gather(end, local, edge_rows) for end in (paths.SENDERS, paths.RECEIVERS)]
         ends.append(np.stack([store.gather(paths.NODE_FEATURES, local, rows) for rows in at]))
         features = np.zeros((len(edge_rows), 0), np.float32)

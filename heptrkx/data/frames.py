@@ -9,7 +9,6 @@ import numpy as np
 
 from heptrkx.data.dataset import Dataset
 from heptrkx.data.excerpt import Excerpt
-from heptrkx.data.geometry import wrap
 from heptrkx.data.store import paths
 from heptrkx.errors import InputError
 from heptrkx.graph import Cartesian, Coordinates, Frame
@@ -17,6 +16,7 @@ from heptrkx.settings.data import DataSettings
 
 _CHECKED_HITS = 1_000_000
 SMALLEST_RADIUS, LARGEST_RADIUS = 5, 20_000  # mm, of a detector's outermost hits
+LARGEST_Z = 40_000
 _NEAR = 0.5  # radians; the median edge is far shorter in phi
 
 
@@ -66,7 +66,7 @@ def with_length(frame: Frame, to_mm: float) -> Frame:
 def phi_scale_of(values: np.ndarray) -> float:
     """From how far a column of angles reaches: in units of pi, in radians or in degrees."""
     largest = np.abs(values).max(initial=0)
-    return math.pi if largest < 1.001 else 1.0 if largest < 2.01 * math.pi else math.pi / 180
+    return math.pi if 0.9 < largest < 1.001 else 1.0 if largest < 2.01 * math.pi else math.pi / 180
 
 
 def as_setting(frame: Frame) -> str:
@@ -93,20 +93,15 @@ def _by_names(names: Sequence[str], excerpt: Excerpt) -> Frame | None:
 
 
 def _guess(excerpt: Excerpt) -> Frame | None:
-    """The first three columns as cylindrical or Cartesian, if edges are then short in phi."""
-    for kind in (Coordinates(), Cartesian()):
-        frame = _with_units(kind, excerpt.nodes)
-        senders, receivers = excerpt.end_positions(frame)[1]
-        near = len(senders) and np.median(np.abs(wrap(receivers - senders))) < _NEAR
-        if near and is_plausible(frame, excerpt.nodes):
-            return frame
-    return None
+    """The first three columns as cylindrical or Cartesian: whichever makes edges short in phi."""
+    frames = [_with_units(kind, excerpt.nodes) for kind in (Coordinates(), Cartesian())]
+    bends = {x: excerpt.usual_dphi(x) for x in frames if is_plausible(x, excerpt.nodes)}
+    return min((x for x in bends if bends[x] < _NEAR), key=bends.__getitem__, default=None)
 
 
 def _with_units(frame: Frame, nodes: np.ndarray) -> Frame:
     """mm or metres, by the size that the detector would have."""
     if isinstance(frame, Coordinates):
-        # Not degrees: a column of y in mm would pass for those.
-        frame = dataclasses.replace(frame, phi_scale=max(1.0, phi_scale_of(nodes[:, frame.phi])))
+        frame = dataclasses.replace(frame, phi_scale=phi_scale_of(nodes[:, frame.phi]))
     radii = with_length(frame, 1.0).of(nodes)[0]
     return with_length(frame, 1.0 if radii.max(initial=0) > SMALLEST_RADIUS else 1000.0)

@@ -8,7 +8,7 @@ import numpy as np
 
 from heptrkx.data.dataset import Dataset
 from heptrkx.data.excerpt import excerpt_of
-from heptrkx.data.frames import find_frame
+from heptrkx.data.frames import LARGEST_Z, find_frame, is_plausible
 from heptrkx.data.geometric_features import Feature
 from heptrkx.data.messages import tell
 from heptrkx.data.profile import STRETCHED_PHI, STRETCHED_PHI_REMEDY, profile_of
@@ -32,11 +32,15 @@ def describe(dataset: Dataset, settings: DataSettings) -> dict[str, Any]:
     labelled = dataset.has(paths.LABELS)
     edges, true = int(dataset.n_edges.sum()), int(dataset.true_edges.sum())
     labelled_edges = int(dataset.n_edges[labelled].sum())
-    excerpt = excerpt_of(dataset)
+    excerpt = excerpt_of(dataset, checked=False)
     coordinates, _, problem = find_frame(dataset, excerpt, settings)
     profile = profile_of(dataset, excerpt, coordinates)
     if profile.phi_is_stretched:
         problem = f"{STRETCHED_PHI}. {STRETCHED_PHI_REMEDY}"
+    if coordinates and not is_plausible(coordinates, excerpt.nodes):
+        problem = "some values cannot be a radius and an angle; data.coordinates says what they are"
+    elif (z := max(map(abs, profile.positions.get("z", [])), default=0)) > LARGEST_Z:
+        problem = f"z reaches {z:.3g} mm, which is beyond any detector"
     sample = np.unique(
         np.linspace(0, len(dataset) - 1, min(len(dataset), _RANGE_GRAPHS)).astype(int)
     )

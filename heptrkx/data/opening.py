@@ -3,6 +3,7 @@
 import functools
 import itertools
 import logging
+import os
 import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -31,7 +32,8 @@ _CACHE_DAYS = 30
 _CONVERTING = {"attributes", "edge_feature_layout", "coordinates", "noise_id", "units"}
 
 
-def open_dataset(data: DataSource, label: str, settings: DataSettings) -> Dataset:
+def open_dataset(data: DataSource, settings: DataSettings, key: str | None = None) -> Dataset:
+    """Messages name it by the `key` of the setting that gave it, or else by its path."""
     # The cache holds what the files say. A run applies its own data.coordinates on top.
     settings = settings.model_copy(update={"coordinates": "auto"})
     stores: list[Store] = []
@@ -42,8 +44,9 @@ def open_dataset(data: DataSource, label: str, settings: DataSettings) -> Datase
         if not stores:
             raise InputError("every file was skipped")
     except InputError as error:
-        raise InputError(f"{label}: {error}" if label != "data" else str(error)) from None
-    return Dataset(stores, label)
+        raise InputError(f"{key}: {error}" if key else str(error)) from None
+    first, *more = [data] if isinstance(data, str | os.PathLike) else data
+    return Dataset(stores, key or (f"{first} and {len(more)} more" if more else str(first)))
 
 
 def convert_files(files: Sequence[Path], output: Path, settings: DataSettings, team: Team) -> None:

@@ -10,7 +10,7 @@ from heptrkx.data.excerpt import Excerpt
 from heptrkx.data.geometric_features import EDGE_FORMULAS, NODE_FORMULAS, Feature, recognise
 from heptrkx.data.geometry import wrap
 from heptrkx.data.store import paths
-from heptrkx.graph import Coordinates, Frame
+from heptrkx.graph import NOISE, Coordinates, Frame
 
 Quantiles = list[float]  # the least value, 1%, the median, 99% and the greatest; or empty
 
@@ -32,6 +32,7 @@ class Profile:
     repeated_share: float  # of the edges: those that join a pair of hits a second time
     origins: list[dict[str, Any]]  # the settings that we built or simulated the graphs with
     lowest_pt: float | None  # of a hit's particle, where that is known for every hit
+    noise_share: float | None  # of the hits, where they have particle ids
     # Only with coordinates:
     positions: dict[str, Quantiles] = dataclasses.field(default_factory=dict)  # r, phi and z
     inward_share: float | None = None
@@ -81,8 +82,13 @@ def profile_of(dataset: Dataset, excerpt: Excerpt, frame: Frame | None) -> Profi
         repeated_share=_repeated_share(dataset, small[0]) if small else 0.0,
         origins=[own for at, own in enumerate(origins) if own not in origins[:at]],
         lowest_pt=_lowest_pt(dataset, small[:2]),
+        noise_share=_noise_share(dataset, small[:2]),
     )
     return _with_geometry(profile, excerpt, frame) if frame else profile
+
+
+def positions_of(excerpt: Excerpt, frame: Frame) -> dict[str, Quantiles]:
+    return dict(zip(("r", "phi", "z"), map(_quantiles, frame.of(excerpt.nodes)), strict=True))
 
 
 def _with_geometry(profile: Profile, excerpt: Excerpt, frame: Frame) -> Profile:
@@ -92,7 +98,7 @@ def _with_geometry(profile: Profile, excerpt: Excerpt, frame: Frame) -> Profile:
     dr, slopes = EDGE_FORMULAS["dr"](ends), np.abs(EDGE_FORMULAS["phi slope"](ends))
     return dataclasses.replace(
         profile,
-        positions=dict(zip(("r", "phi", "z"), map(_quantiles, at), strict=True)),
+        positions=positions_of(excerpt, frame),
         inward_share=float((dr < 0).mean()) if len(dr) else None,
         phi_slope=float(np.median(slopes)) if len(dr) else None,
         phi_is_stretched=isinstance(frame, Coordinates) and _is_stretched(ends[1], excerpt),
@@ -125,3 +131,9 @@ def _repeated_share(dataset: Dataset, graph_id: int) -> float:
 def _lowest_pt(dataset: Dataset, graph_ids: list[int]) -> float | None:
     known = [pt for at in graph_ids if (pt := dataset.hit_pt(at)) is not None and len(pt)]
     return float(np.nan_to_num(np.concatenate(known)).min()) if known else None
+
+
+def _noise_share(dataset: Dataset, graph_ids: list[int]) -> float | None:
+    columns = (dataset.column("nodes", "particle_id", at) for at in graph_ids)
+    known = [ids for ids in columns if ids is not None and len(ids)]
+    return float((np.concatenate(known) == NOISE).mean()) if known else None

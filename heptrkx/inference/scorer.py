@@ -25,7 +25,6 @@ from heptrkx.tracking.event import Event, hit_id_problem
 
 log = logging.getLogger(__name__)
 
-_LARGEST_FEATURE = 1e18  # its square must fit float32
 _SHAPES = 2  # scoring is a small part of a run, and not worth more compiles
 
 
@@ -122,20 +121,14 @@ class Scorer:
                     )
 
     def _check_finite(self, subgraph: Subgraph, logits: np.ndarray) -> None:
-        graph, name = subgraph.graph, self.dataset.names[subgraph.graph_id]
-        features = [graph.nodes]
-        if self._loading.signature.edge_features and graph.edge_features is not None:
-            features.append(graph.edge_features)
-        largest = max(np.abs(values).max(initial=0) for values in features)
-        if largest > _LARGEST_FEATURE:
-            raise InputError(
-                f"{self.dataset.label}: {name} has a feature of {largest:.3g}, too large to "
-                "compute with. If that marks a missing value, replace it or leave those hits out."
-            )
         if not np.isfinite(logits).all():
+            name, largest = (
+                self.dataset.names[subgraph.graph_id],
+                np.abs(subgraph.graph.nodes).max(),
+            )
             raise InputError(
                 f"{self.dataset.label}: the model's scores of {name} are not finite. Its largest "
-                f"feature is {largest:.3g}; if that is as it should be, the weights have diverged."
+                f"node feature is {largest:.3g}; if that is right, the weights have diverged."
             )
 
     def _batches(self, rows: list[int]) -> Iterator[tuple[list[Subgraph], list[Batch]]]:

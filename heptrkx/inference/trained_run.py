@@ -81,7 +81,7 @@ class TrainedRun:
         the data early. Under a launcher every rank calls this."""
 
         def prepare() -> Dataset:
-            dataset = open_dataset(data, "data", self.config.data)
+            dataset = open_dataset(data, self.config.data)
             self._check(dataset, split)
             check(dataset)
             return dataset

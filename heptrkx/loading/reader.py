@@ -26,6 +26,9 @@ class SubgraphReader:
         return self._with_targets(self._owning_only_targets(found))
 
     def _with_targets(self, found: Subgraph) -> Subgraph:
+        self._dataset.check_magnitude(found.graph_id, found.graph.nodes)
+        if self._loading.signature.edge_features and found.graph.edge_features is not None:
+            self._dataset.check_magnitude(found.graph_id, found.graph.edge_features)
         if self._loading.split:
             labels, weights = self._loading.task.targets(self._dataset, found)
         else:

@@ -49,11 +49,11 @@ def open_run_data(
         log.info("data.train is not set, so this run uses simulated events")
         train = simulated_dataset(simulation)
     else:
-        train = open_dataset(settings.train, "data.train", settings)
+        train = open_dataset(settings.train, settings, "data.train")
     task.fit(train)
     every = np.arange(len(train))
     if settings.valid is not None:
-        valid = open_dataset(settings.valid, "data.valid", settings)
+        valid = open_dataset(settings.valid, settings, "data.valid")
         return RunData(train, every, valid, np.arange(len(valid)))
     if task.holds_own_validation(train):
         return RunData(train, every, train, every)

@@ -13,8 +13,9 @@ from heptrkx.data.frames import find_frame, is_plausible
 from heptrkx.data.profile import Profile, profile_of
 from heptrkx.errors import InputError, about
 from heptrkx.graph import Frame, Signature, frame_from
-from heptrkx.runs.comparison import check_coordinates, shifts
 from heptrkx.runs.conversion import Conversion, conversion_for
+from heptrkx.runs.coordinate_check import check_coordinates
+from heptrkx.runs.shifts import shifts
 from heptrkx.settings.data import DataSettings
 
 log = logging.getLogger(__name__)

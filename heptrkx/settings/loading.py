@@ -172,6 +172,8 @@ def _explain(error: ValidationError) -> tuple[str, str]:
             key, value = f"{key}.{problem['loc'][-1]}".lstrip("."), problem["input"]
             if isinstance(value, dict) and value:
                 key += f".{next(iter(value))}"
+            if ":" in key:
+                return key, f"unknown key {key}; YAML needs a space after each colon"
             return key, f"unknown key {key}; did you mean {_nearest(key, known)}?"
         problems.append((key, problem))
     key = max((key for key, _ in problems if key.startswith(problems[0][0])), key=len)

@@ -9,7 +9,7 @@ def number(value: Any) -> str:
         return "undefined"
     if isinstance(value, float):
         digits = 8 if 0.9999 < value < 1 else 5
-        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.{digits}g}"
+        return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.{digits}g}"
     return f"{value:,}" if isinstance(value, int) else str(value)
 
 

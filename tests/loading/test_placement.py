@@ -43,7 +43,7 @@ def test_scattered_rows_from_disk(events, tmp_path, monkeypatch, repacked):
 
 def test_features_and_structure_go_apart_and_shared_rows_are_not_copied(events):
     config = heptrkx.load_config(None, {"data.feature_store": "shared"})
-    dataset = open_dataset(events, "data", config.data)
+    dataset = open_dataset(events, config.data)
     before = dataset.read(2)
     with placed(placements_of(config.data), [dataset], "/dev/shm", Team(), Launch()):
         first, second = dataset.read(2), dataset.read(2)
@@ -78,7 +78,7 @@ from heptrkx.system.launch import detect
 from heptrkx.system.team import launched_team
 shards._MESSAGE_BYTES = 2400
 team, config = launched_team(1), heptrkx.load_config(None, {"data.store": sys.argv[2]})
-dataset = open_dataset(sys.argv[1], "data", config.data)
+dataset = open_dataset(sys.argv[1], config.data)
 whole = dataset.stores[0].tables["nodes/features"].read(0, dataset.n_nodes.sum())
 with placed(placements_of(config.data), [dataset], "/dev/shm", team, detect()):
     table, rng = dataset.stores[0].tables["nodes/features"], np.random.default_rng(team.rank)

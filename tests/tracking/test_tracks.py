@@ -50,7 +50,7 @@ def tally(tmp_path, particle, tracks, particles=None, cut=0.5, scores=None, **se
         particle_columns=particles or {},
     )
     heptrkx.convert([graph], tmp_path / "case.h5", overwrite=True)
-    dataset = open_dataset(tmp_path / "case.h5", "data", DataSettings())
+    dataset = open_dataset(tmp_path / "case.h5", DataSettings())
     logits = np.array([(scores or {}).get(x, 9.0 if x in chosen else -9.0) for x in edges])
     found = TrackTally(TrackSettings(**{"builder": "components"} | settings), cut)
     found.add(Event(dataset, [0], Signature(1, 0, None)), logits)
@@ -121,7 +121,7 @@ def test_a_tally_does_not_grow_with_its_events(tmp_path):
 
 
 def test_the_ceiling_on_real_events(real_data):
-    dataset = open_dataset(real_data / "trackml-1gev/valid", "data", DataSettings())
+    dataset = open_dataset(real_data / "trackml-1gev/valid", DataSettings())
     found = TrackTally(TrackSettings(builder="components"), 0.5)
     for event in range(len(dataset)):
         found.add(

@@ -127,7 +127,7 @@ def _ends(roles: Roles, n_nodes: int) -> tuple[np.ndarray, np.ndarray]:
     elif arrays.first("Ri_rows", "Ro_rows", "Ri_cols", "Ro_cols"):
         found = [(f"{side}_rows", _from_incidence(arrays, side, n_nodes)) for side in ("Ro", "Ri")]
     elif roles.true_list:
-        log.warning("there are hits and their truth but no edges, as before a pipeline has built any")
+        log.warning("there are hits and truth but no edges, as before a pipeline has built any")
         return np.zeros(0, np.int32), np.zeros(0, np.int32)
     else:
         raise InputError(

@@ -1,105 +1,16 @@
-"""How other data differs from a run's training data: what cannot be right, and what has shifted."""
+"""How other data has shifted from a run's training data."""
 
-import logging
 from collections.abc import Iterator
 
-import numpy as np
-
-from heptrkx.data.excerpt import Excerpt
-from heptrkx.data.frames import (
-    LARGEST_RADIUS,
-    SMALLEST_RADIUS,
-    as_setting,
-    is_plausible,
-    phi_scale_of,
-    with_length,
-)
-from heptrkx.data.profile import STRETCHED_PHI, STRETCHED_PHI_REMEDY, Profile, Quantiles
-from heptrkx.errors import InputError
-from heptrkx.graph import Coordinates, Frame, Signature
+from heptrkx.data.profile import Profile, Quantiles
+from heptrkx.graph import Signature
 from heptrkx.runs.conversion import Conversion
 
-log = logging.getLogger(__name__)
-
-_OTHER_UNITS = {"r": 5, "z": 50}  # times larger or smaller than in training, throughout
-_LENGTHS = (1.0, 10.0, 1000.0, 0.001)  # mm in a unit
-_BENT = 1.7  # times the training edges' phi slope; two sectors already give 2
 _DENSER = 1.5  # times the most edges a node of any training graph, or under the least
 _WIDER = 5  # times a feature's range in training, or under it
-_USUAL_REACH = 500  # mm, where a run has no figures of its own
-
-
-def check_coordinates(
-    trained: Profile | None,
-    found: Profile,
-    frame: Frame,
-    excerpt: Excerpt,
-    name: str,
-    insisted: bool,
-) -> None:
-    """Refuse positions that cannot be in the units that `frame` says, unless the user insists."""
-    if not found.positions["r"]:
-        return
-    problem, remedy = _other_units(trained, found), None
-    if not problem and not insisted and not is_plausible(frame, excerpt.nodes):
-        problem = "some of its values cannot be a radius and an angle"
-    if problem:
-        problem = (
-            f"the coordinates of {name} ({frame}) are not those of the training graphs: {problem}"
-        )
-        remedy = (
-            f"Say what they are, most likely: {as_setting(_likeliest(trained, frame, excerpt))}"
-        )
-    elif found.phi_is_stretched and not (trained and trained.phi_is_stretched):
-        problem, remedy = STRETCHED_PHI, STRETCHED_PHI_REMEDY
-        slopes = trained and trained.phi_slope, found.phi_slope
-        # Without a bend to show for it, the graphs' builder may just not have wrapped phi.
-        insisted |= not (slopes[0] and slopes[1] and slopes[1] > _BENT * slopes[0])
-    if problem and not insisted:
-        raise InputError(f"{problem}. {remedy}")
-    if problem:
-        log.warning("%s. %s", problem, remedy)
-
-
-def _other_units(trained: Profile | None, found: Profile) -> str | None:
-    if not (trained and trained.positions.get("r")):
-        r, z = _reach(found.positions["r"]), _reach(found.positions["z"])
-        fits = SMALLEST_RADIUS < r < LARGEST_RADIUS and z < 2 * LARGEST_RADIUS
-        return None if fits else f"its hits would reach r = {r:.3g} mm and z = {z:.3g} mm"
-    for axis, limit in _OTHER_UNITS.items():
-        theirs, ours = trained.positions[axis], found.positions[axis]
-        sizes = [(_reach(ours), _reach(theirs))]
-        if axis == "r":  # another part of the same detector changes only one of its ends so much
-            sizes.append((ours[1], theirs[1]))
-        if all(a > limit * b > 0 for a, b in sizes) or all(0 < limit * a < b for a, b in sizes):
-            here, there = sizes[0]
-            return f"its hits would reach {axis} = {here:.3g} mm, and those {there:.3g} mm"
-    return None
-
-
-def _reach(quantiles: Quantiles) -> float:
-    return max(abs(quantiles[1]), abs(quantiles[3]))
-
-
-def _likeliest(trained: Profile | None, frame: Frame, excerpt: Excerpt) -> Frame:
-    """In the units that bring the hits nearest to those of training."""
-    bare = with_length(frame, 1.0).of(excerpt.nodes)
-
-    def unit(axis: str, values: np.ndarray) -> float:
-        wanted = (
-            _reach(trained.positions[axis])
-            if trained and trained.positions.get(axis)
-            else _USUAL_REACH
-        )
-        reach = max(np.quantile(np.abs(values), 0.99), 1e-30)
-        return min(_LENGTHS, key=lambda length: abs(np.log(length * reach / max(wanted, 1))))
-
-    if not isinstance(frame, Coordinates):
-        return with_length(frame, unit("r", bare[0]))
-    scales = unit("r", bare[0]), phi_scale_of(excerpt.nodes[:, frame.phi]), unit("z", bare[2])
-    if trained is None:  # a guess at two sizes is worse than one unit for both
-        scales = *scales[:2], scales[0]
-    return Coordinates(*frame.columns, *scales)
+_MORE_BENT = 3  # times the training edges' phi slope
+_STRAIGHT = 2e-5  # radians a mm: the phi slope of 15 GeV in 2 T
+_SOME_NOISE = 0.02  # of the hits
 
 
 def shifts(
@@ -124,6 +35,12 @@ def shifts(
         yield (
             f"{found.repeated_share:.0%} of its edges join two hits a second time, but "
             f"{trained.repeated_share:.0%} did in training, so scores may be poor"
+        )
+    bent = (found.phi_slope or 0) / max(trained.phi_slope or 0, _STRAIGHT)
+    if trained.phi_slope is not None and bent > _MORE_BENT:
+        yield (
+            f"its edges turn {bent:.1f} times as fast in phi as those of training, so scores may "
+            "be poor. If phi is in other units, data.coordinates.phi_scale says which."
         )
     yield from _of_construction(trained, found)
     if moved := list(_moved_features(signature, trained, found, conversion)):
@@ -154,6 +71,11 @@ def _of_construction(trained: Profile, found: Profile) -> Iterator[str]:
         yield (
             f"truth chose the training hits, by pT above {cut:.3g} GeV, and these graphs have "
             "softer ones too, so scores may be poor"
+        )
+    elif trained.noise_share == 0 and (found.noise_share or 0) > _SOME_NOISE:
+        yield (
+            f"{found.noise_share:.0%} of its hits are noise, and none was in training, as when "
+            "truth chooses the hits, so scores may be poor"
         )
     if trained.build and found.build:
         changes = [
@@ -196,6 +118,6 @@ def _change(old: Quantiles, new: Quantiles) -> str | None:
         return f"reaches {furthest:.3g}, and stayed within {old[0]:.3g} to {old[-1]:.3g}"
     other_width = 0 < _WIDER * min(old_width, new_width) < max(old_width, new_width)
     if other_width or not old[0] <= new[2] <= old[-1]:
-        now, before = (f"from {each[1]:.3g} to {each[3]:.3g}" for each in (new, old))
+        now, before = (f"from {each[1]:.4g} to {each[3]:.4g}" for each in (new, old))
         return f"is mostly {now}, and was {before}"
     return None
