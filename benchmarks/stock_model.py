@@ -8,11 +8,11 @@ from heptrkx.graph import EventGraph
 
 
 class StockModel(snt.Module):
-    def __init__(self, hidden: int = 64, steps: int = 8) -> None:
+    def __init__(self, hidden: int = 64, steps: int = 8, widening: int = 2) -> None:
         super().__init__()
         self._steps = steps
         self.mlps = {
-            name: snt.nets.MLP([2 * hidden, hidden], activate_final=True, name=name)
+            name: snt.nets.MLP([widening * hidden, hidden], activate_final=True, name=name)
             for name in ("encode_node", "encode_edge", "node", "edge")
         }
         self.score = snt.Linear(1)

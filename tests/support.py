@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import socket
 import subprocess
@@ -20,7 +21,7 @@ import heptrkx
 from heptrkx import Coordinates, EventGraph
 from heptrkx.cli import main
 from heptrkx.loading.selection import select
-from heptrkx.settings.loading import with_model_defaults
+from heptrkx.settings.loading import parse_setting, with_model_defaults
 from heptrkx.system.gpus import listed_gpus
 from heptrkx.system.probes import tool_path
 from heptrkx.tasks.task import make_task
@@ -222,3 +223,9 @@ def free_ports(count):
     for each in sockets:
         each.close()
     return ports
+
+
+def suggested(message):
+    """The setting that a message ends with, as a shell would pass it on."""
+    (setting,) = shlex.split(str(message).rpartition("--set ")[2])
+    return dict([parse_setting(setting)])

@@ -104,7 +104,8 @@ def particle_table(whole: RawEvent, layers: np.ndarray) -> dict[str, np.ndarray]
     table["hits"] = np.bincount(particle[rows[starts]], minlength=count)  # layers crossed
     table["all_hits"] = np.bincount(particle[particle >= 0], minlength=count)
     if whole.weight is not None:
-        table["weight"] = np.bincount(particle[particle >= 0], whole.weight[particle >= 0], count)
+        sums = np.bincount(particle[particle >= 0], whole.weight[particle >= 0], count)
+        table["weight"] = sums.astype(float)  # of no hits, they are integers
     return table
 
 

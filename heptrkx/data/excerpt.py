@@ -24,9 +24,12 @@ class Excerpt(NamedTuple):
         return np.stack([frame.of(end) for end in self.ends], axis=1)
 
     def usual_dphi(self, frame: Frame) -> float:
-        """The median edge's length in phi. Positions that are read wrongly make it long."""
+        """The median edge's length in phi, as a share of the range that the hits cover. Positions
+        that are read in the wrong way make it large."""
         senders, receivers = self.end_positions(frame)[1]
-        return float(np.median(np.abs(wrap(receivers - senders)))) if len(senders) else np.inf
+        if not len(senders) or not (covered := np.ptp(np.quantile(senders, [0.02, 0.98]))):
+            return np.inf
+        return float(np.median(np.abs(wrap(receivers - senders))) / covered)
 
 
 def excerpt_of(dataset: Dataset, checked: bool = True) -> Excerpt:

@@ -17,7 +17,7 @@ from heptrkx.settings.data import DataSettings
 _CHECKED_HITS = 1_000_000
 SMALLEST_RADIUS, LARGEST_RADIUS = 5, 20_000  # mm, of a detector's outermost hits
 LARGEST_Z = 40_000
-_NEAR = 0.5  # radians; the median edge is far shorter in phi
+_NEAR = 0.08  # of the range of phi; the median edge is far shorter
 
 
 class FoundFrame(NamedTuple):

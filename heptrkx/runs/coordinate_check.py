@@ -53,6 +53,11 @@ def check_coordinates(
     problem, remedy = _other_units(known, found.positions), None
     if not problem and not insisted and not is_plausible(frame, excerpt.nodes):
         problem = "some of its values cannot be a radius and an angle"
+    if not problem and not insisted and isinstance(frame, Cartesian):
+        # Almost any three columns can be x, y and z, so their values prove little.
+        other = _likeliest(known, frame, excerpt)
+        if other and excerpt.usual_dphi(other) < excerpt.usual_dphi(frame) / 2:
+            problem = "its edges would be far longer in phi than in another reading"
     if problem:
         problem = f"the coordinates of {name} ({frame}) are not those of training: {problem}"
         likely = _likeliest(known, frame, excerpt)
@@ -101,7 +106,12 @@ def _likeliest(trained: Positions, frame: Frame, excerpt: Excerpt) -> Frame | No
         if is_plausible(each, excerpt.nodes)
         and not _other_units(trained, positions_of(excerpt, each))
     ]
-    return min(passing, key=lambda each: round(excerpt.usual_dphi(each), 6), default=None)
+
+    def cost(each: Frame) -> float:
+        """Swapping x and y changes next to nothing, so the columns' own order is favoured."""
+        return excerpt.usual_dphi(each) * (1 if each.columns == frame.columns else 1.2)
+
+    return min(passing, key=cost, default=None)
 
 
 def _scaled_to(trained: Positions, frame: Frame, nodes: np.ndarray) -> Frame:
