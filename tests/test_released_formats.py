@@ -9,7 +9,8 @@ import pytest
 import heptrkx
 from tests.support import ROOT, losses
 
-V1 = ROOT / "tests/fixtures/v1"
+FIXTURES = ROOT / "tests/fixtures"
+V1 = FIXTURES / "v1"
 EXPECTED = json.loads((V1 / "expected.json").read_text())
 
 
@@ -19,17 +20,20 @@ def test_a_version_1_store():
     assert next(heptrkx.read_graphs(V1 / "store.h5")).senders.tolist() == EXPECTED["senders"]
 
 
-def test_a_version_1_run_scores_as_it_did_and_resumes(tmp_path):
-    _, scores = next(heptrkx.score_edges(V1 / "run", V1 / "store.h5"))
-    np.testing.assert_allclose(scores, EXPECTED["scores"], atol=1e-5)
-    shutil.copytree(V1 / "run", tmp_path / "run")
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_run_scores_as_it_did_and_resumes(tmp_path, version):
+    kept = FIXTURES / version
+    expected = json.loads((kept / "expected.json").read_text())
+    _, scores = next(heptrkx.score_edges(kept / "run", V1 / "store.h5"))
+    np.testing.assert_allclose(scores, expected["scores"], atol=1e-5)
+    shutil.copytree(kept / "run", tmp_path / "run")
     places = {
         "output.dir": tmp_path / "run",
         "data.train": V1 / "store.h5",
         "train.time_limit": None,
     }
     assert heptrkx.train(tmp_path / "run/config.yaml", places)["finished"]
-    assert losses(tmp_path / "run") == pytest.approx(EXPECTED["losses"], rel=1e-4)
+    assert losses(tmp_path / "run") == pytest.approx(expected["losses"], rel=1e-4)
 
 
 def test_a_newer_run_is_refused(tmp_path):

@@ -32,8 +32,8 @@ _NOT_RESULT = (
     *("data.store", "data.feature_store", "data.shared_dir"),
 )
 _READ_OTHERWISE = (
-    "If the files are the same, they are now read more fully than when it began; docs/data.md says "
-    "how to go on. "
+    "If the files are the same, they are now read more fully than when it began; docs/contract.md "
+    "says how to go on. "
 )
 _LENGTH = ("train.epochs", "train.max_steps")
 _ENDING = (*_LENGTH, "train.patience")  # may change on resuming

@@ -81,6 +81,12 @@ def test_however_it_is_saved_it_gives_the_same_graphs(table, clean, tmp_path, wa
     assert_clean(graphs_of(tmp_path / "hits.csv", settings), clean)
 
 
+def test_as_numpy_saves_it_with_every_id_a_float(table, clean, tmp_path):
+    np.savetxt(tmp_path / "hits.txt", table.assign(Track=table.Track % 2**60), header="an export")
+    graphs = graphs_of(tmp_path / "hits.txt", {"data.columns": PLACED})
+    assert [x.labels.tolist() for x in graphs] == [x.labels.tolist() for x in clean]
+
+
 def test_parquet_and_interleaved_events(table, clean, tmp_path):
     interleaved = table.iloc[np.argsort(np.arange(len(table)) % 33, kind="stable")]
     interleaved.to_parquet(tmp_path / "hits.parquet", row_group_size=10)
@@ -115,6 +121,8 @@ def test_a_refusal_ends_with_a_setting_that_works(table, clean, tmp_path, change
         (lambda text: text.replace("Layer", "Plane"), r"has no column Layer \(for layer_id\)"),
         (lambda text: text.replace("1152921504606846977", "1.15292E+18"), "line 3: particle_id"),
         (lambda text: text.replace(",1,0\n", ",,0\n"), "line 2: layer_id is empty"),
+        (lambda text: text.replace("\n5,", "\n#DIV/0!,", 1), "line 35: event_id is '#DIV/0!'"),
+        (lambda text: text.replace("\n5,", "\n5.000,", 1), "line 35: event_id is '5.000'"),
         (lambda text: text[:-23], "line 100: layer_id is empty or the line is truncated"),
         (lambda text: text.partition("\n")[0], "holds no"),
     ],

@@ -2,6 +2,7 @@
 
 import io
 import re
+from decimal import Decimal
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,6 +11,8 @@ from heptrkx.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_SPREADSHEET_ERROR = r"#(N/A|NV|[A-Z/0]+[!?]|#+)"
 
 
 def cells_of(body: str, delimiter: str, width: int, first_line: int) -> "pd.DataFrame":
@@ -33,8 +36,9 @@ def cells_of(body: str, delimiter: str, width: int, first_line: int) -> "pd.Data
         raise InputError(f"line {int(at[1]) + first_line - 2 if at else '?'} {cause}") from None
     table.index += first_line - 1
     table = table[(table.to_numpy() != "").any(axis=1)]
-    starts = table[0].to_numpy().astype("U1")
-    table = table[starts != "#"]
+    marked = table[table[0].to_numpy().astype("U1") == "#"]
+    failed = marked[0].str.fullmatch(_SPREADSHEET_ERROR) & (marked[1] != "")
+    table = table.drop(index=marked.index[~failed])  # comments
     if (extra := table[width] != "").any():
         raise InputError(f"line {extra.idxmax()} has more cells than the header")
     return table
@@ -65,11 +69,9 @@ def _number(cell: str, line: int, name: str, kind: type, decimal_comma: bool) ->
     text = text.replace(",", ".") if decimal_comma else text
     cause = "which is not a finite number"
     if kind is not float:
-        # 12.0 is exact, but a large id written with a fraction or exponent has been a float.
-        whole = re.fullmatch(r"([-+]?\d{1,20})(\.0{0,2})?", text)
         low, high = (-(2**63), 2**63) if kind is int else (0, 2**64)
-        if whole and low <= int(whole[1]) < high and not (whole[2] and abs(int(whole[1])) >= 2**53):
-            return int(whole[1])
+        if (whole := _whole_number(text)) is not None and low <= whole < high:
+            return whole
         cause = "which is not a whole number of 64 bits in plain digits"
     else:
         try:
@@ -80,3 +82,15 @@ def _number(cell: str, line: int, name: str, kind: type, decimal_comma: bool) ->
     if not text:
         raise InputError(f"line {line}: {name} is empty or the line is truncated")
     raise InputError(f"line {line}: {name} is {cell!r}, {cause}")
+
+
+def _whole_number(text: str) -> int | None:
+    """12.0 and 1.200e+01 are exact. 1.2e+15 has lost digits, and 12.000 may be twelve thousand."""
+    if re.fullmatch(r"[-+]?\d{1,20}", text):
+        return int(text)
+    written = re.fullmatch(r"[-+]?\d{1,20}(\.\d{0,30})?([eE][-+]?\d{1,2})?", text)
+    if not written or re.fullmatch(r"[-+]?[1-9]\d{0,2}\.\d{3}", text):
+        return None
+    value = Decimal(text)
+    shows_units = int(value.as_tuple().exponent) <= 0 or abs(value) < 100_000
+    return int(value) if shows_units and abs(value) < 2**53 and value == int(value) else None
