@@ -67,7 +67,7 @@ def _graph_files(folder: Path) -> list[Path]:
     others = sorted(set(entries) - set(files))
     listed = ", ".join(f"{path.name}/" if path.is_dir() else path.name for path in others[:3])
     if len(others) > 3:
-        listed += ", ..."
+        listed += " and more"
     if not files:
         found = f"; it holds {listed}" if others else ""
         if any(".csv" in path.name or ".parquet" in path.name for path in others):

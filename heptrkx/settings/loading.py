@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
 from heptrkx.errors import InputError, cause_of
-from heptrkx.settings.original import translate_yaml
+from heptrkx.settings.original import MODEL_ALIASES, model_settings, translate_yaml
 from heptrkx.settings.sections import Config
 from heptrkx.system.user_paths import user_path
 
@@ -41,6 +41,9 @@ def load_config(source: ConfigSource = None, overrides: Overrides = ()) -> Confi
     merged: dict[str, Any] = {}
     for key, value in [*tree.items(), *given]:
         _assign(merged, str(key), value)
+    if isinstance(model := merged.get("model"), dict) and model.get("name") in MODEL_ALIASES:
+        for key, value in model_settings(model["name"]).items():
+            _assign(merged, key, value)
     try:
         config = Config.model_validate(merged)
     except ValidationError as error:

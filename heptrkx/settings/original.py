@@ -22,11 +22,13 @@ _PARAMETERS = {
     "epochs": "train.epochs",
 }
 _OURS = ("data", "batching", "model", "train", "runtime", "distributed", "output")
+_REVERSIBLE = ("grevnet", "grevnets")
+MODEL_ALIASES = ("vary2", *_REVERSIBLE)  # the original's names that `model.name` takes too
 
 
 def model_settings(name: Any) -> dict[str, Any]:
     """For one of the original's model names, or one of ours."""
-    if name in ("grevnet", "grevnets"):
+    if name in _REVERSIBLE:
         log.warning(
             "the original's %s cannot run as it was published, so this trains our own model of "
             "affine couplings: interaction with model.reversible",

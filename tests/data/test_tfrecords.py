@@ -138,6 +138,12 @@ def test_its_yaml_and_model_names_train_on_the_fast_engine(original, caplog, the
     assert "the one edge feature is all zeros" in caplog.text
 
 
+@pytest.mark.parametrize("name", ["vary2", "vary3", "grevnet"])
+def test_its_model_names_work_as_a_setting_too(original, name):
+    theirs = heptrkx.load_config(original(name), {"model.steps": None}).model
+    assert heptrkx.load_config(None, {"model.name": name}).model == theirs
+
+
 def test_any_other_name_is_the_default_model_and_the_log_says_so(original, caplog):
     assert heptrkx.load_config(original("very2")).model.name == "heptrkx-default"
     assert "unknown model name 'very2'" in caplog.text
