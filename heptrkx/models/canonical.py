@@ -7,6 +7,7 @@ All of it is inside the model, so an export does it too.
 import tensorflow as tf
 
 from heptrkx.graph import Cartesian, Coordinates, Signature
+from heptrkx.models.features import columns_at_ends
 from heptrkx.models.graph_tensors import GraphTensors
 
 _STANDARD = Coordinates()
@@ -42,9 +43,8 @@ def _turned_outwards(graph: GraphTensors, signature: Signature) -> GraphTensors:
     """The order of two hits comes from comparisons alone, so every engine finds the same."""
     receivers, senders = graph.links.ends
     inward = senders > receivers  # only two hits with the same features are left to this
-    for column in reversed(signature.ordering_columns):
-        values = graph.nodes[:, column]
-        first, second = tf.gather(values, senders), tf.gather(values, receivers)
+    keys = [graph.nodes[:, column] for column in reversed(signature.ordering_columns)]
+    for second, first in zip(*columns_at_ends(keys, graph.links), strict=True):
         inward = (first > second) | (tf.equal(first, second) & inward)
     ends = tf.where(inward, senders, receivers), tf.where(inward, receivers, senders)
     graph = graph._replace(links=graph.links._replace(ends=ends))

@@ -7,6 +7,7 @@ import math
 
 import tensorflow as tf
 
+from heptrkx.engines.block import Links
 from heptrkx.graph import Frame, Signature
 from heptrkx.models.graph_tensors import GraphTensors
 
@@ -36,9 +37,7 @@ def derive(graph: GraphTensors, coordinates: Frame | None) -> tuple[tf.Tensor, t
         [r * (r_scale / _LENGTH), z * (z_scale / (5 * _LENGTH)), eta / 2, *others]
     )
 
-    (r2, phi2, z2, eta2), (r1, phi1, z1, eta1) = (
-        [tf.gather(value, end) for value in (r, phi, z, eta)] for end in graph.links.ends
-    )
+    (r2, phi2, z2, eta2), (r1, phi1, z1, eta1) = columns_at_ends([r, phi, z, eta], graph.links)
     # Subtract before scaling: a small dr is then exact, however a compiler fuses the arithmetic.
     dr, dz, dphi = (r2 - r1) * r_scale, (z2 - z1) * z_scale, (phi2 - phi1) * phi_scale
     r1, z1 = r1 * r_scale, z1 * z_scale
@@ -62,6 +61,12 @@ def derive(graph: GraphTensors, coordinates: Frame | None) -> tuple[tf.Tensor, t
     if graph.edge_features.shape[1]:
         edges = tf.concat([edges, graph.edge_features], axis=1)
     return nodes, edges
+
+
+def columns_at_ends(columns: list[tf.Tensor], links: Links) -> list[list[tf.Tensor]]:
+    """Each of these values of the nodes, at the receivers and then at the senders."""
+    rows = _side_by_side(columns)  # a gather costs as much for a row as for one value
+    return [tf.unstack(tf.transpose(tf.gather(rows, end))) for end in links.ends]
 
 
 def _side_by_side(columns: list[tf.Tensor]) -> tf.Tensor:
