@@ -46,8 +46,8 @@ def _turned_outwards(graph: GraphTensors, signature: Signature) -> GraphTensors:
     keys = [graph.nodes[:, column] for column in reversed(signature.ordering_columns)]
     for second, first in zip(*columns_at_ends(keys, graph.links), strict=True):
         inward = (first > second) | (tf.equal(first, second) & inward)
-    ends = tf.where(inward, senders, receivers), tf.where(inward, receivers, senders)
-    graph = graph._replace(links=graph.links._replace(ends=ends))
+    swap = tf.cast(inward, senders.dtype) * (senders - receivers)  # tf.where is far slower
+    graph = graph._replace(links=graph.links._replace(ends=(receivers + swap, senders - swap)))
     if odd := signature.odd_edge_features:
         signs = [-1.0 if at in odd else 1.0 for at in range(signature.edge_features)]
         features = graph.edge_features
