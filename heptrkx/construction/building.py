@@ -113,11 +113,8 @@ def _produce(
 ) -> Iterator[EventGraph]:
     counts = report["counts"] = Counter[str]()
     for event in _checked_events(raw, source, reading):
-        if (
-            joining.is_trackml
-            and settings.layer_pairs is None
-            and not trackml_scale(event.hits, [1])
-        ):
+        by_trackmls_table = joining.is_trackml and settings.layer_pairs is None
+        if by_trackmls_table and not trackml_scale(event.hits, [1]):
             raise InputError(
                 f"{event.name} has hits that are not of TrackML's detector, as the first events' "
                 f"are; {_LEARN}"

@@ -120,10 +120,8 @@ def _prune(folder: Path) -> None:
     for path in sorted(folder.iterdir()):
         try:
             used = path.with_suffix(".used")
-            if (
-                time.time() - (used if used.exists() else path).stat().st_mtime
-                > _CACHE_DAYS * 86400
-            ):
+            last_use = (used if used.exists() else path).stat().st_mtime
+            if time.time() - last_use > _CACHE_DAYS * 86400:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
         except OSError as error:
             log.debug("left %s in the cache: %s", path, error)

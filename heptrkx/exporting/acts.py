@@ -48,10 +48,8 @@ def config_of(contract: Contract) -> dict[str, list[Any]]:
 
 def edge_order(contract: Contract) -> EdgeOrder | None:
     """Where the model's edge features are ACTS's six, in any order and units."""
-    frame, known = (
-        contract.signature.coordinates,
-        contract.profile and contract.profile.edge_formulas,
-    )
+    frame = contract.signature.coordinates
+    known = contract.profile.edge_formulas if contract.profile else []
     if not (known and isinstance(frame, Coordinates) and contract.signature.edge_features == 6):
         return None
     if sorted(feature.formula for feature in known) != sorted(EDGE_FEATURES):

@@ -30,10 +30,8 @@ def arguments(graph: EventGraph, contract: Contract) -> dict[str, np.ndarray]:
     features, order = graph.edge_features, acts.edge_order(contract)
     if order and features is not None:
         features = order.to_acts(features)
-    arrays, types = (
-        (graph.nodes, [graph.senders, graph.receivers], features),
-        input_types(contract.signature),
-    )
+    arrays = graph.nodes, [graph.senders, graph.receivers], features
+    types = input_types(contract.signature)
     return {
         name: np.asarray(array, dtype)
         for (name, (dtype, _)), array in zip(types.items(), arrays, strict=False)

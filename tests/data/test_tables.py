@@ -133,6 +133,18 @@ def test_a_bad_table_is_named_with_its_cause(table, tmp_path, change, cause):
         graphs_of(tmp_path / "hits.csv", {"data.columns": NAMED})
 
 
+def test_columns_that_are_left_unread_are_named_once(table, tmp_path, caplog):
+    for name in "abc":
+        table.set_axis(["evt", *"xyz", "layer_id", "trk"], axis=1).to_csv(tmp_path / f"{name}.csv")
+    assert heptrkx.inspect(tmp_path)["events"] == 3
+    assert caplog.messages == [
+        "3 of 3 files: no column is read as event_id or particle_id, and these are not read at "
+        "all: 0, evt, trk. If one of them is that: --set data.columns.event_id=NAME"
+    ]
+    found = heptrkx.inspect(tmp_path, None, {"data.columns.event_id": "evt"})
+    assert found["events"] == 9
+
+
 def test_ids_that_parquet_holds_as_inexact_floats_are_refused(table, tmp_path):
     table.astype({"Track": float}).to_parquet(tmp_path / "hits.parquet")
     with pytest.raises(InputError, match=r"hits\.parquet: Track is float64"):

@@ -68,9 +68,8 @@ class _Record(NamedTuple):
     def continues(self, first: "_Record") -> bool:
         """With `split_edge` an event is several records, of the same nodes and other edges."""
         same_edges = all(np.array_equal(self.edges[end], first.edges[end]) for end in _ENDS)
-        same_nodes = np.array_equal(self.n_node, first.n_node) and np.array_equal(
-            self.nodes, first.nodes
-        )
+        same_counts = np.array_equal(self.n_node, first.n_node)
+        same_nodes = same_counts and np.array_equal(self.nodes, first.nodes)
         return same_nodes and not same_edges and self.edges.keys() == first.edges.keys()
 
 
@@ -100,11 +99,8 @@ def _parse(fields: Arrays) -> _Record:
         batched = fields["senders_IN"].ndim == 2 and fields[name].shape[:1] == (1,)
         return np.atleast_1d(fields[name][0] if batched else fields[name])
 
-    nodes, n_node, n_edge = (
-        field("nodes_IN"),
-        field("n_node_IN").ravel(),
-        field("n_edge_IN").ravel(),
-    )
+    nodes = field("nodes_IN")
+    n_node, n_edge = field("n_node_IN").ravel(), field("n_edge_IN").ravel()
     sources = {end: f"{end}_IN" for end in _ENDS}
     sources |= {k: v for k, v in (("edges", "edges_IN"), ("y", "edges_OUT")) if v in fields}
     edges = {name: field(source) for name, source in sources.items()}

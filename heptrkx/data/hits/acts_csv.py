@@ -47,9 +47,8 @@ def read(source: Input, settings: DataSettings) -> Iterator[RawEvent]:
     with about(source.path):
         hits = position | layers_of(table["geometry_id"]) | {"hit_id": table["measurement_id"]}
         event = event_of(name, hits, settings.units)
-    yield (
-        _with_truth(event, position, files, settings) if _MAP in files or "hits" in files else event
-    )
+    has_truth = _MAP in files or "hits" in files
+    yield _with_truth(event, position, files, settings) if has_truth else event
 
 
 def layers_of(geometry_id: np.ndarray) -> dict[str, np.ndarray]:

@@ -1,11 +1,14 @@
 """Finding the columns that a reader wants among those of a table."""
 
+import logging
 import re
 from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
 from heptrkx.errors import InputError
+
+log = logging.getLogger(__name__)
 
 _SHOWN = 20
 
@@ -15,6 +18,8 @@ class Wanted(NamedTuple):
     required: Collection[str]
     given: Mapping[str, str | int] = MappingProxyType({})  # a name or position that is not the key
     remedy: str = ""  # for a missing one
+    # Optional keys that a table often has under another name. Without one, its others are named.
+    usual: Collection[str] = ()
 
     def names(self, keys: Collection[str]) -> set[str]:
         """Of those that go by name."""
@@ -57,4 +62,17 @@ def locate(wanted: Wanted, names: Sequence[str]) -> dict[str, int]:
         if key in wanted.required:
             raise InputError(f"column {key} is given to {taken[places[key]]}. {wanted.remedy}")
         del places[key]
+    _tell_of_unread(wanted, names, places)
     return places
+
+
+def _tell_of_unread(wanted: Wanted, names: Sequence[str], places: Mapping[str, int]) -> None:
+    unread = [
+        name[:_SHOWN] or str(at) for at, name in enumerate(names) if at not in places.values()
+    ]
+    if unread and (lacking := [key for key in wanted.usual if key not in places]):
+        log.warning(
+            "no column is read as %s, and these are not read at all: %s. If one of them is that: "
+            "--set data.columns.%s=NAME",
+            *(" or ".join(lacking), ", ".join(unread[:_SHOWN]), lacking[0]),
+        )

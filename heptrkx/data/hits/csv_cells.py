@@ -52,11 +52,8 @@ def numbers_of(cells: "pd.Series", name: str, kind: type, decimal_comma: bool) -
     except (ValueError, OverflowError):
         pass
     parsed = [_number(cell, line, name, kind, decimal_comma) for line, cell in cells.items()]
-    if (
-        kind is float
-        and cells.str.contains(",").any()
-        and (dots := cells.str.contains(r"\.")).any()
-    ):
+    has_commas = kind is float and cells.str.contains(",").any()
+    if has_commas and (dots := cells.str.contains(r"\.")).any():
         raise InputError(
             f"line {dots.idxmax()}: {name} is {cells[dots.idxmax()]!r}, but the column also has "
             "commas, so the decimal mark cannot be told"

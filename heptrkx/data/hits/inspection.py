@@ -87,10 +87,8 @@ class _Totals:
         self.sizes += other.sizes
         self._counts.update(other._counts)
         self._layers |= other._layers
-        self._low, self._high = (
-            np.minimum(self._low, other._low),
-            np.maximum(self._high, other._high),
-        )
+        self._low = np.minimum(self._low, other._low)
+        self._high = np.maximum(self._high, other._high)
         self._problem = self._problem or other._problem
 
     def figures(self) -> dict[str, Any]:

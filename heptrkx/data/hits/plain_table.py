@@ -25,7 +25,11 @@ _NOT_HITS = ("readme", "license", "licence")
 _KINDS: dict[str, type] = {
     key: float if key in "xyz" else int for key in ColumnSettings.model_fields
 }
-_REMEDY = "Give each column's name or position from 0: --set 'data.columns={x: 1, y: 2, z: 3}'"
+_REMEDY = (
+    f"For each of {', '.join(_KINDS)} that it has, give the column's name or position from 0: "
+    "--set 'data.columns={event_id: 0, x: 1, y: 2, z: 3}'"
+)
+_USUAL = ("event_id", "layer_id", "particle_id")
 _CROWD = 100  # hits, which is more than a particle leaves
 
 
@@ -50,7 +54,7 @@ def read(source: Input, settings: DataSettings) -> Iterator[RawEvent]:
 
 def wanted_columns(settings: DataSettings) -> Wanted:
     given = settings.columns.model_dump(exclude_none=True) if settings.columns else {}
-    return Wanted(_KINDS, ("x", "y", "z"), given, _REMEDY)
+    return Wanted(_KINDS, ("x", "y", "z"), given, _REMEDY, _USUAL)
 
 
 def event_name(source: Input, event_id: int | None) -> str:
