@@ -1,4 +1,4 @@
-"""Merging what the ranks have measured takes the same memory on any number of them."""
+"""Merging what the ranks have measured takes the same memory for any number of them."""
 
 import json
 import pickle
@@ -49,6 +49,19 @@ def test_memory_is_flat_in_the_ranks_and_the_result_whole(monkeypatch):
         tracemalloc.stop()
         assert found == EdgeTally.merged(map(tally, range(ranks))).metrics()
         assert found["edges"] == 20_000 * ranks
+    assert peaks[1] < 1.2 * peaks[0]
+
+
+def test_memory_is_flat_in_the_number_of_small_events(monkeypatch):
+    monkeypatch.setattr(edge_metrics, "_MOST_VALUES", 1 << 12)
+    rng, peaks = np.random.default_rng(0), []
+    for events in (400, 4000):
+        tracemalloc.start()
+        found = EdgeTally()
+        for _ in range(events):
+            found.add(rng.normal(size=30), rng.random(30) < 0.5, 1.0, 1.0)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
     assert peaks[1] < 1.2 * peaks[0]
 
 
