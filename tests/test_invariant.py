@@ -22,7 +22,8 @@ SAMPLED = {"sampling.fanout": [3, 2], "sampling.batch_size": 200}
 # What is computed. Seven events, three a step, leave one replica two and then none.
 MODELS = {
     "interaction": {"model.dropout": 0.2},
-    "reversible": {"model.reversible": True, "model.dropout": 0.2},
+    # A coupling norms half its width. Over four values that can magnify rounding a hundredfold.
+    "reversible": {"model.reversible": True, "model.dropout": 0.2, "model.hidden": 16},
     "affine": {"model.reversible": True, "model.coupling": "affine"},
     "heptrkx": {"model.name": "heptrkx"},
     "own": {"model.name": "tests.user_models:Awkward"},
