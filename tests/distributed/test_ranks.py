@@ -33,7 +33,10 @@ def ranks(request, events, tmp_path_factory):
     graphs = list(heptrkx.read_graphs(events))
     heptrkx.convert(graphs[:1], folder / "one.h5")
     huge = dataclasses.replace(graphs[1], nodes=graphs[1].nodes * [1, 1, 1e36], name="monster")
-    heptrkx.convert([graphs[0], huge], folder / "overflow.h5")
+    heptrkx.convert([graphs[0], huge], folder / "huge.h5")
+    weights = {"weight": np.full(huge.n_edges, 3e38)}
+    heavy = dataclasses.replace(huge, nodes=graphs[1].nodes, edge_columns=weights)
+    heptrkx.convert([graphs[0], heavy], folder / "overflow.h5")
 
     def job(name, more=None):
         return small_run(events, folder / name) | (more or {})
@@ -49,6 +52,7 @@ def ranks(request, events, tmp_path_factory):
         "handed over": stopped | {"output.dir": str(folder / "handed over")},
         "missing": job("missing", {"rank 1": {"data.train": str(folder / "absent.npz")}}),
         "different": job("different", {"rank 1": {"train.seed": 5}}),
+        "huge": job("huge", {"data.train": str(folder / "huge.h5")}),
         "overflow": job("overflow", {"data.train": str(folder / "overflow.h5")}),
     }
     return folder, jobs, run_jobs(request.param, jobs, folder)
@@ -102,6 +106,7 @@ def test_one_process_resumes_a_run_of_two(ranks):
     [
         ("missing", ["rank 1", "absent.npz", "no such file"]),
         ("different", ["rank 1", "train.seed"]),
+        ("huge", ["monster has a feature of"]),
         ("overflow", ["not finite on event monster."]),
     ],
 )
