@@ -94,6 +94,10 @@ class Dataset:
         store, local = self.locate(graph_id)
         return store.rows(path, local)
 
+    def ends(self, graph_id: int) -> np.ndarray:
+        """[2, E] senders and receivers."""
+        return np.stack([self.rows(end, graph_id) for end in (paths.SENDERS, paths.RECEIVERS)])
+
     def column(self, kind: str, name: str, graph_id: int) -> np.ndarray | None:
         """A named column of a graph's nodes, edges or particles, if it has that."""
         store, local = self.locate(graph_id)

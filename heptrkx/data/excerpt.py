@@ -6,6 +6,7 @@ import numpy as np
 
 from heptrkx.data.dataset import Dataset
 from heptrkx.data.geometry import wrap
+from heptrkx.data.indexing import evenly_spaced
 from heptrkx.data.store import paths
 from heptrkx.graph import Frame
 
@@ -34,13 +35,13 @@ class Excerpt(NamedTuple):
 
 def excerpt_of(dataset: Dataset, checked: bool = True) -> Excerpt:
     """Values too large to compute with are refused, if it is `checked`."""
-    graph_ids = _spaced(len(dataset), _GRAPHS)
+    graph_ids = evenly_spaced(len(dataset), _GRAPHS)
     most = min(_ROWS, _VALUES // dataset.node_features) // len(graph_ids) + 1
     nodes, ends, edge_features = [], [], []
     for graph_id in graph_ids:
         store, local = dataset.locate(graph_id)
-        node_rows = _spaced(dataset.n_nodes[graph_id], most)
-        edge_rows = _spaced(dataset.n_edges[graph_id], most)
+        node_rows = evenly_spaced(dataset.n_nodes[graph_id], most)
+        edge_rows = evenly_spaced(dataset.n_edges[graph_id], most)
         nodes.append(store.gather(paths.NODE_FEATURES, local, node_rows))
         if checked:
             dataset.check_magnitude(graph_id, nodes[-1])
@@ -57,7 +58,3 @@ def excerpt_of(dataset: Dataset, checked: bool = True) -> Excerpt:
         np.nan_to_num(x.astype(float), posinf=0, neginf=0) for x in joined
     )
     return Excerpt(graph_ids, at_nodes, at_ends, at_edges, owners)
-
-
-def _spaced(count: int, most: int) -> np.ndarray:
-    return np.linspace(0, count - 1, min(count, most)).astype(np.int64)

@@ -1,4 +1,4 @@
-"""Finding ids and edges among others."""
+"""Finding ids and edges among others, and picking rows."""
 
 import numpy as np
 
@@ -19,3 +19,8 @@ def rows_of(wanted: np.ndarray, ids: np.ndarray) -> np.ndarray:
     order = np.argsort(ids)
     rows = order[np.minimum(np.searchsorted(ids, wanted, sorter=order), len(ids) - 1)]
     return np.where(ids[rows] == wanted, rows, -1)
+
+
+def evenly_spaced(count: int, most: int) -> np.ndarray:
+    """All of `count` rows, or `most` of them from the first to the last."""
+    return np.linspace(0, count - 1, min(count, most)).astype(np.int64)

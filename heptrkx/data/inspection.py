@@ -10,6 +10,7 @@ from heptrkx.data.dataset import Dataset
 from heptrkx.data.excerpt import excerpt_of
 from heptrkx.data.frames import LARGEST_Z, find_frame, is_plausible
 from heptrkx.data.geometric_features import Feature
+from heptrkx.data.indexing import evenly_spaced
 from heptrkx.data.messages import tell
 from heptrkx.data.profile import STRETCHED_PHI, STRETCHED_PHI_REMEDY, profile_of
 from heptrkx.data.sizes import spread
@@ -41,9 +42,7 @@ def describe(dataset: Dataset, settings: DataSettings) -> dict[str, Any]:
         problem = "some values cannot be a radius and an angle; data.coordinates says what they are"
     elif (z := max(map(abs, profile.positions.get("z", [])), default=0)) > LARGEST_Z:
         problem = f"z reaches {z:.3g} mm, which is beyond any detector"
-    sample = np.unique(
-        np.linspace(0, len(dataset) - 1, min(len(dataset), _RANGE_GRAPHS)).astype(int)
-    )
+    sample = evenly_spaced(len(dataset), _RANGE_GRAPHS)
     held = {path for store in dataset.stores for path in store.tables}
     over = settings.is_oversize(dataset.n_nodes, dataset.n_edges)
     return {

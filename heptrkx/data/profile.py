@@ -9,7 +9,6 @@ from heptrkx.data.dataset import Dataset
 from heptrkx.data.excerpt import Excerpt
 from heptrkx.data.geometric_features import EDGE_FORMULAS, NODE_FORMULAS, Feature, recognise
 from heptrkx.data.geometry import wrap
-from heptrkx.data.store import paths
 from heptrkx.graph import NOISE, Coordinates, Frame
 
 Quantiles = list[float]  # the least value, 1%, the median, 99% and the greatest; or empty
@@ -121,9 +120,7 @@ def _quantiles(values: np.ndarray) -> Quantiles:
 
 
 def _repeated_share(dataset: Dataset, graph_id: int) -> float:
-    low, high = np.sort(
-        [dataset.rows(end, graph_id) for end in (paths.SENDERS, paths.RECEIVERS)], axis=0
-    )
+    low, high = np.sort(dataset.ends(graph_id), axis=0)
     pairs = np.sort(low.astype(np.int64) << 32 | high)
     return float((np.diff(pairs) == 0).sum() / max(len(pairs), 1))
 

@@ -45,7 +45,7 @@ class Event:
             distinct = np.unique(np.concatenate(ids))
             self.n_hits, self.hits = len(distinct), [np.searchsorted(distinct, own) for own in ids]
         self.ends = np.hstack(
-            [hits[_ends(dataset, at)] for at, hits in zip(graph_ids, self.hits, strict=True)]
+            [hits[dataset.ends(at)] for at, hits in zip(graph_ids, self.hits, strict=True)]
         )
         self.position: np.ndarray | None = None  # [3, N] r, phi and z
         self._rank: np.ndarray | None = None  # each hit's place from the inside out
@@ -89,7 +89,3 @@ class Event:
                 joined = np.zeros((self.n_hits, *values.shape[1:]), values.dtype)
             joined[hits] = values
         return joined
-
-
-def _ends(dataset: Dataset, graph_id: int) -> np.ndarray:
-    return np.stack([dataset.rows(end, graph_id) for end in (paths.SENDERS, paths.RECEIVERS)])
