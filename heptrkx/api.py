@@ -6,6 +6,7 @@ those that run a network load TensorFlow.
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -45,7 +46,7 @@ def plan(
     from heptrkx.planning.machine import foresee_machine
     from heptrkx.planning.plan import make_plan
     from heptrkx.tasks.task import make_task
-    from heptrkx.training.start import prepare
+    from heptrkx.training.preparation import prepare
 
     for name, count in (("ranks", ranks), ("local ranks", local_ranks)):
         if count < 1:
@@ -64,14 +65,33 @@ def evaluate(
 ) -> dict[str, Any]:
     """A run's edge and track metrics on all of `data`, shared among ranks if launched so.
 
-    A node task is measured on the test nodes.
+    `data` is graphs, or raw hits. A node task is measured on the test nodes.
     """
     from heptrkx.inference.trained_run import TrainedRun
 
     trained = TrainedRun(run, checkpoint, overrides)
-    with trained.scoring(data, "test") as scorer:
+    with trained.scoring(data, "test", in_shares=True) as scorer:
         measured = trained.task.measure(scorer)
     return measured.metrics | measured.details
+
+
+def reconstruct(
+    run: PathLike,
+    data: DataSource,
+    output: PathLike,
+    *,
+    checkpoint: Which = "latest",
+    overrides: Overrides = (),
+) -> dict[str, Any]:
+    """Find the tracks in raw hits, without truth, and write them to the CSV file `output`.
+
+    It has `event_id,hit_id,track_id` for every hit, with track 0 for none. Ranks share the events.
+    """
+    from heptrkx.inference import reconstruction
+    from heptrkx.inference.trained_run import TrainedRun
+
+    trained = TrainedRun(run, checkpoint, overrides)
+    return reconstruction.reconstruct(trained, data, user_path(output))
 
 
 def score_edges(
@@ -129,9 +149,8 @@ def report(
     from heptrkx.reporting import start
 
     trained = TrainedRun(run, checkpoint, overrides)
-    return start.report(
-        trained, data, user_path(output) if output else trained.folder.path / "report"
-    )
+    home = Path() if trained.folder.is_pretrained else trained.folder.path
+    return start.report(trained, data, user_path(output) if output else home / "report")
 
 
 def export(
@@ -167,7 +186,7 @@ def inspect(
 
     settings = load_config(config, overrides).data
     if not holds_graphs(data) and (raw := find_raw(data, settings)):
-        return describe_raw(raw, settings)
+        return describe_raw(raw.without_cells(), settings)
     with closing(open_dataset(data, settings)) as dataset:
         return describe(dataset, settings)
 
@@ -211,18 +230,19 @@ def build_graphs(
     *,
     workers: int | None = None,
     overwrite: bool = False,
+    model: PathLike | None = None,
 ) -> dict[str, Any]:
-    """Build graphs from raw hits by the `build` settings, and describe the store.
+    """Build graphs from raw hits by the `build` settings, or as the run `model` does.
 
-    `efficiency` is the share of true segments that became edges, and `purity` the share of edges
-    that are true segments.
+    In what it returns of the store, `efficiency` is the share of true segments that became edges,
+    and `purity` the share of edges that are true.
     """
     from heptrkx.construction import building
+    from heptrkx.runs.construction import construction_for
 
     settings = load_config(config, overrides)
-    return building.build_graphs(
-        raw, user_path(output), settings.build, settings.data, workers, overwrite
-    )
+    fit = construction_for(settings.build, settings.data, model)
+    return building.build_graphs(raw, user_path(output), fit, settings.data, workers, overwrite)
 
 
 def simulate(
@@ -234,14 +254,29 @@ def simulate(
     spread: float | None = None,
     raw: bool = False,
     overwrite: bool = False,
+    generator: Literal["builtin", "acts"] | None = None,
+    particles_from: DataSource | None = None,
+    overrides: Overrides = (),
 ) -> dict[str, Any]:
-    """Write simulated events to a store and describe it; with `raw`, to a folder of CSV files."""
-    from heptrkx.simulation.writing import write_graphs, write_raw
+    """Write simulated events to a store and describe it; with `raw`, to a folder of CSV files.
 
-    given = {"events": events, "particles": particles, "seed": seed, "spread": spread}
-    settings = load_config({"simulation": {k: v for k, v in given.items() if v is not None}})
-    write = write_raw if raw else write_graphs
-    return write(settings.simulation, user_path(output), overwrite)
+    `overrides` may set any other key of the `simulation` section.
+    """
+    from heptrkx.simulation.raw_files import write_raw
+    from heptrkx.simulation.writing import write_graphs
+
+    given: dict[str, Any] = {
+        "events": events,
+        "particles": particles,
+        "seed": seed,
+        "spread": spread,
+    }
+    given |= {"generator": generator, "particles_from": particles_from}
+    section = {key: value for key, value in given.items() if value is not None}
+    settings = load_config({"simulation": section}, overrides).simulation
+    if settings.particles_from and section.keys() & {"particles", "spread"}:
+        raise InputError("the tables say how many particles there are; see simulation.pileup")
+    return (write_raw if raw else write_graphs)(settings, user_path(output), overwrite)
 
 
 def doctor() -> dict[str, Any]:

@@ -14,6 +14,7 @@ COMMANDS = (
     "convert",
     "simulate",
     "build-graphs",
+    "reconstruct",
     "evaluate",
     "predict",
     "report",

@@ -14,6 +14,7 @@ EXAMPLE = "heptrkx build-graphs raw/ -o train.h5 --set build.pt_min=1"
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("raw", nargs="+", metavar="RAW", help="files, folders or globs of hits")
     options.add_store_output(parser)
+    parser.add_argument("--model", metavar="MODEL", help="build them as this trained run does")
     options.add_settings(parser)
 
 
@@ -25,19 +26,23 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         options.overrides(arguments),
         workers=arguments.workers,
         overwrite=arguments.overwrite,
+        model=arguments.model,
     )
 
 
 def show(result: dict[str, Any]) -> str:
     cut = result["truth_pt_cut"]
+    field = f" in {result['field_tesla']:g} T" if "field_tesla" in result else ""
     rows = [
         *counts(result),
         ("hits kept", f"{result['kept_hits']:,} of {result['raw_hits']:,}"),
         ("truth pT cut", f"{cut:g} GeV: all figures here depend on truth" if cut else "none"),
-        ("cuts aim at", f"pT above {result['aims_at_pt']:.2f} GeV in {result['field_tesla']:g} T"),
+        ("cuts aim at", f"pT above {result['aims_at_pt']:.2f} GeV{field}"),
         ("purity", result["purity"]),
-        ("efficiency", result["efficiency"]),
     ]
+    if "efficiency" not in result:  # `evaluate` gives it, of tracks and for each stage
+        return table(rows)
+    rows.append(("efficiency", result["efficiency"]))
     if left_out := result["left_out_share"]:
         rows.insert(-1, ("on other layers", f"{left_out:.1%} of true segments, not counted below"))
     for each in result["efficiency_by_pt"]:

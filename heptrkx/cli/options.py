@@ -16,15 +16,19 @@ def add_settings(parser: argparse.ArgumentParser, config: str | None = "--config
     if config:
         count = {"nargs": "?"} if config == "config" else {}
         parser.add_argument(config, metavar="CONFIG", help="a YAML file of settings", **count)  # type: ignore[arg-type]
+    add_set(parser)
+    parser.add_argument(
+        "--skip-bad", action="store_true", help="go on past bad files, and list them"
+    )
+
+
+def add_set(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--set",
         action="append",
         default=[],
         metavar="KEY=VALUE",
         help="a dotted key and a YAML value; may be repeated",
-    )
-    parser.add_argument(
-        "--skip-bad", action="store_true", help="go on past bad files, and list them"
     )
 
 
@@ -44,7 +48,7 @@ def add_store_output(parser: argparse.ArgumentParser, workers: bool = True) -> N
 
 def add_run(parser: argparse.ArgumentParser, optional_data: str = "") -> None:
     """`optional_data` is the help of --data, for a command that can do without."""
-    parser.add_argument("run", metavar="RUN_DIR", help="a run folder")
+    parser.add_argument("run", metavar="MODEL", help="a run folder, or pretrained:trackml-pixel")
     parser.add_argument(
         "--data",
         nargs="+",

@@ -20,6 +20,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--spread", type=float, help="of the logarithm of the particle count; default 0.25"
     )
     parser.add_argument("--raw", action="store_true", help="write TrackML CSV into the folder -o")
+    parser.add_argument(
+        "--generator", choices=("builtin", "acts"), help="acts needs --raw and pyacts"
+    )
+    parser.add_argument(
+        "--particles-from", nargs="+", metavar="RAW", help="for acts: tables of particles"
+    )
+    options.add_set(parser)
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -31,6 +38,9 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         spread=arguments.spread,
         raw=arguments.raw,
         overwrite=arguments.overwrite,
+        generator=arguments.generator,
+        particles_from=arguments.particles_from,
+        overrides=options.overrides(arguments),
     )
 
 

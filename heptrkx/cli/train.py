@@ -23,6 +23,8 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def show(summary: dict[str, Any]) -> str:
     state = "finished" if summary["finished"] else f"stopped by {summary['stopped_by']}"
+    if not summary["finished"] and "stage" in summary:
+        state += f" in the stage {summary['stage']}"
     rows = [
         ("run", summary["dir"]),
         ("steps", f"{summary['steps']} of {summary['total_steps']}, {state}"),

@@ -48,7 +48,7 @@ def build(
     graph = as_graph(
         event, edges, labels, particle_table(whole, layers if joining.is_trackml else present)
     )
-    yield from _sectors(graph, event, settings)
+    yield from sectors_of(graph, event, settings)
 
 
 def _segments(event: RawEvent) -> np.ndarray:
@@ -80,6 +80,8 @@ def as_graph(
     event: RawEvent, edges: np.ndarray, labels: np.ndarray | None, particles: dict[str, np.ndarray]
 ) -> EventGraph:
     columns = {"hit_id": event.hit_id, "particle_id": event.particle_id, "weight": event.weight}
+    if event.has_layers:
+        columns |= {"layer": event.hits.layer, "module_id": event.module_id}
     coordinates = Coordinates()
     return EventGraph(
         np.stack(event.hits[:3], axis=1) / coordinates.scales,
@@ -109,7 +111,7 @@ def particle_table(whole: RawEvent, layers: np.ndarray) -> dict[str, np.ndarray]
     return table
 
 
-def _sectors(graph: EventGraph, event: RawEvent, settings: BuildSettings) -> Iterator[EventGraph]:
+def sectors_of(graph: EventGraph, event: RawEvent, settings: BuildSettings) -> Iterator[EventGraph]:
     """A sector has its own hits, the edges that they receive, and those edges' senders."""
     n_phi, n_eta = settings.phi_sectors, settings.eta_sectors
     if n_phi * n_eta == 1:

@@ -56,7 +56,7 @@ def resolve(settings: BuildSettings, events: Sequence[RawEvent]) -> Joining:
     if settings.layer_pairs == "learn":
         return Joining(_learn(settings, events), is_trackml)
     if settings.layer_pairs is not None:
-        return Joining(_listed(settings.layer_pairs), is_trackml)
+        return Joining(listed(settings), is_trackml)
     if is_trackml:
         return Joining(trackml_pairs(settings), True)
     if all(event.particles is not None for event in events):
@@ -80,7 +80,10 @@ def trackml_pairs(settings: BuildSettings) -> Pairs:
     return detector.numbered(detector.PIXEL_PAIRS if pixel else detector.full_pairs())
 
 
-def _listed(given: str | Sequence[tuple[int, int, int, int]]) -> Pairs:
+def listed(settings: BuildSettings) -> Pairs:
+    """Those that the user has named, if any."""
+    if (given := settings.layer_pairs) is None or given == "learn":
+        return []
     if isinstance(given, str):
         table = read_table(user_path(given), dict.fromkeys(COLUMNS, int))
         given = list(zip(*(table[name].tolist() for name in COLUMNS), strict=True))

@@ -5,17 +5,13 @@ the settings and the readers' code. An interrupted job finds its finished parts 
 joins them.
 """
 
+import functools
 import json
 import logging
-import multiprocessing
 import os
 import shutil
-import sys
-import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
-from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,6 +26,7 @@ from heptrkx.system.cache import digest, graph_code_digest
 from heptrkx.system.locks import exclusive
 from heptrkx.system.progress import progress
 from heptrkx.system.team import Team
+from heptrkx.system.workers import in_workers
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +67,7 @@ def ingest(
     """Write the store. Its notes get the summary of the reports, and what was skipped."""
     folder = output.with_name(f".{output.name}.parts")
     parts = [
-        folder / digest([graph_code_digest(), settings, each.stamp(), each.alone])
+        folder / digest([graph_code_digest(), settings, each.path.name, each.stamp(), each.alone])
         for each in inputs
     ]
     mine = list(zip(inputs, parts, strict=True))[team.rank :: team.size]
@@ -127,9 +124,10 @@ def _make_parts(
     skipped = {}
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for path, problem in progress(
-            _outcomes(todo, produce, cores), "reading", "file", total=len(todo)
-        ):
+        size = sum(stamp[1] for each, _ in todo for stamp in each.stamp())
+        make = functools.partial(_make_part, produce)
+        outcomes = in_workers(make, todo, cores if size >= _WORTH_WORKERS else 1)
+        for path, problem in progress(outcomes, "reading", "file", total=len(todo)):
             if problem and not skip_bad:
                 raise InputError(
                     problem if len(work) == 1 or "--set" in problem else problem + _OR_SKIP
@@ -138,49 +136,11 @@ def _make_parts(
                 skipped[str(path)] = problem
     except OSError as error:
         raise InputError(f"{folder}: cannot write: {cause_of(error)}") from None
-    except BrokenProcessPool:
-        raise InputError(
-            "a worker was killed, probably for memory; run the same command with fewer --workers"
-        ) from None
     return skipped
 
 
-def _outcomes(
-    todo: Sequence[tuple[Input, Path]], produce: Producer, cores: int
-) -> Iterator[tuple[Path, str | None]]:
-    size = sum(stamp[1] for each, _ in todo for stamp in each.stamp())
-    in_workers = min(cores, len(todo)) > 1 and size >= _WORTH_WORKERS
-    if in_workers and "tensorflow" in sys.modules:
-        # A fork would copy the locks that TensorFlow's threads hold, but not the threads.
-        log.info(
-            "TensorFlow is running in this process, so the files are read on one core; "
-            "`heptrkx convert` reads them on all"
-        )
-        in_workers = False
-    if not in_workers:
-        yield from (_make_part(produce, each, part) for each, part in todo)
-        return
-    # Forked, since spawning would run a script that has no main guard again.
-    context = multiprocessing.get_context("fork")
-    pool = ProcessPoolExecutor(min(cores, len(todo)), context, _end_with_parent)
-    try:
-        tasks = [pool.submit(_make_part, produce, each, part) for each, part in todo]
-        yield from (task.result() for task in as_completed(tasks))
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _end_with_parent() -> None:
-    """A worker would otherwise wait for ever for a parent that was killed."""
-
-    def watch() -> None:
-        multiprocessing.parent_process().join()  # type: ignore[union-attr]
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
-
-
-def _make_part(produce: Producer, each: Input, part: Path) -> tuple[Path, str | None]:
+def _make_part(produce: Producer, job: tuple[Input, Path]) -> tuple[Path, str | None]:
+    each, part = job
     path = each.path
     report: Report = {}
     try:

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import logging
-import os
 import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +15,7 @@ from heptrkx.data.formats import ogb, read_file
 from heptrkx.data.formats.stores import open_store
 from heptrkx.data.ingest import Input, Report, ingest
 from heptrkx.data.messages import tell
-from heptrkx.data.sources import expand
+from heptrkx.data.sources import expand, label_of
 from heptrkx.data.store.reader import Store, is_store
 from heptrkx.errors import InputError
 from heptrkx.graph import EventGraph
@@ -45,8 +44,7 @@ def open_dataset(data: DataSource, settings: DataSettings, key: str | None = Non
             raise InputError("every file was skipped")
     except InputError as error:
         raise InputError(f"{key}: {error}" if key else str(error)) from None
-    first, *more = [data] if isinstance(data, str | os.PathLike) else data
-    return Dataset(stores, key or (f"{first} and {len(more)} more" if more else str(first)))
+    return Dataset(stores, key or label_of(data))
 
 
 def convert_files(files: Sequence[Path], output: Path, settings: DataSettings, team: Team) -> None:

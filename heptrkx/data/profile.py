@@ -55,9 +55,7 @@ class Profile:
     @property
     def truth_pt_cut(self) -> float | None:
         """In GeV, where truth chose the hits."""
-        if self.build:
-            return self.build["pt_min"]
-        return self.lowest_pt if self.lowest_pt and self.lowest_pt > 0.3 else None
+        return _truth_pt_cut(self.origins, self.lowest_pt)
 
     def unknown_edge_features(self, count: int) -> list[int]:
         """Of the first `count`, those that vary and follow no formula."""
@@ -84,6 +82,19 @@ def profile_of(dataset: Dataset, excerpt: Excerpt, frame: Frame | None) -> Profi
         noise_share=_noise_share(dataset, small[:2]),
     )
     return _with_geometry(profile, excerpt, frame) if frame else profile
+
+
+def truth_pt_cut_of(dataset: Dataset) -> float | None:
+    """As its profile would have it, from its first graphs alone."""
+    small = np.flatnonzero(np.maximum(dataset.n_edges, dataset.n_nodes) <= _WHOLE_ROWS)
+    lowest_pt = _lowest_pt(dataset, small[:2].tolist())
+    return _truth_pt_cut([store.origin for store in dataset.stores], lowest_pt)
+
+
+def _truth_pt_cut(origins: list[dict[str, Any]], lowest_pt: float | None) -> float | None:
+    if all(origin.get("build") for origin in origins):
+        return max((origin["build"]["pt_min"] or 0 for origin in origins), default=0) or None
+    return lowest_pt if lowest_pt and lowest_pt > 0.3 else None
 
 
 def positions_of(excerpt: Excerpt, frame: Frame) -> dict[str, Quantiles]:

@@ -28,6 +28,12 @@ def matches_of(data: DataSource) -> Iterator[Path]:
         yield from map(Path, matches)
 
 
+def label_of(data: DataSource) -> str:
+    """What messages call it."""
+    first, *more = [data] if isinstance(data, str | os.PathLike) else data
+    return f"{first} and {len(more)} more" if more else str(first)
+
+
 def entries_of(folder: Path) -> list[Path]:
     try:
         return sorted(path for path in folder.iterdir() if not path.name.startswith("."))

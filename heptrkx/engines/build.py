@@ -1,18 +1,13 @@
 """Compiling the fused op against the installed TensorFlow, once for each CPU type."""
 
 import logging
-import os
-import platform
-import shlex
-import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from heptrkx.errors import InputError
 from heptrkx.system.atomic import replacing
 from heptrkx.system.cache import cache_dir, digest, making
-from heptrkx.system.compiler import require_compiler
+from heptrkx.system.compiler import cpu_type, require_compiler, run_compiler, target_flags
 
 log = logging.getLogger(__name__)
 
@@ -22,18 +17,12 @@ ARITHMETIC = ("forward.cc", "backward.cc", "linear.cc")
 ARITHMETIC_FLAGS = ("-std=c++17", "-O3", "-ffp-contract=fast", "-fno-math-errno")
 
 
-def target_flags() -> list[str]:
-    """What instructions to use: this CPU's, unless $HEPTRKX_KERNEL_FLAGS says otherwise."""
-    native = "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native"
-    return shlex.split(os.environ.get("HEPTRKX_KERNEL_FLAGS") or native)
-
-
 def library_path() -> Path:
     """Where the cache keeps the op for this CPU and TensorFlow."""
     import tensorflow as tf
 
     sources = {path.name: path.read_text() for path in sorted(SOURCES.iterdir())}
-    key = digest([sources, tf.__version__, tf.__git_version__, _cpu_type(), target_flags()])
+    key = digest([sources, tf.__version__, tf.__git_version__, cpu_type(), target_flags()])
     return cache_dir("kernels") / f"fused-{key}.so"
 
 
@@ -49,27 +38,12 @@ def library() -> Path:
     return path
 
 
-def _cpu_type() -> list[str]:
-    """The instruction sets, so that nodes of different ages can share one cache."""
-    try:
-        lines = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
-    except OSError:
-        lines = [f"flags {platform.processor()}"]
-    return [platform.machine(), *(x for x in lines if x.startswith(("flags", "Features")))]
-
-
 def _compile(path: Path, compile_flags: list[str], link_flags: list[str]) -> None:
     cxx = require_compiler("the fused op")
     log.info("compiling the fused op for this CPU, once (under a minute)")
 
     def run(*arguments: str | Path) -> None:
-        done = subprocess.run([*cxx, *arguments], capture_output=True, text=True, check=False)
-        if done.returncode:
-            report = path.with_suffix(".log")
-            report.write_text(f"{shlex.join(map(str, done.args))}\n{done.stderr}")
-            errors = [line for line in done.stderr.splitlines() if "error" in line]
-            cause = errors[0] if errors else f"status {done.returncode}"
-            raise InputError(f"{cxx[0]} could not compile the fused op ({cause}); see {report}")
+        run_compiler(cxx, arguments, "the fused op", path.with_suffix(".log"))
 
     # Only the arithmetic gets this CPU's instructions. TensorFlow's headers must not see them.
     abi = [flag for flag in compile_flags if flag.startswith("-D_GLIBCXX")]

@@ -38,7 +38,10 @@ class Scorer:
         dataset: Dataset,
         graph_ids: np.ndarray,
         one_shape: bool,
+        is_share: bool = False,
     ) -> None:
+        """`is_share` says that each rank has been given graphs of its own."""
+        self._is_share = is_share
         self._runtime, self._loading, self.dataset = runtime, loading, dataset
         self.team: Team = runtime.backend
         self.split, self._warned = loading.split, False
@@ -59,8 +62,9 @@ class Scorer:
         return len(self._table.graph_ids)
 
     def sizes(self) -> dict[str, int]:
-        edges = self.dataset.n_edges[self._table.graph_ids].sum()
-        return {"graphs": len(self), "edges": int(edges)}
+        own = len(self), self.dataset.n_edges[self._table.graph_ids].sum()
+        graphs, edges = np.sum(self.team.allgather(own), axis=0) if self._is_share else own
+        return {"graphs": int(graphs), "edges": int(edges)}
 
     def subgraphs(self) -> Iterator[ScoredSubgraph]:
         return self._score(np.flatnonzero(self._is_own(self._table.n_edges)))
@@ -94,7 +98,7 @@ class Scorer:
             )
 
     def _is_own(self, costs: np.ndarray) -> np.ndarray:
-        return steps.assign(costs, self.team.size) == self.team.rank
+        return (steps.assign(costs, self.team.size) == self.team.rank) | self._is_share
 
     def _stitched(self, graph_id: int, parts: Iterator[ScoredSubgraph]) -> ScoredGraph:
         width = self._loading.signature.node_outputs

@@ -9,21 +9,29 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from heptrkx.construction.building import cached_graphs
+from heptrkx.construction.method import Construction
 from heptrkx.data.dataset import Dataset
+from heptrkx.data.hits.reading import RawData, holds_raw, require_raw
 from heptrkx.data.opening import open_dataset
+from heptrkx.data.sources import label_of
+from heptrkx.data.store import paths
 from heptrkx.distributed.startup import connect_after
 from heptrkx.errors import InputError
 from heptrkx.loading.subgraph import Loading
 from heptrkx.planning.plan import settle
 from heptrkx.runs.checkpoints import Checkpoint
+from heptrkx.runs.construction import construction_of
 from heptrkx.runs.folder import RunFolder
 from heptrkx.settings.data import READING
 from heptrkx.settings.loading import Overrides, as_pairs, load_config
 from heptrkx.settings.sections import Config
 from heptrkx.settings.values import DataSource
 from heptrkx.system.launch import detect
+from heptrkx.system.machine import cores_per_rank
 from heptrkx.system.user_code import refuse_code_in
 from heptrkx.tasks.task import Task, make_task
+from heptrkx.tracking.particles import check_builder
 
 if TYPE_CHECKING:
     from heptrkx.distributed.backend import Backend
@@ -76,33 +84,70 @@ class TrainedRun:
         data: DataSource,
         split: str | None,
         check: Callable[[Dataset], None] = lambda _: None,
+        in_shares: bool = False,
     ) -> Iterator["Scorer"]:
         """A scorer of all of `data`, with the labels of `split` or with none. `check` may refuse
-        the data early. Under a launcher every rank calls this."""
+        the data early. Under a launcher every rank calls this.
+
+        With `in_shares` each rank builds only its share of any raw events, and knows no others.
+        """
+        launch, is_share = detect(), False
 
         def prepare() -> Dataset:
-            dataset = open_dataset(data, self.config.data)
-            self._check(dataset, split)
+            nonlocal is_share
+            if holds_raw(data, self.config.data):
+                raw = require_raw(data, self.config.data)
+                construction = self.construction(raw)
+                if is_share := in_shares and 1 < launch.size <= len(raw.inputs):
+                    raw = raw._replace(inputs=raw.inputs[launch.rank :: launch.size])
+                sharers = launch.local_size if is_share else 1
+                store = cached_graphs(raw, construction, self.config.data, sharers)
+                dataset = Dataset([store], label_of(data))
+                if split and not dataset.has(paths.LABELS).all():
+                    name = dataset.names[np.argmin(dataset.has(paths.LABELS))]
+                    raise InputError(
+                        f"{dataset.label}: {name} has no truth to be measured against. "
+                        "`heptrkx reconstruct` needs none."
+                    )
+                self.check(dataset, split, built=True)
+            else:
+                self.check(dataset := open_dataset(data, self.config.data), split)
             check(dataset)
             return dataset
 
-        with closing(self._after(prepare)) as dataset:
-            yield self._scorer(dataset, np.arange(len(dataset)), split)
+        with closing(self.after(prepare)) as dataset:
+            yield self._scorer(dataset, np.arange(len(dataset)), split, is_share)
+
+    def construction(self, raw: RawData) -> Construction:
+        threads = self.config.runtime.threads or cores_per_rank(detect().local_size)
+        return construction_of(self.folder, raw, self.config.data, threads)
+
+    @property
+    def runtime(self) -> "Runtime":
+        """Once `after` has started it."""
+        assert self._runtime
+        return self._runtime
 
     def scorer_of(
         self, dataset: Dataset, graph_ids: np.ndarray, split: str | None, checked: bool = True
     ) -> "Scorer":
         """The same for data that is open already. Only made-up graphs are not `checked`."""
-        self._after(lambda: self._check(dataset, split) if checked else None)
+        self.after(lambda: self.check(dataset, split) if checked else None)
         return self._scorer(dataset, graph_ids, split)
 
-    def _check(self, dataset: Dataset, split: str | None) -> None:
-        """Whether the run can score this data."""
-        self.manifest.contract.admit(dataset, self.config.data, self._told_coordinates)
+    def check(self, dataset: Dataset, split: str | None, built: bool = False) -> None:
+        """Whether the run can score this data, which may be graphs that it has just `built`."""
+        settings, coordinates = self.config.data, self.signature.coordinates
+        if built or self.folder.construction.exists():
+            self.manifest.contract.admit(dataset, settings.for_built_graphs())
+        else:
+            self.manifest.contract.admit(dataset, settings, self._told_coordinates)
+        if self.task.spec.makes_tracks:
+            check_builder(dataset, self.config.tracks, coordinates)
         if split:
-            self.task.check(dataset, split, self.signature.coordinates)
+            self.task.check(dataset, split, coordinates)
 
-    def _after(self, prepare: Callable[[], T]) -> T:
+    def after(self, prepare: Callable[[], T]) -> T:
         """Run `prepare`, and start the network unless it is running."""
         if self._runtime:
             return self._runtime.backend.together(prepare)
@@ -126,13 +171,14 @@ class TrainedRun:
         assign_variables(runtime.network.variables, checkpoint.weights)
         return runtime
 
-    def _scorer(self, dataset: Dataset, graph_ids: np.ndarray, split: str | None) -> "Scorer":
+    def _scorer(
+        self, dataset: Dataset, graph_ids: np.ndarray, split: str | None, is_share: bool = False
+    ) -> "Scorer":
         from heptrkx.inference.scorer import Scorer
 
-        assert self._runtime
         loading = Loading.of(self.config, self.task, self.signature, split)
         one_shape = self.config.batching.mode == "pad"
-        return Scorer(self._runtime, loading, dataset, graph_ids, one_shape)
+        return Scorer(self.runtime, loading, dataset, graph_ids, one_shape, is_share)
 
     def _fitted_cut(self) -> float:
         tracks = (self.checkpoint.progress.get("valid") or {}).get("tracks") or {}
@@ -157,6 +203,7 @@ def _adjusted(trained: Config, given: dict[str, Any]) -> Config:
     tree = trained.model_dump(exclude={"runtime", "distributed"})
     tree["runtime"] = {"memory_budget": trained.runtime.memory_budget}
     tree["data"]["skip_bad"] = False
+    tree["train"]["init_from"] = None  # which this machine need not have
     if any(key.startswith(("data.coordinates", "data.units")) for key in given):
         tree["data"]["coordinates"] = "auto"  # what is said of this data stands alone
     return load_config(tree, given)

@@ -7,6 +7,7 @@ import numpy as np
 
 from heptrkx.data.dataset import Dataset
 from heptrkx.errors import InputError
+from heptrkx.graph import EventGraph
 from heptrkx.loading.seeds import with_samples
 from heptrkx.loading.splitting import Splitter
 from heptrkx.loading.subgraph import Loading
@@ -59,10 +60,12 @@ def cut_for_scoring(
 def _split(
     loading: Loading, memory: MemoryPlan, dataset: Dataset, graph_id: int, halo: int
 ) -> list[Piece]:
-    nodes, edges = int(dataset.n_nodes[graph_id]), int(dataset.n_edges[graph_id])
-    fraction = memory.fraction_that_fits(nodes, edges, SCORING)
+    graph, coordinates = dataset.read(graph_id, ()), loading.signature.coordinates
+    return pieces_that_fit(Splitter(graph, coordinates, halo, loading.task.on_nodes), graph, memory)
+
+
+def pieces_that_fit(splitter: Splitter, graph: EventGraph, memory: MemoryPlan) -> list[Piece]:
+    fraction = memory.fraction_that_fits(graph.n_nodes, graph.n_edges, SCORING)
     if fraction <= 0:
         raise InputError("the budget leaves no room for a piece")
-    graph, coordinates = dataset.read(graph_id, ()), loading.signature.coordinates
-    splitter = Splitter(graph, coordinates, halo, loading.task.on_nodes)
-    return splitter.divide(fraction * nodes, fraction * edges)
+    return splitter.divide(fraction * graph.n_nodes, fraction * graph.n_edges)

@@ -13,15 +13,19 @@ log = logging.getLogger(__name__)
 _HELD_OUT = 0.1
 
 
-def hold_out(names: list[str], seed: int) -> tuple[np.ndarray, np.ndarray]:
+def hold_out(names: list[str], seed: int, quietly: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """The graphs to train on and those to validate on. The sectors of one event stay together."""
     events, which = np.unique(list(map(event_name, names)), return_inverse=True)
     if len(events) < 2:
-        log.warning("there is one event and no data.valid, so nothing is held out to validate on")
+        if not quietly:
+            log.warning(
+                "there is one event and no data.valid, so nothing is held out to validate on"
+            )
         return np.arange(len(names)), np.arange(0)
     count = max(1, round(_HELD_OUT * len(events)))
     held = np.isin(which, np.random.default_rng(seed).permutation(len(events))[:count])
-    log.info("data.valid is not set, so %d of %d graphs are held out", held.sum(), len(names))
+    if not quietly:
+        log.info("data.valid is not set, so %d of %d graphs are held out", held.sum(), len(names))
     return np.flatnonzero(~held), np.flatnonzero(held)
 
 

@@ -1,26 +1,55 @@
 """The figures of an evaluation that a person reads first, as rows of a table."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 _RATES = ("efficiency", "fake_rate", "duplicate_rate")
 
 
 def headline(metrics: Mapping[str, Any]) -> list[tuple[str, Any]]:
-    rows = [(name, value) for name, value in metrics.items() if not name.startswith("track")]
-    if not (tracks := metrics.get("tracks")):
-        return rows
+    rows = [(k, v) for k, v in metrics.items() if not k.startswith(("track", "truth"))]
+    if tracks := metrics.get("tracks"):
+        rows += _of_tracks(tracks)
+    if notice := truth_notice(metrics):
+        rows.append(("truth pT cut", notice))
+    return rows
+
+
+def truth_notice(metrics: Mapping[str, Any]) -> str | None:
+    if not (cut := metrics.get("truth_pt_cut")):
+        return None
+    return f"only particles above {cut:.2g} GeV are in these graphs, which real data cannot match"
+
+
+def targets_of(tracks: Mapping[str, Any]) -> str:
+    """Which particles count. Validations of earlier releases did not record that."""
+    given = tracks.get("definitions", {})
+    wordings = {
+        "particle_min_pt": "true pT from {:g} GeV",
+        "particle_max_eta": "|eta| up to {:g}",
+        "particle_min_hits": "{} or more layers",
+    }
+    return ", ".join(text.format(given[key]) for key, text in wordings.items() if given.get(key))
+
+
+def _of_tracks(tracks: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for name in (*_RATES, "trackml_score"):
         if tracks[name] is not None:
             label = f"track {name.replace('_', ' ')}" if name in _RATES else "TrackML score"
-            rows.append((label, f"{tracks[name]:.4f} (true labels: {_shown(tracks, name)})"))
-    return [
-        *rows,
-        ("tracks", f"{tracks['candidates']:,}, by {tracks['builder']} at {tracks['score_cut']}"),
-        ("particles", f"{tracks['particles']:,}, from {tracks['denominator']}"),
-    ]
+            yield label, f"{tracks[name]:.4f} (true labels: {_shown(tracks['ceiling'][name])})"
+    yield "perfect tracks", _shown(tracks["perfect"]["efficiency"])
+    only_targets = tracks.get("definitions", {}).get("scored") == "targets"
+    counted = f"{tracks['candidates']:,}{' of those particles' if only_targets else ''}"
+    targets = f", with {wording}" if (wording := targets_of(tracks)) else ""
+    yield "particles", f"{tracks['particles']:,}, from {tracks['denominator']}{targets}"
+    yield "tracks", f"{counted}, by {tracks['builder']} at {tracks['score_cut']}"
+    if only_targets:
+        yield "fakes among all tracks", _shown(tracks["fake_rate_of_all"])
+    for each in tracks.get("stages", ()):
+        prompt = each["prompt_efficiency"]
+        beside = "" if prompt is None else f" (born within 1 mm of the beam: {prompt:.4f})"
+        yield f"left after {each['stage'].replace('_', ' ')}", f"{each['efficiency']:.4f}{beside}"
 
 
-def _shown(tracks: Mapping[str, Any], name: str) -> str:
-    value = tracks["ceiling"][name]
+def _shown(value: float | None) -> str:
     return "undefined" if value is None else f"{value:.4f}"

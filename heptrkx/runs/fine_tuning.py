@@ -9,6 +9,7 @@ from heptrkx.errors import InputError, about
 from heptrkx.graph import Signature
 from heptrkx.runs.folder import RunFolder
 from heptrkx.runs.manifest import Manifest
+from heptrkx.settings.sections import Config
 
 log = logging.getLogger(__name__)
 
@@ -23,16 +24,23 @@ def fine_tuning(
         folder = RunFolder(source)
         theirs, checkpoint = folder.manifest(), folder.checkpoints.chosen("latest")
         manifest = manifest.with_signature(_inherited(theirs.contract.signature, manifest, train))
-        there, here = map(_facts, (theirs, manifest))
-        if changes := [
-            f"{k} is {there[k]} there and {here[k]} here" for k in here if here[k] != there[k]
-        ]:
-            raise InputError(f"{source} holds another model: {'; '.join(changes)}")
+        check_same_model(source, _facts(theirs), _facts(manifest))
         data = manifest.config.data
         insisted = data.coordinates != "auto" or data.units.length is not None
         theirs.contract.admit_for_fine_tuning(train, manifest.contract, insisted)
     log.info("starting from the weights of step %d of %s", checkpoint.step, source)
     return manifest, checkpoint.weights
+
+
+def check_same_model(source: str, there: dict[str, object], here: dict[str, object]) -> None:
+    if changes := [
+        f"{k} is {there[k]} there and {here[k]} here" for k in here if here[k] != there[k]
+    ]:
+        raise InputError(f"{source} holds another model: {'; '.join(changes)}")
+
+
+def model_facts(config: Config) -> dict[str, object]:
+    return {f"model.{key}": value for key, value in config.model if key not in _FREE}
 
 
 def _inherited(theirs: Signature, manifest: Manifest, train: Dataset) -> Signature:
@@ -50,7 +58,7 @@ def _inherited(theirs: Signature, manifest: Manifest, train: Dataset) -> Signatu
 
 def _facts(manifest: Manifest) -> dict[str, object]:
     signature = manifest.contract.signature
-    return {f"model.{key}": value for key, value in manifest.config.model if key not in _FREE} | {
+    return model_facts(manifest.config) | {
         "the number of node features": signature.node_features,
         "the number of edge features": signature.edge_features,
         "the number of outputs a node": signature.node_outputs,

@@ -14,6 +14,7 @@ from heptrkx.runs.manifest import Manifest
 from heptrkx.settings.loading import load_config
 from heptrkx.system.atomic import remove_partials, write_text
 from heptrkx.system.locks import exclusive
+from heptrkx.system.pretrained import pretrained_folder
 from heptrkx.system.user_paths import user_path
 
 _OURS = ("config.yaml", "metrics.jsonl", "summary.json", "checkpoints")
@@ -21,10 +22,12 @@ _OURS = ("config.yaml", "metrics.jsonl", "summary.json", "checkpoints")
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = user_path(path)
+        self.is_pretrained = (shipped := pretrained_folder(path)) is not None
+        self.path = shipped or user_path(path)
         self.checkpoints = Checkpoints(self.path / "checkpoints")
         self.metrics = self.path / "metrics.jsonl"
         self.tensorboard = self.path / "tensorboard"
+        self.construction = self.path / "construction.json"  # of a run that fitted one
         self.stop_file = self.path / "STOP"
 
     @property
@@ -35,6 +38,8 @@ class RunFolder:
         file = self.path / "run.json"
         if not self.is_run:
             cause = "has no run.json, so it is not a run folder"
+            if self.construction.exists():
+                cause = "its construction is not fitted yet; run the training command again"
             raise InputError(f"{self.path}: {cause if self.path.exists() else 'no such folder'}")
         try:
             return Manifest.from_json(json.loads(file.read_text(encoding="utf-8")))
@@ -56,9 +61,11 @@ class RunFolder:
             raise TrainingError(f"{self.path}: cannot write: {cause_of(error)}") from None
 
     def locked(self) -> AbstractContextManager[None]:
+        if self.is_pretrained:
+            raise InputError("output.dir cannot be a pretrained model; train.init_from can")
         return exclusive(self.path, f"output.dir {self.path}")
 
-    def claim(self, manifest: Manifest, replicas: int) -> Manifest:
+    def claim(self, manifest: Manifest, replicas: int, has_stages: bool = False) -> Manifest:
         """Check that the folder is this run's or nobody's. Returns the manifest as it is saved,
         with whole paths and a number of graphs a step."""
         saved = self.manifest() if self.is_run else None
@@ -72,12 +79,16 @@ class RunFolder:
         manifest = dataclasses.replace(manifest, config=load_config(manifest.config, resolved))
         if saved:
             return manifest.continuing(saved, self.path)
-        if found := [name for name in _OURS if (self.path / name).exists()]:
+        self.check_unused(*(() if has_stages else (self.construction.name,)))
+        return manifest
+
+    def check_unused(self, *others: str) -> None:
+        """Of a folder that is not a run."""
+        if found := [name for name in (*_OURS, *others) if (self.path / name).exists()]:
             raise InputError(
                 f"output.dir {self.path}: holds {found[0]} but no run.json, so it belongs to "
                 "something else; choose another folder"
             )
-        return manifest
 
     def begin(self, manifest: Manifest) -> None:
         """Write the manifest, and clear away what earlier jobs left."""

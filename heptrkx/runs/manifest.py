@@ -50,18 +50,15 @@ class Manifest:
     augments_features: bool = True  # whether train.augment moves more than r, phi and z
 
     def identity(self) -> dict[str, Any]:
-        """What fixes the result. Defaults are left out, so a new setting renames no run."""
-        defaults = flatten(Config().model_dump())
-        settings = {
-            key: value
-            for key, value in flatten(self.config.model_dump()).items()
-            if key.startswith(_RESULT) and key not in _NOT_RESULT and value != defaults[key]
-        }
-        return settings | self.data | {"data.coordinates": str(self.contract.stated)}
+        """What fixes the result."""
+        return (
+            result_settings(self.config)
+            | self.data
+            | {"data.coordinates": str(self.contract.stated)}
+        )
 
     def folder(self) -> str:
-        default = f"runs/{self.config._name}-{digest(self.identity())[:8]}"
-        return self.config.output.dir or default
+        return folder_for(self.config, self.identity())
 
     def continuing(self, saved: "Manifest", where: Path) -> "Manifest":
         """This manifest as that of the `saved` run, unless it describes another."""
@@ -124,6 +121,20 @@ class Manifest:
         contract = Contract.from_json(saved, task.pop("classes", 0))
         truth, augments = saved.get("truth", {}), saved.get("augments_features", False)
         return cls(config, contract, saved["data"], task, truth, augments)
+
+
+def result_settings(config: Config) -> dict[str, Any]:
+    """Those that affect the result. Defaults are left out, so a new setting renames no run."""
+    defaults = flatten(Config().model_dump())
+    return {
+        key: value
+        for key, value in flatten(config.model_dump()).items()
+        if key.startswith(_RESULT) and key not in _NOT_RESULT and value != defaults[key]
+    }
+
+
+def folder_for(config: Config, identity: dict[str, Any]) -> str:
+    return config.output.dir or f"runs/{config._name}-{digest(identity)[:8]}"
 
 
 def _task_key(config: Config) -> str:

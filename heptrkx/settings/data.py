@@ -25,7 +25,15 @@ from heptrkx.settings.values import (
 _MM = {"um": 1e-3, "mm": 1.0, "cm": 10.0, "m": 1000.0}
 _GEV = {"keV": 1e-6, "MeV": 1e-3, "GeV": 1.0, "TeV": 1000.0}
 # The keys that say how files are read. They may differ between a run and the data that it scores.
-READING = ("attributes", "edge_feature_layout", "node_features", "columns", "noise_id", "units")
+READING = (
+    "attributes",
+    "edge_feature_layout",
+    "node_features",
+    "columns",
+    "noise_id",
+    "units",
+    "cells",
+)
 
 
 class CoordinateSettings(Section):
@@ -162,6 +170,8 @@ class DataSettings(Section):
     """The particle id that means noise. Null is the format's usual, and 0 in a plain table."""
     units: UnitSettings = UnitSettings()
     """Of the files."""
+    cells: bool = True
+    """Give `build.method=triplets` the shapes of the hits' clusters, where there are cells."""
     edge_feature_layout: Literal["auto", "edges_first", "features_first"] = "auto"
     """Whether edge features are [E, F] or [F, E]. `auto` tells from the shape."""
     skip_bad: bool = False
@@ -192,6 +202,11 @@ class DataSettings(Section):
         if self.node_target != "auto" and (self.node_target == "low_pt") != bool(self.pt_cut):
             raise ValueError("data.node_target=low_pt and data.pt_cut go together")
         return self
+
+    def for_built_graphs(self, **changes: Any) -> "DataSettings":
+        """What was said of how to read raw hits does not hold for the graphs that we built."""
+        reading = {*READING, "coordinates", "skip_bad"} - {"attributes"}
+        return DataSettings(**self.model_dump(exclude=reading) | changes)
 
     def is_oversize(self, n_nodes: np.ndarray, n_edges: np.ndarray) -> np.ndarray:
         return (n_nodes > (self.max_nodes or math.inf)) | (n_edges > (self.max_edges or math.inf))

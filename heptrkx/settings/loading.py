@@ -15,10 +15,13 @@ from pydantic.fields import FieldInfo
 from heptrkx.errors import InputError, cause_of
 from heptrkx.settings.original import MODEL_ALIASES, model_settings, translate_yaml
 from heptrkx.settings.sections import Config
+from heptrkx.system.pretrained import pretrained_folder
 from heptrkx.system.user_paths import user_path
 
 ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str] | None
 Overrides = Mapping[str, Any] | Iterable[str]
+
+_FINE_TUNING_RATE = 2e-4
 
 
 def load_config(source: ConfigSource = None, overrides: Overrides = ()) -> Config:
@@ -44,6 +47,10 @@ def load_config(source: ConfigSource = None, overrides: Overrides = ()) -> Confi
     if isinstance(model := merged.get("model"), dict) and model.get("name") in MODEL_ALIASES:
         for key, value in model_settings(model["name"]).items():
             _assign(merged, key, value)
+    for key, value in _implied(merged).items():
+        section, _, last = key.partition(".")
+        if isinstance(merged.setdefault(section, {}), dict):
+            merged[section].setdefault(last, value)
     try:
         config = Config.model_validate(merged)
     except ValidationError as error:
@@ -52,6 +59,19 @@ def load_config(source: ConfigSource = None, overrides: Overrides = ()) -> Confi
         raise InputError(message if overridden else origin + message) from None
     config._name = name
     return config
+
+
+def _implied(tree: Mapping[str, Any]) -> dict[str, Any]:
+    """What stands in for some defaults, where these settings leave them out."""
+    build, train = (x if isinstance(x := tree.get(key), dict) else {} for key in ("build", "train"))
+    implied: dict[str, Any] = {}
+    if build.get("method") == "triplets":  # whose edges all point outwards already
+        implied |= {"tracks.builder": "layers", "model.directed": True}
+    if folder := pretrained_folder(train.get("init_from")):
+        theirs = read_yaml(folder / "config.yaml")
+        implied |= flatten({key: theirs[key] for key in ("build", "model", "tracks")})
+        implied["train.learning_rate"] = _FINE_TUNING_RATE
+    return implied
 
 
 def with_model_defaults(config: Config) -> Config:

@@ -1,7 +1,7 @@
 """Every setting, with its type, default and meaning. docs/config.md is generated from here."""
 
 import re
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PrivateAttr, model_validator
 
@@ -9,6 +9,7 @@ from heptrkx.settings.data import DataSettings
 from heptrkx.settings.values import (
     Amount,
     Count,
+    Data,
     Fanout,
     Folder,
     Positive,
@@ -35,9 +36,35 @@ class SimulationSettings(Section):
     """Noise hits for each particle hit."""
     seed: Whole = 0
     """Seed of the simulated events."""
+    generator: Literal["builtin", "acts"] = "builtin"
+    """`acts` sends the particles through ACTS's Fatras in TrackML's detector, for raw hits."""
+    particles_from: Data | None = None
+    """For `acts`: CSV tables of particles, one an event. Null draws the particles at random."""
+    pileup: Annotated[Positive, Field(le=100)] = 1.0
+    """How many of those tables' worth of collisions an event has."""
+    vertex_spread: Amount = 55.0
+    """Standard deviation, in mm, of where along the beam the collisions are placed."""
+    overlaps: Share = 0.0
+    """For `builtin`: the share of layer crossings that leave a second hit, on another module."""
+    displaced: Share = 0.0
+    """The share of the drawn particles that are born away from the beam."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.particles_from and self.generator != "acts":
+            raise ValueError("simulation.particles_from needs simulation.generator=acts")
+        if self.pileup != 1 and not self.particles_from:
+            raise ValueError("simulation.pileup needs simulation.particles_from")
+        if self.displaced and self.particles_from:
+            raise ValueError("simulation.displaced is for drawn particles, not for tables")
+        if self.overlaps and self.generator == "acts":
+            raise ValueError("simulation.overlaps is for `builtin`; ACTS's modules overlap anyway")
+        return self
 
 
 class BuildSettings(Section):
+    method: Literal["cuts", "triplets"] = "cuts"
+    """`cuts` joins hits by two typed cuts. `triplets` is fitted, and is for whole events."""
     detector: Literal["pixel", "full"] = "pixel"
     """Which layers of TrackML's detector to use, where `build.layer_pairs` is null."""
     layer_pairs: Folder | list[tuple[Whole, Whole, Whole, Whole]] | None = None
@@ -56,6 +83,27 @@ class BuildSettings(Section):
     """Graphs an event along the beam, equal in eta between -4 and 4."""
     field_tesla: Positive = 2.0
     """The solenoid's field, for reporting the pT that the slope cut aims at."""
+    pt_target: Positive = 0.9
+    """For `triplets`: the windows are fitted to the particles above this pT, in GeV."""
+    window_efficiency: Annotated[Share, Field(ge=0.5)] = 0.999
+    """For `triplets`: the share of those particles' triplets that each window is to keep."""
+    second_pass: bool = True
+    """For `triplets`: search the unused hits again, for particles born away from the beam."""
+    filter_cut: Annotated[Share, Field(gt=0)] = 0.01
+    """For `triplets`: those that the filter scores above this give the graph its edges."""
+    filter_hidden: Count = 32
+    """For `triplets`: the width of the filter's three hidden layers."""
+    filter_steps: Count = 4000
+    """For `triplets`: the most steps that each pass's filter is trained for."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.method == "triplets" and self.pt_min:
+            raise ValueError(
+                "build.pt_min chooses hits by truth, which build.method=triplets never does; "
+                "set build.pt_target"
+            )
+        return self
 
 
 class BatchingSettings(Section):
@@ -76,9 +124,9 @@ class SamplingSettings(Section):
 
 class ModelSettings(Section):
     name: str = "interaction"
-    """`interaction`, `heptrkx`, `gcn`, `sage`, `gat`, or your module as `package.module:Class`."""
+    """`interaction`, `heptrkx`, `gcn`, `sage`, `gat`, `perceptron`, or `package.module:Class`."""
     task: str = "edge"
-    """`edge` scores edges, and `node` classifies nodes."""
+    """`edge` scores edges, and `node` classifies nodes. `triplet` is for the filters' stages."""
     hidden: Count | None = None
     """Width of the node and edge state. Null is the model's own."""
     steps: Count | None = None
@@ -118,6 +166,8 @@ class ModelSettings(Section):
             raise ValueError(f"model.name {self.name!r} is none of {names}, package.module:Class")
         if self.task not in TASKS:
             raise ValueError(f"model.task is {self.task!r}, but should be {' or '.join(TASKS)}")
+        if not (self.spec.scores_edges or TASKS[self.task].on_nodes):
+            raise ValueError(f"model.name={self.name} looks at nodes alone; set model.task=node")
         if self.reversible and not self.spec.reversible:
             able = " or ".join(name for name, spec in MODELS.items() if spec.reversible)
             raise ValueError(f"model.reversible needs model.name={able}, not {self.name}")
@@ -179,8 +229,10 @@ class TrainSettings(Section):
 
 
 class TrackSettings(Section):
-    builder: Literal["components", "junctions", "walk"] = "walk"
-    """How the edges above the cut become tracks."""
+    builder: Literal["components", "junctions", "walk", "layers"] = "walk"
+    """How the edges above the cut become tracks. `build.method=triplets` implies `layers`."""
+    overlap: Amount = 8.0
+    """For `layers`: how far apart, in mm, two hits of a track may be on modules of one layer."""
     score_cut: Literal["fit"] | Share = 0.5
     """Edges that score above this are used. `fit` chooses it at each validation, and saves it."""
     min_hits: Count = 3
@@ -191,6 +243,10 @@ class TrackSettings(Section):
     """Lowest pT of such a particle, in GeV."""
     particle_max_eta: Positive | None = None
     """Largest abs(eta) of such a particle."""
+    scored: Literal["all", "targets"] = "all"
+    """Which tracks count in the rates: all, or those that have most hits from such a particle."""
+    fake: Literal["unmatched", "impure"] = "unmatched"
+    """A fake track matches no particle; or, if `impure`, none gave it over half of its hits."""
 
 
 class RuntimeSettings(Section):

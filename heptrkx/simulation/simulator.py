@@ -11,23 +11,18 @@ from heptrkx.data.geometry import Hits, wrap
 from heptrkx.data.hits import detector
 from heptrkx.data.hits.raw_event import RawEvent
 from heptrkx.data.indexing import among
-from heptrkx.errors import InputError
-from heptrkx.graph import MAX_EDGES, NOISE, EventGraph
+from heptrkx.graph import NOISE, EventGraph
 from heptrkx.settings.sections import SimulationSettings
-from heptrkx.system.machine import memory_limit
+from heptrkx.simulation.particles import EDGES_PER_HIT, Particles, draw_particles
 from heptrkx.system.progress import progress
 
-_PT_MIN, _PT_SLOPE = 0.7, 3.0  # GeV; the share of particles above pT falls as pT ** -slope
-_ETA_MAX = 4.0
-_BEAM_SPOT = (0.015, 55.0)  # mm, across and along the beam
+_BEAM_WIDTH = 0.015  # mm
 _RESOLUTION = (0.02, 0.05)  # mm, in r-phi and along the sensor
 _SCATTERING = 1.5e-3  # radians a layer at 1 GeV
 _STAGGER = 1.0  # mm that overlapping sensors lie off their layer's surface
+_OVERLAP_GAP = (1.0, 4.0)  # mm between two modules that overlap, in the barrel and on a disk
 _HIT_EFFICIENCY = 0.99
 _CUTS = Cuts(phi_slope=6e-4, z0=15_000.0)
-# Candidates grow as the square of the particles. Real pipelines prune them to about this many.
-_EDGES_PER_HIT = 10
-_HITS_PER_PARTICLE, _BYTES_PER_PARTICLE = 5.2, 8000  # measured, with a margin
 
 _LAYERS = detector.BARREL + detector.LEFT_DISKS + detector.RIGHT_DISKS
 _NUMBERS = np.array([detector.layer_number(*layer) for layer in _LAYERS])
@@ -38,55 +33,36 @@ _IS_BARREL = np.arange(len(_LAYERS)) < len(detector.BARREL)
 
 
 def simulated_graphs(settings: SimulationSettings) -> Iterator[EventGraph]:
-    for event, rng in simulated_events(settings):
-        yield _graph(event, rng)
-
-
-def simulated_events(
-    settings: SimulationSettings,
-) -> Iterator[tuple[RawEvent, np.random.Generator]]:
     for index in progress(range(settings.events), "simulating", "event"):
         rng = np.random.default_rng([settings.seed, index])
-        yield _collide(settings, f"event{index:09d}", rng), rng
+        yield _graph(collide(settings, event_name(index), rng), rng)
 
 
-def _collide(settings: SimulationSettings, name: str, rng: np.random.Generator) -> RawEvent:
-    count = max(1, round(settings.particles * rng.lognormal(0, settings.spread)))
-    _check_size(count, name, settings)
-    particles = {
-        "particle_id": np.arange(1, count + 1),
-        "pt": _PT_MIN * (1 + rng.pareto(_PT_SLOPE, count)),
-        "eta": np.clip(rng.normal(0, 2.2, count), -_ETA_MAX, _ETA_MAX),
-        "phi": rng.uniform(-np.pi, np.pi, count),
-        "q": rng.choice([-1, 1], count),
-        "vz": rng.normal(0, _BEAM_SPOT[1], count),
-    }
+def event_name(index: int) -> str:
+    return f"event{index:09d}"
+
+
+def collide(settings: SimulationSettings, name: str, rng: np.random.Generator) -> RawEvent:
+    particles = draw_particles(settings, name, rng)
     signal, particle = _propagate(particles, rng)
-    noise = _noise(rng.poisson(settings.noise * len(particle)), rng)
-    ids = np.concatenate([particle + 1, np.full(len(noise.r), NOISE)])
-    order = rng.permutation(len(ids))  # a hit's row says nothing of its particle
-    hits = Hits(*(np.concatenate(both)[order] for both in zip(signal, noise, strict=True)))
-    weight = (ids[order] != NOISE) / max(len(particle), 1)
-    return RawEvent(name, hits, np.arange(1, len(ids) + 1), ids[order], weight, particles)
+    parts, owners, modules = [signal], [particle + 1], [1]
+    if settings.overlaps:
+        twice = rng.random(len(particle)) < settings.overlaps
+        first = Hits(*(values[twice] for values in signal))
+        parts.append(_second_hits(first, particle[twice], particles, rng))
+        owners.append(particle[twice] + 1)
+        modules.append(2)
+    n_signal = sum(map(len, owners))
+    parts.append(_noise(rng.poisson(settings.noise * n_signal), rng))
+    ids = np.concatenate([*owners, np.full(len(parts[-1].r), NOISE)])
+    module_id = np.repeat([*modules, 1], [len(part.r) for part in parts])
+    hits = Hits(*map(np.concatenate, zip(*parts, strict=True)))
+    event = RawEvent(name, hits, ids, ids, (ids != NOISE) / max(n_signal, 1), particles, module_id)
+    # A hit's row and id say nothing of its particle.
+    return event.take(rng.permutation(len(ids)))._replace(hit_id=np.arange(1, len(ids) + 1))
 
 
-def _check_size(count: int, name: str, settings: SimulationSettings) -> None:
-    limits = {
-        "that fit this machine's memory": memory_limit() // _BYTES_PER_PARTICLE,
-        "that one graph can hold": int(MAX_EDGES / (_EDGES_PER_HIT + 1) / _HITS_PER_PARTICLE),
-    }
-    why = min(limits, key=limits.__getitem__)
-    if count > limits[why]:
-        typical = int(limits[why] / np.exp(3 * settings.spread))
-        raise InputError(
-            f"{name} would have {count:,} particles, more than the {limits[why]:,} {why}. Lower "
-            f"simulation.particles: --particles {typical}"
-        )
-
-
-def _propagate(
-    particles: dict[str, np.ndarray], rng: np.random.Generator
-) -> tuple[Hits, np.ndarray]:
+def _propagate(particles: Particles, rng: np.random.Generator) -> tuple[Hits, np.ndarray]:
     """Cross every particle with every layer at once, as [particles, layers] arrays."""
     pt, eta, phi0, charge, vz = (particles[k][:, None] for k in ("pt", "eta", "phi", "q", "vz"))
     shape = (len(pt), len(_LAYERS))
@@ -95,9 +71,14 @@ def _propagate(
     surface = _SURFACES + rng.uniform(-_STAGGER, _STAGGER, shape)
     with np.errstate(invalid="ignore", divide="ignore"):
         to_barrel = 2 * radius * np.arcsin(surface / (2 * radius))
+        if "vx" in particles:
+            to_barrel = _path_to_radius(particles, surface)
         path = np.where(_IS_BARREL, to_barrel, (surface - vz) / slope)
         turn = path / (2 * radius)
-        r, z = 2 * radius * np.sin(turn), vz + path * slope
+        r, phi, z = 2 * radius * np.sin(turn), phi0 - charge * turn, vz + path * slope
+        if "vx" in particles:  # so far these are the length and direction of the chord
+            point = (particles["vx"] + 1j * particles["vy"])[:, None] + r * np.exp(1j * phi)
+            r, phi = np.abs(point), np.angle(point)
     on_disk = (r > detector.DISK_RADII[0]) & (r < detector.DISK_RADII[1])
     crossed = np.where(_IS_BARREL, np.abs(z) < detector.BARREL_HALF_LENGTH, on_disk)
     crossed &= (turn > 0) & (turn < np.pi / 2)
@@ -113,10 +94,33 @@ def _propagate(
     seen = crossed & (rng.random(shape) < _HIT_EFFICIENCY)
     particle, layer = np.nonzero(seen)
     r, z, barrel = r[seen], z[seen], _IS_BARREL[layer]
-    across = shifts[0][seen] + rng.normal(0, np.hypot(_RESOLUTION[0], _BEAM_SPOT[0]), len(r))
+    across = shifts[0][seen] + rng.normal(0, np.hypot(_RESOLUTION[0], _BEAM_WIDTH), len(r))
     along = shifts[1][seen] + rng.normal(0, _RESOLUTION[1], len(r))
-    phi = wrap((phi0 - charge * turn)[seen] + across / r)
+    phi = wrap(phi[seen] + across / r)
     return Hits(r + along * ~barrel, phi, z + along * barrel, _NUMBERS[layer]), particle
+
+
+def _path_to_radius(particles: Particles, r: np.ndarray) -> np.ndarray:
+    """Across the beam, from a vertex anywhere to where the track runs outwards through r."""
+    radius, charge = detector.bending_radius(particles["pt"])[:, None], particles["q"][:, None]
+    spoke = 1j * charge * np.exp(1j * particles["phi"])[:, None]  # from the circle's centre
+    centre = (particles["vx"] + 1j * particles["vy"])[:, None] - radius * spoke
+    at_vertex = -charge * np.angle(spoke / -centre)  # turned since it was nearest the beam
+    at_r = np.arccos((np.abs(centre) ** 2 + radius**2 - r**2) / (2 * radius * np.abs(centre)))
+    return radius * (at_r - at_vertex)
+
+
+def _second_hits(
+    first: Hits, particle: np.ndarray, particles: Particles, rng: np.random.Generator
+) -> Hits:
+    """Where these tracks cross a module that lies just behind the one that they hit."""
+    slope, barrel = np.sinh(particles["eta"][particle]), np.isin(first.layer, _NUMBERS[_IS_BARREL])
+    dr = np.where(barrel, _OVERLAP_GAP[0], _OVERLAP_GAP[1] / np.abs(slope))
+    bend = particles["q"][particle] / (2 * detector.bending_radius(particles["pt"][particle]))
+    across, along = (rng.normal(0, width, len(dr)) for width in _RESOLUTION)
+    phi = wrap(first.phi - bend * dr + across / first.r)
+    r, z = first.r + dr + along * ~barrel, first.z + dr * slope + along * barrel
+    return Hits(r, phi, z, first.layer)
 
 
 def _noise(count: int, rng: np.random.Generator) -> Hits:
@@ -132,7 +136,7 @@ def _graph(event: RawEvent, rng: np.random.Generator) -> EventGraph:
     assert event.particles is not None
     hits, particle = event.hits, event.particle_rows()
     pairs = detector.numbered(detector.PIXEL_PAIRS)
-    fake = connect_some(hits, pairs, _CUTS, _EDGES_PER_HIT * len(particle), rng)
+    fake = connect_some(hits, pairs, _CUTS, EDGES_PER_HIT * len(particle), rng)
     true = true_segments(hits, particle, event.particles["vz"])
     paired = among(hits.layer[true], np.transpose(pairs), _NUMBERS.max() + 1)
     true = true[:, paired & _CUTS.passes(hits, *true)]

@@ -39,6 +39,7 @@ class ModelSpec:
     accelerator_engine: str = "xla"  # the one to try first on a GPU or TPU
     rows: Callable[[Usage], Rows] | None = interaction_rows  # its memory, where that is known
     reversible: bool = False  # whether it has a reversible form
+    scores_edges: bool = True  # or only nodes
     scores_in_chunks: bool = True  # whether the thriftiest mode also suits a forward pass alone
     # Whether it keeps state on nodes alone, and passes messages only to the nodes that need them.
     node_messages: bool = False
@@ -69,6 +70,11 @@ MODELS = {
         "heptrkx.models.original_default:OriginalDefault",
         _ORIGINAL | {"model.hidden": 256},
         rows=original_default_rows,
+    ),
+    "perceptron": ModelSpec(
+        "heptrkx.models.perceptron:Perceptron",
+        _USUAL | {"model.steps": 1, "train.learning_rate": 8e-3},
+        scores_edges=False,
     ),
     "gcn": replace(
         _CONVOLUTION, implementation="heptrkx.models.convolutions:Gcn", reads_degrees=True

@@ -19,4 +19,5 @@ TASKS = {
         outputs=("score", "track_id"),
     ),
     "node": TaskSpec("heptrkx.tasks.nodes:NodeTask", on_nodes=True, outputs=("score", "label")),
+    "triplet": TaskSpec("heptrkx.tasks.triplets:TripletTask", on_nodes=True),
 }

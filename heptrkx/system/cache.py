@@ -20,7 +20,13 @@ log = logging.getLogger(__name__)
 
 _REMEDY = "Set HEPTRKX_CACHE to a folder that you can write."
 _PACKAGE = Path(__file__).parent.parent
-_MAKERS_OF_GRAPHS = ("graph.py", "data/**/*.py", "construction/**/*.py", "simulation/**/*.py")
+_MAKERS_OF_GRAPHS = (
+    "graph.py",
+    "data/**/*.py",
+    "construction/**/*.py",
+    "construction/**/src/*",
+    "simulation/**/*.py",
+)
 
 
 def cache_dir(kind: str) -> Path:

@@ -1,10 +1,23 @@
-"""Finding the C++ compiler, which the fused op and Horovod are built with."""
+"""The C++ compiler, which our kernels and Horovod are built with."""
 
+import ctypes
+import functools
+import logging
 import os
+import platform
 import shlex
 import shutil
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
 
 from heptrkx.errors import InputError
+from heptrkx.system.atomic import replacing
+from heptrkx.system.cache import cache_dir, digest, making
+
+log = logging.getLogger(__name__)
+
+_FLAGS = ("-std=c++17", "-O3", "-fno-math-errno", "-fno-trapping-math", "-pthread", "-fPIC")
 
 
 def compiler() -> list[str] | None:
@@ -21,3 +34,51 @@ def require_compiler(purpose: str) -> list[str]:
         return command
     looked = f"CXX={os.environ['CXX']}" if os.environ.get("CXX") else "g++, clang++ or c++"
     raise InputError(f"{purpose} needs a C++ compiler, and {looked} was not found")
+
+
+def target_flags() -> list[str]:
+    """What instructions to use: this CPU's, unless $HEPTRKX_KERNEL_FLAGS says otherwise."""
+    native = "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native"
+    return shlex.split(os.environ.get("HEPTRKX_KERNEL_FLAGS") or native)
+
+
+def cpu_type() -> list[str]:
+    """The instruction sets, so that nodes of different ages can share one cache."""
+    try:
+        lines = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
+    except OSError:
+        lines = [f"flags {platform.processor()}"]
+    return [platform.machine(), *(x for x in lines if x.startswith(("flags", "Features")))]
+
+
+def run_compiler(cxx: list[str], arguments: Sequence[str | Path], what: str, report: Path) -> None:
+    done = subprocess.run([*cxx, *arguments], capture_output=True, text=True, check=False)
+    if done.returncode:
+        report.write_text(f"{shlex.join(map(str, done.args))}\n{done.stderr}")
+        errors = [line for line in done.stderr.splitlines() if "error" in line]
+        cause = errors[0] if errors else f"status {done.returncode}"
+        raise InputError(f"{cxx[0]} could not compile {what} ({cause}); see {report}")
+
+
+@functools.cache
+def native_library(source: Path, what: str) -> ctypes.CDLL:
+    """One C++ file, with the headers beside it, compiled for this CPU if the cache lacks it."""
+    texts = [path.read_text() for path in (source, *sorted(source.parent.glob("*.h")))]
+    key = digest([texts, cpu_type(), _FLAGS, target_flags()])
+    path = cache_dir("kernels") / f"{source.stem}-{key}.so"
+    if not path.exists():
+        with making(path):
+            if not path.exists():
+                cxx = require_compiler(what)
+                log.info("compiling %s for this CPU, once (a few seconds)", what)
+                with replacing(path) as partial:
+                    arguments = [
+                        *_FLAGS,
+                        *target_flags(),
+                        "-shared",
+                        str(source),
+                        "-o",
+                        str(partial),
+                    ]
+                    run_compiler(cxx, arguments, what, path.with_suffix(".log"))
+    return ctypes.CDLL(str(path))

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import expit
 
 from heptrkx.data.dataset import Dataset
+from heptrkx.data.profile import truth_pt_cut_of
 from heptrkx.data.store import paths
 from heptrkx.errors import InputError
 from heptrkx.graph import Frame
@@ -83,6 +84,8 @@ class EdgeTask(Task):
         edges = EdgeTally.merged(scores.team.in_turns(own_edges))
         tracks = TrackTally.merged(scores.team.in_turns(own_tracks))
         metrics = edges.metrics() | {"tracks": tracks.metrics()}
+        if cut := scores.team.together(lambda: truth_pt_cut_of(scores.dataset)):
+            metrics["truth_pt_cut"] = cut
         return Measurement(metrics, {"track_bins": tracks.bins()}, edges.histogram)
 
     def scores(self, dataset: Dataset, graph: ScoredGraph) -> np.ndarray:

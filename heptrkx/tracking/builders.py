@@ -3,6 +3,7 @@
 components: all edges above the cut.
 junctions: only those that are their inner hit's one way out and their outer hit's one way in.
 walk: from the best edge down, each that leaves every hit with at most one way in and one way out.
+layers: from the best edge down, each that leaves a track with one crossing of each layer.
 """
 
 from collections.abc import Callable
@@ -11,18 +12,30 @@ import numpy as np
 from scipy.sparse import csgraph, csr_array
 
 from heptrkx.settings.sections import TrackSettings
+from heptrkx.tracking.layer_builder import Sensors, merged_groups
 
 NO_TRACK = -1
 
 
 def build_tracks(
-    n_hits: int, ends: np.ndarray, scores: np.ndarray, settings: TrackSettings
+    n_hits: int,
+    ends: np.ndarray,
+    scores: np.ndarray,
+    settings: TrackSettings,
+    sensors: Sensors | None = None,
 ) -> np.ndarray:
     """[N] track ids from 0, given the edges above the cut as [2, E] inner and outer hits."""
-    inner, outer = _BUILDERS[settings.builder](ends, scores)
-    links = csr_array((np.ones(len(inner), bool), (inner, outer)), shape=(n_hits, n_hits))
-    groups = csgraph.connected_components(links, directed=False)[1]
-    large = np.bincount(groups) >= settings.min_hits
+    if settings.builder == "layers":
+        assert sensors is not None, "check_builder refuses graphs without layers"
+        best_first = ends[:, np.lexsort((*ends, -scores))]
+        groups, counted = merged_groups(best_first, sensors, settings.overlap)
+        sizes = np.bincount(groups, counted)
+    else:
+        inner, outer = _BUILDERS[settings.builder](ends, scores)
+        links = csr_array((np.ones(len(inner), bool), (inner, outer)), shape=(n_hits, n_hits))
+        groups = csgraph.connected_components(links, directed=False)[1]
+        sizes = np.bincount(groups)
+    large = sizes >= settings.min_hits
     return np.where(large, np.cumsum(large) - 1, NO_TRACK)[groups]
 
 

@@ -3,13 +3,11 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy.special import logit
 
 from heptrkx.data.dataset import Dataset
 from heptrkx.data.store import paths
 from heptrkx.graph import Signature
-from heptrkx.settings.sections import TrackSettings
-from heptrkx.tracking.builders import build_tracks
+from heptrkx.tracking.linked_hits import LinkedHits
 
 
 def hit_id_problem(dataset: Dataset, graph_ids: Sequence[int]) -> str | None:
@@ -35,7 +33,7 @@ def hit_id_problem(dataset: Dataset, graph_ids: Sequence[int]) -> str | None:
     return None
 
 
-class Event:
+class Event(LinkedHits):
     def __init__(self, dataset: Dataset, graph_ids: Sequence[int], signature: Signature) -> None:
         self.dataset, self.graph_ids = dataset, graph_ids
         self.n_hits = int(dataset.n_nodes[graph_ids[0]])
@@ -44,23 +42,17 @@ class Event:
             ids = [dataset.rows(paths.HIT_ID, graph_id) for graph_id in graph_ids]
             distinct = np.unique(np.concatenate(ids))
             self.n_hits, self.hits = len(distinct), [np.searchsorted(distinct, own) for own in ids]
-        self.ends = np.hstack(
-            [hits[dataset.ends(at)] for at, hits in zip(graph_ids, self.hits, strict=True)]
-        )
-        self.position: np.ndarray | None = None  # [3, N] r, phi and z
-        self._rank: np.ndarray | None = None  # each hit's place from the inside out
-        if signature.coordinates or (signature.turns_edges and not signature.node_outputs):
-            nodes = self._by_hit(lambda graph_id: dataset.rows(paths.NODE_FEATURES, graph_id))
-            assert nodes is not None
-            keys = nodes.T[list(signature.ordering_columns)]
-            if signature.coordinates:
-                self.position = signature.coordinates.of(nodes)
-                keys = self.position[[0, 2, 1]]
-            self._rank = np.argsort(np.lexsort(keys[::-1]))
+        ends = [hits[dataset.ends(at)] for at, hits in zip(graph_ids, self.hits, strict=True)]
+        super().__init__(self.n_hits, np.hstack(ends), signature)
 
     @property
     def name(self) -> str:
         return self.dataset.names[self.graph_ids[0]]
+
+    def features(self) -> np.ndarray:
+        nodes = self._by_hit(lambda graph_id: self.dataset.rows(paths.NODE_FEATURES, graph_id))
+        assert nodes is not None
+        return nodes
 
     def column(self, name: str) -> np.ndarray | None:
         return self._by_hit(lambda graph_id: self.dataset.column("nodes", name, graph_id))
@@ -70,15 +62,6 @@ class Event:
 
     def labels(self) -> np.ndarray:
         return np.concatenate([self.dataset.rows(paths.LABELS, at) for at in self.graph_ids])
-
-    def tracks(self, logits: np.ndarray, cut: float, settings: TrackSettings) -> np.ndarray:
-        """[N] track ids. They are built over the hits' ranks, so that they run outwards and no
-        tie is broken by how the file ordered its hits or wrote its edges."""
-        above = logits > logit(cut)
-        if self._rank is None:
-            return build_tracks(self.n_hits, self.ends[:, above], logits[above], settings)
-        ends = np.sort(self._rank[self.ends[:, above]], axis=0)
-        return build_tracks(self.n_hits, ends, logits[above], settings)[self._rank]
 
     def _by_hit(self, read: Callable[[int], np.ndarray | None]) -> np.ndarray | None:
         joined = None

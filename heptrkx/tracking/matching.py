@@ -23,6 +23,7 @@ class Matches(NamedTuple):
     duplicate: np.ndarray  # bool [M, T]: each particle that it matches has a better track
     majority: np.ndarray  # [T] the particle with most hits in each track, or -1
     score: float | None  # TrackML's
+    impure: np.ndarray  # bool [T]: no particle gave this track over half of its hits
 
 
 def match(track: np.ndarray, particles: Particles) -> Matches:
@@ -41,7 +42,8 @@ def match(track: np.ndarray, particles: Particles) -> Matches:
     )
     found = np.zeros((len(rules), count), bool)
     matched, first = np.zeros((2, len(rules), len(size)), bool)
-    order = np.argsort(-shared, kind="stable")
+    # Where particles tie, a track is put down to a reconstructable one, so that it is scored.
+    order = np.lexsort((~particles.reconstructable[owners], -shared))
     for at, rule in enumerate(rules):
         rows = order[rule[order]]
         found[at, owners[rows]] = matched[at, tracks[rows]] = True
@@ -53,4 +55,6 @@ def match(track: np.ndarray, particles: Particles) -> Matches:
     if particles.weight is not None:  # the challenge counts a particle's hits on every layer
         good = (2 * shared > sizes) & (2 * shared > particles.all_hits[owners])
         score = float(particles.weight[both][good[pair_of_hit]].sum())
-    return Matches(found, ~matched, matched & ~first, majority, score)
+    impure = np.ones(len(size), bool)
+    impure[tracks[2 * shared > sizes]] = False
+    return Matches(found, ~matched, matched & ~first, majority, score, impure)

@@ -4,16 +4,18 @@ efficiency: share of the reconstructable particles that a track matches. For `lh
     tracks that match a particle.
 fake_rate: share of the tracks that match no particle.
 duplicate_rate: share of the tracks that match only particles which have a better one.
+`tracks.scored` and `tracks.fake` can change which tracks count, and which of them are fakes.
 """
 
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
-from scipy.special import betaincinv
+from scipy.special import betaincinv, logit
 
 from heptrkx.settings.sections import TrackSettings
 from heptrkx.tracking.event import Event
+from heptrkx.tracking.losses import Losses
 from heptrkx.tracking.matching import MATCHINGS, match
 from heptrkx.tracking.particles import Particles, particles_of
 
@@ -23,19 +25,26 @@ _EDGES = {  # of the bins
     "eta": np.array([-np.inf, *np.linspace(-4, 4, 17), np.inf]),
     "hits": np.unique(np.round(2 ** np.arange(-2, 32, 0.25))),  # of the event
 }
+_DEFINITIONS = {"particle_min_hits", "particle_min_pt", "particle_max_eta", "scored", "fake"}
 _TAIL = 0.1587  # on each side of a 68.3% interval
 
 
 class _Counts:
     """For one set of tracks an event. Each axis has a last bin for what is not known."""
 
-    def __init__(self) -> None:
+    def __init__(self, settings: TrackSettings) -> None:
+        self._settings = settings
         # [matching, (particles, found, tracks, fakes, duplicates), bin]
         self.bins = {k: np.zeros((len(MATCHINGS), 5, len(v)), np.int64) for k, v in _EDGES.items()}
         self.score = np.zeros(2)  # sum, events
+        self.every = np.zeros(2)  # tracks, scored or not: the fakes, and all
 
-    def add(self, track: np.ndarray, particles: Particles) -> None:
+    def add(self, track: np.ndarray, particles: Particles) -> np.ndarray:
+        """Returns which particles were found."""
         matches, wanted = match(track, particles), particles.reconstructable
+        if self._settings.fake == "impure":
+            matches.fake[0] = matches.impure
+        scored = np.append(wanted, False)[matches.majority] | (self._settings.scored == "all")
         for axis, counts in self.bins.items():
             values = np.full(len(wanted) + 1, float(len(track)))  # the last for tracks of noise
             if axis != "hits":
@@ -43,16 +52,18 @@ class _Counts:
             bins = (np.digitize(values, _EDGES[axis]) - 1) % counts.shape[2]
             of_particle, of_track = bins[:-1], bins[matches.majority]
             for own, found, fake, duplicate in zip(counts, *matches[:3], strict=True):
-                chosen = of_particle[wanted], of_particle[wanted & found]
-                for row, places in zip(
-                    own, (*chosen, of_track, of_track[fake], of_track[duplicate]), strict=True
-                ):
+                chosen = [of_particle[wanted], of_particle[wanted & found]]
+                chosen += [of_track[scored & kind] for kind in (True, fake, duplicate)]
+                for row, places in zip(own, chosen, strict=True):
                     row += np.bincount(places, minlength=len(row))
+        self.every += matches.fake[0].sum(), len(scored)
         if matches.score is not None:
             self.score += matches.score, 1
+        return matches.found[0]
 
     def merge(self, other: "_Counts") -> None:
         self.score += other.score
+        self.every += other.every
         for axis, counts in self.bins.items():
             counts += other.bins[axis]
 
@@ -65,8 +76,9 @@ class TrackTally:
 
     def __init__(self, settings: TrackSettings, cut: float | None) -> None:
         self._settings = settings
-        self._at_cut = {each: _Counts() for each in (_CUTS if cut is None else [cut])}
-        self._ceiling = _Counts()
+        self._at_cut = {each: _Counts(settings) for each in (_CUTS if cut is None else [cut])}
+        self._ceiling = _Counts(settings)
+        self._losses = {each: Losses(settings.min_hits) for each in self._at_cut}
         self._events = np.zeros(2, int)  # without a particle table, and with one
 
     def add(self, event: Event, logits: np.ndarray) -> None:
@@ -74,7 +86,8 @@ class TrackTally:
             return
         self._events[int(particles.from_table)] += 1
         for cut, counts in self._at_cut.items():
-            counts.add(event.tracks(logits, cut, self._settings), particles)
+            found = counts.add(event.tracks(logits, cut, self._settings), particles)
+            self._losses[cut].add(particles, event.ends, logits > logit(cut), found)
         truth = np.where(event.labels(), 1.0, -1.0)
         self._ceiling.add(event.tracks(truth, 0.5, self._settings), particles)
 
@@ -87,6 +100,7 @@ class TrackTally:
             total._ceiling.merge(other._ceiling)
             for cut, counts in total._at_cut.items():
                 counts.merge(other._at_cut[cut])
+                total._losses[cut].merge(other._losses[cut])
         return total
 
     def metrics(self) -> dict[str, Any] | None:
@@ -102,6 +116,9 @@ class TrackTally:
             "builder": self._settings.builder,
             "score_cut": cut,
             "score_cut_fitted": self._settings.score_cut == "fit",
+            "fake_rate_of_all": ratio(*self._at_cut[cut].every),
+            "stages": self._losses[cut].rows(),
+            "definitions": self._settings.model_dump(include=_DEFINITIONS),
         }
 
     def bins(self) -> dict[str, list[dict[str, Any]]] | None:

@@ -1,15 +1,19 @@
 """What tracks are held against: an event's particles, and which are reconstructable."""
 
 import logging
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
 
+from heptrkx.construction.stages import STAGES
 from heptrkx.data.dataset import Dataset
 from heptrkx.data.geometry import pseudorapidity
 from heptrkx.data.indexing import rows_of
 from heptrkx.data.particle_ids import problem_with
 from heptrkx.data.store import paths
+from heptrkx.errors import InputError
 from heptrkx.graph import NOISE, Frame
 from heptrkx.settings.sections import TrackSettings
 from heptrkx.tracking.event import Event
@@ -26,10 +30,26 @@ class Particles(NamedTuple):
     reconstructable: np.ndarray  # bool [P]
     weight: np.ndarray | None  # [N] each hit's share of the event's TrackML weight
     from_table: bool  # whether particles that left nothing in the graph are listed
+    vr: np.ndarray | None = None  # [P] how far from the beam each was born, or NaN
+    # By stage of construction, [P] the most hits of each that were still joined after it.
+    joined_after: Mapping[str, np.ndarray] = MappingProxyType({})
+
+
+def check_builder(dataset: Dataset, settings: TrackSettings, coordinates: Frame | None) -> None:
+    if settings.builder != "layers":
+        return
+    has_layers = dataset.has(paths.column("nodes", "layer"))
+    if not (coordinates and has_layers.all()):
+        raise InputError(
+            f"{dataset.label}: tracks.builder=layers needs each hit's position and layer, which "
+            f"{dataset.names[np.argmin(has_layers)]} lacks. Graphs that heptrkx builds from hits "
+            "with layer ids have them. For these: --set tracks.builder=walk"
+        )
 
 
 def check_cuts(dataset: Dataset, settings: TrackSettings, coordinates: Frame | None) -> None:
     """Refuse settings that these graphs cannot serve, and say where tracks go unmeasured."""
+    check_builder(dataset, settings, coordinates)
     lacking = np.flatnonzero(~dataset.has(paths.PARTICLE_ID))
     if len(lacking):
         inexact = dataset.has(paths.column("nodes", "particle_id_float"))[lacking].any()
@@ -87,9 +107,17 @@ def particles_of(event: Event, settings: TrackSettings) -> Particles | None:
     if (weight := event.column("weight")) is not None:
         total = known("weight", np.bincount(of_hit[signal], weight[signal], len(ids))).sum()
         weight = weight / total if total > 0 else None
-    hits = np.maximum(layers, in_graph)  # overlapping sensors give several hits on a layer
+    # Overlapping sensors give several hits on a layer.
+    hits = np.maximum(known("layer_hits", layers), in_graph)
     all_hits = np.maximum(known("all_hits", hits), hits)
-    return Particles(of_hit, hits, all_hits, pt, eta, reconstructable, weight, listed is not None)
+    particles = Particles(
+        of_hit, hits, all_hits, pt, eta, reconstructable, weight, listed is not None
+    )
+    stages = [x for x in STAGES if event.particle_column(f"after_{x}") is not None]
+    return particles._replace(
+        vr=known("vr", np.full(len(ids), np.nan)),
+        joined_after={stage: known(f"after_{stage}", 0 * hits) for stage in stages},
+    )
 
 
 def _direction(event: Event, of_hit: np.ndarray, count: int) -> np.ndarray:

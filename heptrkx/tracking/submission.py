@@ -1,6 +1,7 @@
-"""A TrackML submission: event_id, hit_id and track_id for each hit that the graphs hold."""
+"""Files of tracks, as TrackML took them: event_id, hit_id and track_id for each hit."""
 
 import re
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,11 @@ def check_submission(dataset: Dataset, path: Path) -> None:
                 f"{dataset.label}: a submission needs an id for each hit, but {problem}. If the "
                 "files hold them in another array: --set data.attributes.hit_id=NAME"
             )
+    check_track_file(path)
+
+
+def check_track_file(path: Path) -> None:
+    """Only an earlier file of tracks may be replaced."""
     try:
         with path.open("rb") as file:
             if file.read(len(_HEADER)) not in (_HEADER, b""):
@@ -32,16 +38,50 @@ def check_submission(dataset: Dataset, path: Path) -> None:
         raise InputError(f"{path}: cannot write: {cause_of(error)}") from None
 
 
+class TrackFile(ExitStack):
+    """Takes its place when closed without an error. One that is not `written` only checks ids."""
+
+    def __init__(self, path: Path, written: bool = True) -> None:
+        super().__init__()
+        self._path, self._names = path, dict[int, str]()
+        self._file = self.enter_context(writing(path)) if written else None
+        self._write(_HEADER)
+
+    def add(self, name: str, hit_id: np.ndarray, track_id: np.ndarray) -> None:
+        """An event whose name has no number gets its place in the file, from 0."""
+        if (number := event_number(name)) is None:
+            number = len(self._names)
+        if number in self._names:
+            raise InputError(
+                f"{self._names[number]} and {name} would both have the event_id {number} in "
+                f"{self._path}; reconstruct them into separate files"
+            )
+        self._names[number] = name
+        if self._file:
+            rows = zip(hit_id.tolist(), track_id.tolist(), strict=True)
+            self._write("".join(f"{number},{hit},{track}\n" for hit, track in rows).encode())
+
+    def _write(self, text: bytes) -> None:
+        try:
+            if self._file:
+                self._file.write(text)
+        except OSError as error:
+            raise InputError(f"{self._path}: cannot write: {cause_of(error)}") from None
+
+
+def event_number(name: str) -> int | None:
+    found = re.findall(r"event\D?(\d+)", name)[-1:] or re.findall(r"\d+", name)
+    return int(found[0]) if found else None
+
+
 def write_submission(dataset: Dataset, predictions: Path, path: Path) -> None:
     """Tracks count from 1 there, and the hits of none share track 0."""
-    with writing(path) as file:
-        file.write(_HEADER)
-        for number, graphs in sorted(_events(dataset).items()):
+    with TrackFile(path) as file:
+        for _, graphs in sorted(_events(dataset).items()):
             ids = np.concatenate([dataset.rows(paths.HIT_ID, at) for at in graphs])
             tracks = np.concatenate([_tracks(predictions, dataset.names[at]) for at in graphs])
             ids, first = np.unique(ids, return_index=True)  # sectors overlap
-            rows = zip(ids.tolist(), (tracks[first] + 1).tolist(), strict=True)
-            file.write("".join(f"{number},{hit},{track}\n" for hit, track in rows).encode())
+            file.add(event_name(dataset.names[graphs[0]]), ids, tracks[first] + 1)
 
 
 def _negative_id(dataset: Dataset, graph_ids: list[int]) -> str | None:
@@ -56,13 +96,12 @@ def _events(dataset: Dataset) -> dict[int, list[int]]:
     events: dict[int, list[int]] = {}
     for graphs in dataset.events(np.arange(len(dataset))):
         name = event_name(dataset.names[graphs[0]])
-        found = re.search(r"event\D?(\d+)", name) or re.search(r"(\d+)", name)
-        if not found:
+        if (number := event_number(name)) is None:
             raise InputError(f"{dataset.label}: the name {name} has no number to be its event_id")
-        if (first := events.setdefault(int(found[1]), graphs)) is not graphs:
+        if (first := events.setdefault(number, graphs)) is not graphs:
             raise InputError(
                 f"{dataset.label}: {dataset.names[first[0]]} and {name} would both have the "
-                f"event_id {int(found[1])} in a submission"
+                f"event_id {number} in a submission"
             )
     return events
 

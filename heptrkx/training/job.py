@@ -2,6 +2,7 @@
 
 import logging
 import platform
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
 
@@ -36,6 +37,25 @@ from heptrkx.training.summary import Summary, log_end, log_start, summary_of
 log = logging.getLogger(__name__)
 
 
+def run_regrouping(backend: Backend, attempt: Callable[[], Summary]) -> Summary:
+    """Under elastic Horovod `attempt` starts again whenever ranks come or go, and resumes."""
+    regrouped = False
+    while True:
+        try:
+            if regrouped:
+                backend.together(lambda: None)  # as a new worker does, in `connect_after`
+            summary = attempt()
+            if summary["stopped_by"] != REGROUP:
+                return summary
+            log.info("the hosts have changed; regrouping after step %d", summary["steps"])
+        except RankLost as error:
+            if not backend.elastic:
+                raise
+            log.warning("%s; regrouping", error, extra={"every_rank": not is_shared(error)})
+        backend.regroup()
+        regrouped = True
+
+
 class Job:
     """Only rank 0 reads or writes the run folder, so the others need not see it."""
 
@@ -47,29 +67,18 @@ class Job:
         contract: Contract,
         backend: Backend,
         started: float,
+        stage_of: RunFolder | None = None,
     ) -> None:
+        """`stage_of` is the folder of the run from raw hits that this is a stage of."""
+        self._stage_of = stage_of
         self._config, self._task, self._selection = config, task, selection
         self._contract, self._backend, self._started = contract, backend, started
         self._has_begun = False
 
     def run(self) -> Summary:
-        """Under elastic Horovod it starts again whenever ranks come or go, and resumes."""
-        backend, regrouped = self._backend, False
-        while True:
-            try:
-                if regrouped:
-                    backend.together(lambda: None)  # as a new worker does, in `connect_after`
-                with ExitStack() as stack:
-                    summary = self._run_on_these_ranks(stack)
-                if summary["stopped_by"] != REGROUP:
-                    return summary
-                log.info("the hosts have changed; regrouping after step %d", summary["steps"])
-            except RankLost as error:
-                if not backend.elastic:
-                    raise
-                log.warning("%s; regrouping", error, extra={"every_rank": not is_shared(error)})
-            backend.regroup()
-            regrouped = True
+        """On the ranks that there are now."""
+        with ExitStack() as stack:
+            return self._run_on_these_ranks(stack)
 
     def _run_on_these_ranks(self, stack: ExitStack) -> Summary:
         config, selection, backend = self._config, self._selection, self._backend
@@ -77,7 +86,7 @@ class Job:
         asked = self._manifest()
         folder, must_exist = RunFolder(asked.folder()), any(backend.allgather(self._has_begun))
         manifest, checkpoint, summary = backend.from_first(
-            lambda: _open(stack, folder, asked, backend.replicas, must_exist)
+            lambda: _open(stack, folder, asked, backend.replicas, must_exist, bool(self._stage_of))
         )
         weights = None
         if not checkpoint and (source := config.train.init_from):
@@ -161,7 +170,7 @@ class Job:
         config, state, schedule, callbacks = self._config, loop.state, plan.schedule, Callbacks()
         limit, period = config.train.time_limit, config.train.validate_epochs
         period *= schedule.steps_per_epoch
-        stop_file = folder.stop_file if folder else None
+        stop_file = (self._stage_of or folder).stop_file if folder else None
         callbacks.each += [StopRequests(limit and self._started + limit, stop_file, self._backend)]
         if folder:
             callbacks.each += [
@@ -194,7 +203,12 @@ class Job:
 
 
 def _open(
-    stack: ExitStack, folder: RunFolder, asked: Manifest, replicas: int, must_exist: bool
+    stack: ExitStack,
+    folder: RunFolder,
+    asked: Manifest,
+    replicas: int,
+    must_exist: bool,
+    has_stages: bool,
 ) -> tuple[Manifest, Checkpoint | None, Summary | None]:
     if must_exist and not folder.is_run:
         raise InputError(
@@ -202,7 +216,7 @@ def _open(
             "Elastic training needs it on a file system that all hosts share."
         )
     stack.enter_context(folder.locked())
-    manifest, checkpoint = folder.claim(asked, replicas), folder.checkpoints.latest()
+    manifest, checkpoint = folder.claim(asked, replicas, has_stages), folder.checkpoints.latest()
     summary = folder.summary()
     validated = summary and summary["finished"] and checkpoint and checkpoint.progress["valid"]
     if validated and checkpoint and folder.manifest().config.tracks != manifest.config.tracks:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from heptrkx.data.hits.cells import read_clusters
 from heptrkx.data.hits.csv_table import read_table
 from heptrkx.data.hits.event_files import Files, by_kind, events_among
 from heptrkx.data.hits.raw_event import RawEvent, Table, event_of, with_truth
@@ -18,7 +19,8 @@ from heptrkx.settings.data import DataSettings
 NAME = "ACTS CSV"
 _MAP = "measurement-simhit-map"
 _PARTICLES = ("particles_initial", "particles_simulated", "particles")  # the first that is there
-_KINDS = ("measurements", "hits", _MAP, *_PARTICLES, "detectors")
+TRUTH_FILES = ("hits", _MAP, *_PARTICLES)
+_KINDS = ("measurements", "cells", "detectors", *TRUTH_FILES)
 # The current files' five parts of a particle's id, and the bits that each had in the older ones.
 _BARCODE = {"pv": 12, "sv": 12, "part": 16, "gen": 8, "subpart": 16}
 _IDS = {"particle_id": np.uint64} | {f"particle_id_{part}": int for part in _BARCODE}
@@ -47,6 +49,8 @@ def read(source: Input, settings: DataSettings) -> Iterator[RawEvent]:
     with about(source.path):
         hits = position | layers_of(table["geometry_id"]) | {"hit_id": table["measurement_id"]}
         event = event_of(name, hits, settings.units)
+    if "cells" in files:
+        event = event._replace(clusters=read_clusters(files["cells"], "channel", event.hit_id))
     has_truth = _MAP in files or "hits" in files
     yield _with_truth(event, position, files, settings) if has_truth else event
 
@@ -106,7 +110,8 @@ def _with_truth(event: RawEvent, position: Table, files: Files, settings: DataSe
         )
     tables = {files["hits"]: simulated}
     if path := next((files[kind] for kind in _PARTICLES if kind in files), None):
-        tables[path] = read_table(path, dict.fromkeys(("px", "py", "pz", "vz"), float), _IDS)
+        optional = _IDS | dict.fromkeys(("vx", "vy"), float)
+        tables[path] = read_table(path, dict.fromkeys(("px", "py", "pz", "vz"), float), optional)
     of_simulated, *of_listed = _particle_ids(tables)
     listed = tables[path] | {"particle_id": of_listed[0]} if path else None
     particle_id = np.append(of_simulated, NOISE)[rows]

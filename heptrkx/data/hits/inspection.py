@@ -5,33 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from heptrkx.data.hits.detector import LAYER_BASE, trackml_scale
+from heptrkx.data.hits.detector import LAYER_BASE
 from heptrkx.data.hits.raw_event import RawEvent
 from heptrkx.data.hits.reading import RawData
+from heptrkx.data.hits.units import units_problem
 from heptrkx.data.messages import Message, counted, held_messages, tell
 from heptrkx.data.sizes import spread
 from heptrkx.errors import InputError
 from heptrkx.graph import NOISE
 from heptrkx.settings.data import DataSettings
 from heptrkx.system.progress import progress
-
-_SMALLEST_DETECTOR, _LARGEST_DETECTOR = 15, 1_000_000  # mm from the origin to the furthest hit
-_UNITS = {1000: "m", 10: "cm", 0.001: "um"}  # by what turns them into mm
-
-
-def units_problem(event: RawEvent, settings: DataSettings) -> str | None:
-    """Why the positions cannot be in mm, if the user has not said what they are in."""
-    if settings.units.length or not len(event.hit_id):
-        return None
-    reach = np.hypot(event.hits.r, event.hits.z).max()
-    if (scale := trackml_scale(event.hits, _UNITS)) is None:
-        scale = 1000 if reach < _SMALLEST_DETECTOR else 0.001 if reach > _LARGEST_DETECTOR else None
-    if scale is None or trackml_scale(event.hits, [1]):
-        return None
-    return (
-        f"its hits reach {reach:.3g} from the origin, so their units look like {_UNITS[scale]} and "
-        f"not mm. Say which they are: --set data.units.length={_UNITS[scale]}"
-    )
 
 
 def describe_raw(raw: RawData, settings: DataSettings) -> dict[str, Any]:

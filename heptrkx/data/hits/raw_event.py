@@ -23,9 +23,11 @@ class RawEvent(NamedTuple):
     hit_id: np.ndarray  # [N]
     particle_id: np.ndarray | None = None  # [N]; NOISE for noise; None without truth
     weight: np.ndarray | None = None  # [N] TrackML's weight of each hit
-    # particle_id (sorted) and vz; and pt and eta where any is known, with NaN for the rest
+    # particle_id (sorted) and vz; and pt, eta and vr where any is known, with NaN for the rest.
+    # vz and vr are where it was born, along the beam and from it.
     particles: dict[str, np.ndarray] | None = None
     module_id: np.ndarray | None = None  # [N]
+    clusters: np.ndarray | None = None  # [N, 3], as data/hits/cells.py gives them
 
     @property
     def has_layers(self) -> bool:
@@ -37,11 +39,13 @@ class RawEvent(NamedTuple):
         rows = np.searchsorted(self.particles["particle_id"], self.particle_id)
         return np.where(self.particle_id == NOISE, -1, rows)
 
+    def without_truth(self) -> "RawEvent":
+        return self._replace(particle_id=None, weight=None, particles=None)
+
     def take(self, rows: np.ndarray) -> "RawEvent":
         """These hits, with all the particles."""
-        by_hit = {
-            name: getattr(self, name) for name in ("hit_id", "particle_id", "weight", "module_id")
-        }
+        names = ("hit_id", "particle_id", "weight", "module_id", "clusters")
+        by_hit = {name: getattr(self, name) for name in names}
         taken = {name: values[rows] for name, values in by_hit.items() if values is not None}
         return self._replace(hits=Hits(*(values[rows] for values in self.hits)), **taken)
 
@@ -74,7 +78,7 @@ def with_truth(
     """With each hit's particle, and a table of those and of any others that are `listed`.
 
     Args:
-        listed: `particle_id`, `px`, `py`, `pz`, and maybe `vz`.
+        listed: `particle_id`, `px`, `py`, `pz`, and maybe `vx`, `vy` and `vz`.
         at_hits: `px`, `py` and `pz` at each hit. A particle that is not listed gets its first's.
     """
     ids = np.unique(particle_id)
@@ -82,7 +86,7 @@ def with_truth(
         check_unique("particle_id", listed["particle_id"])
         ids = np.union1d(ids, listed["particle_id"])
     ids = ids[ids != NOISE]
-    known = {name: np.full(len(ids), np.nan) for name in ("px", "py", "pz", "vz")}
+    known = {name: np.full(len(ids), np.nan) for name in ("px", "py", "pz", "vx", "vy", "vz")}
     if at_hits is not None:
         inner_first = np.argsort(np.hypot(event.hits.r, event.hits.z))
         _, first = np.unique(particle_id[inner_first], return_index=True)
@@ -96,6 +100,8 @@ def with_truth(
     if listed is not None or at_hits is not None:
         pt = np.hypot(known["px"], known["py"])
         particles |= {"pt": pt * units.to_gev, "eta": pseudorapidity(pt, known["pz"])}
+    if listed is not None and {"vx", "vy"} <= listed.keys():
+        particles["vr"] = np.hypot(known["vx"], known["vy"]) * units.to_mm
     return event._replace(particle_id=particle_id, particles=particles)
 
 

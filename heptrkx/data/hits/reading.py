@@ -1,14 +1,16 @@
 """Finding raw hits and their reader. A new format is one module, and one entry in `READERS`."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from heptrkx.data.hits import acts_csv, acts_spacepoints, colliderml, plain_table, trackml
 from heptrkx.data.hits.raw_event import RawEvent
+from heptrkx.data.hits.units import units_problem
 from heptrkx.data.ingest import Input
-from heptrkx.data.sources import entries_of, matches_of
+from heptrkx.data.messages import held_messages
+from heptrkx.data.sources import entries_of, holds_graphs, matches_of
 from heptrkx.errors import InputError
 from heptrkx.settings.data import DataSettings
 from heptrkx.settings.values import DataSource
@@ -17,6 +19,8 @@ log = logging.getLogger(__name__)
 
 
 class Reader(Protocol):
+    """One that keeps truth in files of its own also lists their kinds, as `TRUTH_FILES`."""
+
     NAME: str
 
     def find(self, chosen: Sequence[Path], settings: DataSettings) -> list[Input]:
@@ -34,8 +38,46 @@ class RawData(NamedTuple):
     format: str
     inputs: list[Input]
 
+    @property
+    def label(self) -> str:
+        return f"{len(self.inputs)} input(s) from {self.inputs[0].path.parent}"
+
+    @property
+    def has_an_input_an_event(self) -> bool:
+        return self._reader not in (colliderml, plain_table)
+
+    @property
+    def _reader(self) -> Reader:
+        return next(reader for reader in READERS if self.format == reader.NAME)
+
     def read(self, source: Input, settings: DataSettings) -> Iterator[RawEvent]:
-        return next(x for x in READERS if self.format == x.NAME).read(source, settings)
+        return self._reader.read(source, settings)
+
+    def checked(self, source: Input, settings: DataSettings) -> Iterator[RawEvent]:
+        """The same for events that are to be joined into graphs, so that they need hits in mm."""
+        if self.format == trackml.NAME and not _of_kinds(source.files, ["hits"]):
+            raise InputError(f"{source.path}: its event has no -hits.csv file")
+        for event in self.read(source, settings):
+            if problem := units_problem(event, settings):
+                raise InputError(f"{source.path}: {problem}")
+            yield event
+
+    def without_truth_files(self) -> "RawData":
+        return self._without(getattr(self._reader, "TRUTH_FILES", ()))
+
+    def without_cells(self) -> "RawData":
+        return self._without(["cells"])
+
+    def _without(self, kinds: Collection[str]) -> "RawData":
+        inputs = []
+        for each in self.inputs:
+            unwanted = set(_of_kinds(each.files, kinds)) - {each.path}
+            inputs.append(each._replace(files=[x for x in each.files if x not in unwanted]))
+        return self._replace(inputs=inputs)
+
+
+def _of_kinds(paths: Sequence[Path], kinds: Collection[str]) -> list[Path]:
+    return [path for path in paths if any(f"-{kind}.csv" in path.name.lower() for kind in kinds)]
 
 
 def find_raw(data: DataSource, settings: DataSettings) -> RawData | None:
@@ -54,10 +96,18 @@ def find_raw(data: DataSource, settings: DataSettings) -> RawData | None:
     return None
 
 
+def holds_raw(data: DataSource | None, settings: DataSettings) -> bool:
+    """Whether it is raw hits and not graphs. Graphs win where a folder has both."""
+    if data is None or holds_graphs(data):
+        return False
+    with held_messages():  # whoever reads it says what is left out
+        return find_raw(data, settings) is not None
+
+
 def require_raw(data: DataSource, settings: DataSettings) -> RawData:
     if (found := find_raw(data, settings)) is None:
         raise InputError(
             f"{data}: has no raw events: TrackML's or ACTS's CSV files, ColliderML, or a CSV or "
             "Parquet table of hits"
         )
-    return found
+    return found if settings.cells else found.without_cells()

@@ -1,12 +1,12 @@
-"""TrackML: an event's `-hits`, `-truth` and `-particles` CSV files."""
+"""TrackML: an event's `-hits`, `-cells`, `-truth` and `-particles` CSV files."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from heptrkx.data.hits.cells import read_clusters
 from heptrkx.data.hits.csv_table import read_table
-from heptrkx.data.hits.detector import LAYER_BASE
 from heptrkx.data.hits.event_files import Files, by_kind, events_among
 from heptrkx.data.hits.raw_event import RawEvent, check_unique, event_of, with_truth
 from heptrkx.data.indexing import rows_of
@@ -14,10 +14,10 @@ from heptrkx.data.ingest import Input
 from heptrkx.errors import InputError, about
 from heptrkx.graph import NOISE
 from heptrkx.settings.data import DataSettings
-from heptrkx.system.atomic import replacing
 
 NAME = "TrackML"
-_KINDS = ("hits", "truth", "particles")
+TRUTH_FILES = ("truth", "particles")
+_KINDS = ("hits", "cells", *TRUTH_FILES)
 _HITS = {"hit_id": int, "x": float, "y": float, "z": float, "volume_id": int, "layer_id": int}
 _MOMENTUM = ("px", "py", "pz")
 
@@ -36,12 +36,14 @@ def read(source: Input, settings: DataSettings) -> Iterator[RawEvent]:
     if "hits" in files:
         remedy = "To read it as a plain table, name its columns: --set data.columns.x=NAME"
         table = read_table(files["hits"], _HITS, {"module_id": int}, remedy)
-    elif "truth" in files:
-        raise InputError(f"{files['truth']}: its event has no -hits.csv file")
+    elif stray := files.get("truth") or files.get("cells"):
+        raise InputError(f"{stray}: its event has no -hits.csv file")
     else:  # a table of particles alone
         table = {name: np.zeros(0, kind) for name, kind in _HITS.items()}
     with about(source.path):
         event = event_of(name, table, settings.units)
+    if "cells" in files:
+        event = event._replace(clusters=read_clusters(files["cells"], "ch", event.hit_id))
     yield _with_truth(event, files, settings) if "truth" in files or "hits" not in files else event
 
 
@@ -56,7 +58,7 @@ def _with_truth(event: RawEvent, files: Files, settings: DataSettings) -> RawEve
             event, particle_id, settings.units, None, at_hits if len(at_hits) == 3 else None
         )
     columns = {"particle_id": int} | dict.fromkeys(_MOMENTUM, float)
-    listed = read_table(files["particles"], columns, {"vz": float})
+    listed = read_table(files["particles"], columns, dict.fromkeys(("vx", "vy", "vz"), float))
     with about(files["particles"]):
         if len(strays := np.setdiff1d(particle_id, np.append(listed["particle_id"], NOISE))):
             raise InputError(f"lacks particle_id {strays[0]}, which {files['truth'].name} has")
@@ -78,26 +80,3 @@ def _truth(event: RawEvent, files: Files) -> dict[str, np.ndarray]:
             raise InputError(f"hit_id {lacking[0]} has no truth; is the file truncated?")
     rows = rows_of(event.hit_id, truth["hit_id"])
     return {name: column[rows] for name, column in truth.items()}
-
-
-def write_event(event: RawEvent, folder: Path) -> None:
-    """As TrackML has it, with noise as particle 0. The particles also need `phi` and `q`."""
-    import pandas as pd
-
-    assert event.particles is not None and event.particle_id is not None
-    r, phi, z, layer = event.hits
-    volume_id, layer_id = np.divmod(layer, LAYER_BASE)
-    pt, rows = event.particles["pt"], event.particle_rows()
-    tables = {
-        "hits": {"hit_id": event.hit_id, "x": r * np.cos(phi), "y": r * np.sin(phi), "z": z}
-        | {"volume_id": volume_id, "layer_id": layer_id, "module_id": 1},
-        "truth": {"hit_id": event.hit_id, "particle_id": np.maximum(event.particle_id, 0)}
-        | {"weight": event.weight},
-        "particles": {"particle_id": event.particles["particle_id"], "vx": 0.0, "vy": 0.0}
-        | {"vz": event.particles["vz"], "px": pt * np.cos(event.particles["phi"])}
-        | {"py": pt * np.sin(event.particles["phi"]), "pz": pt * np.sinh(event.particles["eta"])}
-        | {"q": event.particles["q"], "nhits": np.bincount(rows[rows >= 0], minlength=len(pt))},
-    }
-    for kind, columns in tables.items():
-        with replacing(folder / f"{event.name}-{kind}.csv") as partial:
-            pd.DataFrame(columns).to_csv(partial, index=False)

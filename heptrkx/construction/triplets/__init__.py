@@ -1,0 +1,1 @@
+"""`build.method=triplets`: hits in layers within a solenoid, joined three at a time."""

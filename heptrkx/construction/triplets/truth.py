@@ -1,0 +1,47 @@
+"""The true pairs and triplets of an event's particles. Only fitting and evaluation use these."""
+
+import numpy as np
+
+from heptrkx.construction.segments import true_segments
+from heptrkx.construction.triplets.kernel import Search
+from heptrkx.data.hits.raw_event import RawEvent
+
+_MOST_HITS = 100  # of a particle; the pairs among more would take long, and are of no track
+
+
+def is_target(event: RawEvent, pt_target: float) -> np.ndarray:
+    """bool [P]. Where the truth has no momenta, every particle is one."""
+    assert event.particles is not None
+    if "pt" not in event.particles:
+        return np.ones(len(event.particles["vz"]), bool)
+    return event.particles["pt"] >= pt_target
+
+
+def segments_of(event: RawEvent, wanted: np.ndarray, usable: np.ndarray) -> np.ndarray:
+    """[2, S] between layers that are crossed in turn, for these particles and these hits."""
+    assert event.particles is not None
+    particle = event.particle_rows()
+    particle[~(np.append(wanted, False)[particle] & usable)] = -1
+    return true_segments(event.hits, particle, event.particles["vz"])
+
+
+def chained(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """[3, T] each pair of `first` followed by each of `second` that starts where it ends."""
+    second = second[:, np.argsort(second[0], kind="stable")]
+    start, end = (np.searchsorted(second[0], first[1], side) for side in ("left", "right"))
+    which = np.repeat(np.arange(first.shape[1]), end - start)
+    following = start[which] + np.arange(len(which)) - np.searchsorted(which, which)
+    return np.vstack([first[:, which], second[1, following]])
+
+
+def surviving_links(search: Search, particle: np.ndarray) -> list[np.ndarray]:
+    """[2, E] pairs of a particle's hits that are left after each of stages.STAGES in this pass."""
+    hits, windows, position = search.hits, search.windows, search.hits.position
+    rows = np.flatnonzero(search.usable & (particle >= 0))
+    rows = rows[np.bincount(particle[rows])[particle[rows]] <= _MOST_HITS]
+    pairs = chained(np.stack([rows, particle[rows]]), np.stack([particle[rows], rows]))[[0, 2]]
+    paired = pairs[:, windows.paired(len(hits.rarity))[tuple(hits.layer[pairs])]]
+    within = paired[:, windows.passed_by(position[:, paired])]
+    triplets = chained(within, within)
+    triplets = triplets[:, windows.passed_by(position[:, triplets])]
+    return [paired, within, np.hstack([triplets[:2], triplets[1:]])]

@@ -1,0 +1,79 @@
+"""Scoring the edges of one graph after another, each of which is in memory and in no store."""
+
+import logging
+
+import numpy as np
+import tensorflow as tf
+
+from heptrkx.errors import InputError, about
+from heptrkx.graph import EventGraph
+from heptrkx.inference.batch_function import BatchFunction
+from heptrkx.inference.runtime import Runtime
+from heptrkx.loading.batch import Batch, Layout, assemble_for_replicas
+from heptrkx.loading.scoring_cuts import pieces_that_fit
+from heptrkx.loading.splitting import Splitter
+from heptrkx.loading.subgraph import Subgraph
+from heptrkx.planning.ladder import Shape
+from heptrkx.specs.memory import SCORING
+
+log = logging.getLogger(__name__)
+
+_ROOM = 1.25  # that a static shape leaves for later graphs, since each shape is compiled
+
+
+class GraphScorer:
+    def __init__(self, runtime: Runtime, halo: int | None) -> None:
+        """`halo` is data.halo, which only a model of unknown reach needs."""
+        self._runtime, self._footprint = runtime, runtime.memory.footprint
+        self._halo = runtime.model.reach or halo
+        self._layout = Layout.of(self._footprint.signature, runtime.model.spec, graphs=1)
+        self._function = BatchFunction(runtime, self._layout, self._logits)
+        self._shapes: list[Shape] = []
+        self._has_split = False
+
+    def __call__(self, graph: EventGraph) -> np.ndarray:
+        """[E] logits. A graph that is over the memory budget is done in pieces, to the same end."""
+        if not graph.n_edges:
+            return np.zeros(0, np.float32)
+        if (
+            self._footprint.peak(graph.n_nodes, graph.n_edges, SCORING)
+            <= self._runtime.memory.budget
+        ):
+            logits = self._whole(graph)
+        else:
+            logits = self._in_pieces(graph)
+        if not np.isfinite(logits).all():
+            raise InputError(f"the model's scores of {graph.name} are not finite")
+        return logits
+
+    def _in_pieces(self, graph: EventGraph) -> np.ndarray:
+        memory = self._runtime.memory
+        problem = (
+            f"{graph.name} has {graph.n_edges:,} edges, too many to score whole in "
+            f"runtime.memory_budget={memory.budget / 1e6:.0f}MB"
+        )
+        if self._halo is None:
+            raise InputError(f"{problem}, and splitting it needs data.halo")
+        splitter = Splitter(graph, self._footprint.signature.coordinates, self._halo)
+        with about(f"{problem}, and splitting fails"):
+            pieces = pieces_that_fit(splitter, graph, memory)
+        if not self._has_split:
+            self._has_split = True
+            log.info("%s, so such events are scored in sectors (%d here)", problem, len(pieces))
+        logits = np.zeros(graph.n_edges, np.float32)
+        for piece in pieces:
+            part, _, rows, owned = splitter.cut(piece)
+            logits[rows[owned]] = self._whole(part)[owned]
+        return logits
+
+    def _whole(self, graph: EventGraph) -> np.ndarray:
+        sizes, no_targets = (graph.n_nodes, graph.n_edges), np.zeros(graph.n_edges, np.float32)
+        if self._footprint.engine.static_shapes and not any(x.holds(*sizes) for x in self._shapes):
+            self._shapes.append(Shape(*(int(size * _ROOM) + 1 for size in sizes)))
+        idle: list[list[Subgraph]] = [[]] * (self._runtime.backend.local_replicas - 1)
+        each = [[Subgraph(graph, no_targets, no_targets)], *idle]
+        batches = assemble_for_replicas(each, self._layout, self._shapes)[0]
+        return self._function(batches, self._footprint.scoring_mode)[0].numpy()[: graph.n_edges]
+
+    def _logits(self, batch: Batch, activations: str) -> tf.Tensor:
+        return self._runtime.network(batch, activations, training=False)[-1]

@@ -1,0 +1,87 @@
+"""Simulated events as TrackML's CSV files, made on all cores."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from heptrkx.data.hits.detector import LAYER_BASE
+from heptrkx.data.hits.raw_event import RawEvent
+from heptrkx.errors import InputError, cause_of
+from heptrkx.settings.sections import SimulationSettings
+from heptrkx.simulation import fatras
+from heptrkx.simulation.digitisation import Cells, digitise
+from heptrkx.simulation.particles import as_columns, draw_particles, find_tables, particles_from
+from heptrkx.simulation.simulator import collide, event_name
+from heptrkx.system.atomic import replacing
+from heptrkx.system.machine import cores_per_rank
+from heptrkx.system.progress import progress
+from heptrkx.system.workers import in_workers
+
+
+def write_raw(settings: SimulationSettings, folder: Path, overwrite: bool) -> dict[str, Any]:
+    """An event depends on the seed and its number alone, so not on the number of cores."""
+    cores, tables = 1, []
+    if settings.generator == "acts":
+        fatras.require_acts()
+        cores = cores_per_rank(1)
+        tables = find_tables(settings.particles_from) if settings.particles_from else []
+    if any(path.parent.resolve() == folder.resolve() for path in tables):
+        raise InputError(f"{folder}: holds the tables of particles; write to another folder")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if not overwrite and any(folder.glob("event*-hits.csv")):
+            raise InputError(f"{folder}: has events already; give --overwrite to replace them")
+        write = functools.partial(_simulate_and_write, settings, tables, folder)
+        sizes = in_workers(write, range(settings.events), cores)
+        hits = sum(progress(sizes, "simulating", "event", total=settings.events))
+    except OSError as error:
+        raise InputError(f"{folder}: cannot write: {cause_of(error)}") from None
+    return {"events": settings.events, "hits": hits}
+
+
+def _simulate_and_write(
+    settings: SimulationSettings, tables: list[Path], folder: Path, index: int
+) -> int:
+    name, rng = event_name(index), np.random.default_rng([settings.seed, index])
+    if settings.generator == "builtin":
+        event, cells = collide(settings, name, rng), None
+    else:
+        if tables:
+            particles = particles_from(tables, index, settings, rng)
+        else:
+            particles = draw_particles(settings, name, rng)
+        crossings = fatras.crossings(particles, rng)
+        event, cells = digitise(name, crossings, particles, fatras.modules(), settings.noise, rng)
+    write_event(event, folder, cells)
+    return len(event.hit_id)
+
+
+def write_event(event: RawEvent, folder: Path, cells: Cells | None = None) -> None:
+    """As TrackML has it, with noise as particle 0. The hits come last, to mark it as whole."""
+    assert event.particles is not None and event.particle_id is not None
+    r, phi, z, layer = event.hits
+    volume_id, layer_id = np.divmod(layer, LAYER_BASE)
+    rows, ids = event.particle_rows(), event.particles["particle_id"]
+    tables: dict[str, Any] = {
+        "truth": {"hit_id": event.hit_id, "particle_id": np.maximum(event.particle_id, 0)}
+        | {"weight": event.weight},
+        "particles": {"particle_id": ids}
+        | as_columns(event.particles)
+        | {"nhits": np.bincount(rows[rows >= 0], minlength=len(ids))},
+        "cells": cells,
+        "hits": {"hit_id": event.hit_id, "x": r * np.cos(phi), "y": r * np.sin(phi), "z": z}
+        | {"volume_id": volume_id, "layer_id": layer_id, "module_id": event.module_id},
+    }
+    for kind, columns in tables.items():
+        path = folder / f"{event.name}-{kind}.csv"
+        if columns is None:
+            path.unlink(missing_ok=True)  # of an event that is being replaced
+            continue
+        table = pd.DataFrame(columns)
+        if cells is not None:  # large events, for which a nanometre is enough
+            table = table.round(dict.fromkeys(("x", "y", "z", "value"), 6))
+        with replacing(path) as partial:
+            table.to_csv(partial, index=False)

@@ -1,0 +1,36 @@
+"""Scoring each triplet of hits as true or fake: the filter of `build.method=triplets`.
+
+The graphs are those of construction/triplets/examples.py, with a node for each triplet.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from heptrkx.data.dataset import Dataset
+from heptrkx.data.store import paths
+from heptrkx.errors import InputError
+from heptrkx.graph import Frame
+from heptrkx.loading.subgraph import Subgraph
+from heptrkx.tasks.task import Task
+
+
+class TripletTask(Task):
+    def check(self, dataset: Dataset, split: str, coordinates: Frame | None) -> None:
+        if not (dataset.has(paths.NODE_LABEL) & dataset.has(paths.column("nodes", "weight"))).all():
+            raise InputError(
+                f"{dataset.label}: model.task=triplet is for the filter's own examples. To train "
+                "on raw hits, leave model.task out and: --set build.method=triplets"
+            )
+
+    def targets(self, dataset: Dataset, subgraph: Subgraph) -> tuple[np.ndarray, np.ndarray]:
+        labels, weights = (
+            subgraph.of_nodes(dataset.rows(paths.column("nodes", name), subgraph.graph_id))
+            for name in ("label", "weight")
+        )
+        return labels, weights.astype(np.float32)
+
+    def loss(self, logits: Any, labels: Any) -> Any:
+        import tensorflow as tf
+
+        return tf.nn.softplus(logits[..., 0] * (1 - 2 * labels))

@@ -1,0 +1,60 @@
+"""An event's hits and edges, ready to be made into tracks at any cut."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from scipy.special import logit
+
+from heptrkx.graph import EventGraph, Signature
+from heptrkx.settings.sections import TrackSettings
+from heptrkx.tracking.builders import build_tracks
+from heptrkx.tracking.layer_builder import Sensors
+
+
+class LinkedHits(ABC):
+    def __init__(self, n_hits: int, ends: np.ndarray, signature: Signature) -> None:
+        self.n_hits, self.ends = n_hits, ends
+        self.position: np.ndarray | None = None  # [3, N] r, phi and z
+        self._order: np.ndarray | None = None  # the hits from the inside out
+        if signature.coordinates or (signature.turns_edges and not signature.node_outputs):
+            features = self.features()
+            keys = features.T[list(signature.ordering_columns)]
+            if signature.coordinates:
+                self.position = signature.coordinates.of(features)
+                keys = self.position[[0, 2, 1]]
+            self._order = np.lexsort(keys[::-1])
+
+    @abstractmethod
+    def features(self) -> np.ndarray:
+        """[N, F] of the hits."""
+
+    @abstractmethod
+    def column(self, name: str) -> np.ndarray | None:
+        """A named column of the hits, if they have it."""
+
+    def tracks(self, logits: np.ndarray, cut: float, settings: TrackSettings) -> np.ndarray:
+        """[N] track ids. They are built over the hits' ranks, so that they run outwards and no
+        tie is broken by how the file ordered its hits or wrote its edges."""
+        above = logits > logit(cut)
+        if self._order is None:
+            return build_tracks(self.n_hits, self.ends[:, above], logits[above], settings)
+        rank, sensors = np.empty_like(self._order), None
+        rank[self._order] = np.arange(self.n_hits)
+        if self.position is not None and (layer := self.column("layer")) is not None:
+            sensors = Sensors(self.position, layer, self.column("module_id")).take(self._order)
+        ends = np.sort(rank[self.ends[:, above]], axis=0)
+        return build_tracks(self.n_hits, ends, logits[above], settings, sensors)[rank]
+
+
+class LinkedGraph(LinkedHits):
+    """Of a graph in memory."""
+
+    def __init__(self, graph: EventGraph, signature: Signature) -> None:
+        self._graph = graph
+        super().__init__(graph.n_nodes, np.stack([graph.senders, graph.receivers]), signature)
+
+    def features(self) -> np.ndarray:
+        return self._graph.nodes
+
+    def column(self, name: str) -> np.ndarray | None:
+        return self._graph.node_columns.get(name)

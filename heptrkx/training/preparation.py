@@ -1,0 +1,107 @@
+"""What a run trains on, opened and checked. `plan` and `train` share this."""
+
+import logging
+from contextlib import closing
+from pathlib import Path
+
+from heptrkx.construction.building import cached_graphs
+from heptrkx.construction.cuts import CutConstruction, warn_of_losses
+from heptrkx.data.hits.reading import holds_raw, require_raw
+from heptrkx.errors import InputError, about
+from heptrkx.loading.selection import Selection, select
+from heptrkx.runs.contract import Contract
+from heptrkx.runs.folder import RunFolder
+from heptrkx.runs.stages import Stages
+from heptrkx.settings.sections import Config
+from heptrkx.system.user_paths import user_path
+from heptrkx.tasks.task import Task
+
+log = logging.getLogger(__name__)
+
+_IMPURE = 0.05  # of the edges; below it the network has little chance
+
+
+def is_from_raw(config: Config) -> bool:
+    data, raw = config.data, {}
+    for key, named in (("data.train", data.train), ("data.valid", data.valid)):
+        if named:
+            with about(key):
+                raw[key] = holds_raw(named, data)
+    if any(raw.values()) and not (raw.get("data.train") and all(raw.values())):
+        raise InputError("data.train and data.valid must both be raw hits, or both be graphs")
+    return any(raw.values())
+
+
+def trains_in_stages(config: Config) -> bool:
+    """Whether its construction has parts to train before the network."""
+    if config.build.method == "cuts":
+        return False
+    if config.data.train is None:
+        raise InputError(
+            f"build.method={config.build.method} needs raw hits: --set data.train=RAW. "
+            "`heptrkx simulate --raw` makes some."
+        )
+    return is_from_raw(config)
+
+
+def prepare(config: Config, task: Task) -> tuple[Selection, Contract]:
+    """What a run of these settings trains on, with its validation data held against that."""
+    user_path(config.output.dir or ".")  # refused now, if it cannot be used
+    if is_from_raw(config):
+        config = with_built_graphs(config)
+    selection = select(config, task)
+    data, signature = selection.data, selection.loading.signature
+    frames = data.train.coordinates, selection.stated_coordinates
+    contract = Contract(signature, *frames, selection.profile)
+    contract.warn_of_direction()
+    if data.valid is not data.train:
+        contract.admit(data.valid, config.data)
+    return selection, contract
+
+
+def verified(
+    selection: Selection, contract: Contract, rank: int, ranks: int
+) -> tuple[Selection, Contract]:
+    for dataset in selection.data.datasets:
+        dataset.verify(rank, ranks)
+    return selection, contract
+
+
+def with_graphs(config: Config, train: Path, valid: Path | None) -> Config:
+    data = config.data.for_built_graphs(train=str(train), valid=valid and str(valid))
+    return config.model_copy(update={"data": data})
+
+
+def with_built_graphs(config: Config) -> Config:
+    """The settings of a run from raw hits, with the graphs of those hits in their place."""
+    if config.build.method == "cuts":
+        return _with_cut_graphs(config)
+    stages = Stages(RunFolder(config.output.dir)) if config.output.dir else None
+    if not (stages and stages.graphs("data.train").exists()):
+        raise InputError(
+            f"the graphs of build.method={config.build.method} exist only once `train` has fitted "
+            "its filters, and are then kept in stages/ within output.dir"
+        )
+    valid = stages.graphs("data.valid") if config.data.valid else None
+    return with_graphs(config, stages.graphs("data.train"), valid)
+
+
+def _with_cut_graphs(config: Config) -> Config:
+    data, construction, stores = config.data, None, []
+    for key, named in (("data.train", data.train), ("data.valid", data.valid)):
+        if named is None:
+            continue
+        with about(key):
+            raw = require_raw(named, data)
+            construction = construction or CutConstruction.fitted(raw, config.build, data)
+            with closing(cached_graphs(raw, construction, data)) as store:
+                stores.append(store)
+    figures = stores[0].notes["construction"]
+    warn_of_losses(figures)
+    if (figures["purity"] or 1) < _IMPURE:
+        log.warning(
+            "build.method=cuts leaves only %.1f%% of the edges true, so few tracks will be found. "
+            "For whole events: --set build.method=triplets",
+            100 * figures["purity"],
+        )
+    return with_graphs(config, stores[0].path, stores[1].path if stores[1:] else None)

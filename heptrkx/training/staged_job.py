@@ -1,0 +1,185 @@
+"""One job of a run from raw hits: the windows, each pass's filter, the graphs, and the network.
+
+Each stage is skipped if the folder has it, and resumed if it was begun.
+"""
+
+import dataclasses
+import functools
+import logging
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from heptrkx.construction.triplets.examples import examples
+from heptrkx.construction.triplets.fitting import fit_windows
+from heptrkx.construction.triplets.method import TripletConstruction
+from heptrkx.data.messages import tell
+from heptrkx.data.store.reader import Store
+from heptrkx.distributed.backend import Backend
+from heptrkx.errors import InputError, about
+from heptrkx.runs.fine_tuning import check_same_model, model_facts
+from heptrkx.runs.folder import RunFolder
+from heptrkx.runs.manifest import folder_for, result_settings
+from heptrkx.runs.stages import FILTERS, Stages
+from heptrkx.settings.loading import load_config, with_model_defaults
+from heptrkx.settings.sections import BuildSettings, Config
+from heptrkx.tasks.task import make_task
+from heptrkx.training.job import Job
+from heptrkx.training.preparation import prepare, verified, with_built_graphs
+from heptrkx.training.summary import Summary
+from heptrkx.training.training_hits import TrainingHits
+
+log = logging.getLogger(__name__)
+
+_MOST_FILTER_EPOCHS = 40  # on few events, more would only learn them by heart
+_FINE_TUNING_RATE = 3e-4
+_INHERITED = (
+    "detector",
+    "layer_pairs",
+    "pt_target",
+    "window_efficiency",
+    "second_pass",
+    "filter_hidden",
+)
+
+
+class StagedJob:
+    """All ranks write the graphs, so all must see the run folder."""
+
+    def __init__(
+        self, config: Config, hits: TrainingHits, backend: Backend, started: float
+    ) -> None:
+        self._hits, self._backend, self._started = hits, backend, started
+        named = result_settings(config) | config.build.model_dump(exclude_defaults=True)
+        folder = folder_for(config, named | hits.fingerprints())
+        self._config = load_config(config, {"output.dir": folder})
+        self._stages = Stages(RunFolder(folder))
+
+    def run(self) -> Summary:
+        backend, stages = self._backend, self._stages
+        identity = self._hits.identity(backend)
+        with ExitStack() as stack:
+            construction = backend.from_first(lambda: self._open(stack, identity))
+            while (done := len(construction.filters)) < len(construction.windows):
+                summary = self._train_filter(construction, identity)
+                if not summary["finished"]:
+                    return summary | {"dir": str(stages.folder.path), "stage": FILTERS[done]}
+                construction = backend.from_first(lambda: stages.read()[0])
+            self._build_graphs(construction, identity)
+        log.info("stage: the network")
+        on_graphs = backend.together(lambda: with_built_graphs(self._config))
+        return self._run_job(self._config, on_graphs) | {"stage": "network"}
+
+    def _open(self, stack: ExitStack, identity: dict[str, Any]) -> TripletConstruction:
+        config, stages = self._config, self._stages
+        stack.enter_context(stages.folder.locked())
+        if not (construction := stages.resume(identity)):
+            log.info("stage: the windows, in %s", stages.folder.path)
+            if config.train.init_from:
+                construction = self._inherited(config.train.init_from)
+            else:
+                fitted = fit_windows(self._hits.for_windows, config.build)
+                construction = TripletConstruction(config.build, *fitted)
+            stages.begin(construction, identity)
+        stages.folder.stop_file.unlink(missing_ok=True)
+        return construction
+
+    def _inherited(self, source: str) -> TripletConstruction:
+        """Its filters were trained within its layers and windows, so those stay."""
+        config, folder = self._config, RunFolder(source)
+        with about("train.init_from"):
+            trained = folder.manifest().config
+            if not folder.construction.exists():
+                raise InputError(f"{source} was not trained with build.method=triplets")
+            theirs = Stages(folder).fitted()
+            check_same_model(source, _fixed(theirs.settings, trained), _fixed(config.build, config))
+            for event in self._hits.for_windows():
+                with about(event.name):
+                    theirs.layers.remarks(event)
+        return TripletConstruction(config.build, theirs.layers, theirs.windows)
+
+    def _threaded(self, construction: TripletConstruction) -> TripletConstruction:
+        threads = tf.config.threading.get_intra_op_parallelism_threads()
+        return dataclasses.replace(construction, threads=max(threads, 1))
+
+    def _train_filter(self, construction: TripletConstruction, identity: Any) -> Summary:
+        at, hits, backend = len(construction.filters), self._hits, self._backend
+        log.info("stage: the filter of pass %d", at + 1)
+        construction, stores = self._threaded(construction), {}
+        for key, events in (("train", hits.fitting), ("valid", hits.validating)):
+            if len(events[1]):
+                stores[key] = self._stages.path / f"{FILTERS[at]}_{key}.h5"
+                hits.write(
+                    events,
+                    lambda event, _: examples(construction, event),
+                    stores[key],
+                    [identity, construction.identity()],
+                    backend,
+                )
+        config = backend.together(lambda: self._filter_config(at, stores))
+        summary = self._run_job(config, config)
+        if summary["finished"] and backend.rank == 0:
+            for path in stores.values():
+                path.unlink()
+        return summary
+
+    def _filter_config(self, at: int, stores: dict[str, Path]) -> Config:
+        config = self._config
+        with closing(Store(stores["train"])) as store:
+            steps = min(config.build.filter_steps, _MOST_FILTER_EPOCHS * len(store))
+        train = config.train.model_dump(include={"seed", "time_limit"})
+        train |= {"max_steps": steps, "validate_epochs": steps}
+        if source := config.train.init_from:
+            train["init_from"] = str(Stages(RunFolder(source)).filters[at].path)
+            train["learning_rate"] = _FINE_TUNING_RATE
+        tree = config.model_dump(include={"batching", "runtime", "distributed", "output"})
+        tree["runtime"] |= {"activations": "auto", "profile": False}
+        tree["output"] |= {"dir": str(self._stages.filters[at].path), "keep_checkpoints": 2}
+        data = {"train": stores["train"], "valid": stores.get("valid", stores["train"])}
+        model = {"name": "perceptron", "task": "triplet", "hidden": config.build.filter_hidden}
+        return with_model_defaults(
+            load_config(tree | {"data": data, "model": model, "train": train})
+        )
+
+    def _build_graphs(self, construction: TripletConstruction, identity: Any) -> None:
+        construction, key = self._threaded(construction), [identity, construction.identity()]
+        for name, dataset in self._hits.datasets.items():
+            path, events = self._stages.graphs(name), (dataset, np.arange(len(dataset)))
+            if not self._backend.from_first(path.exists):
+                log.info("stage: the graphs of %s", name)
+                self._hits.write(
+                    events, construction.graphs, path, key, self._backend, construction.notes
+                )
+                self._backend.from_first(functools.partial(_describe, path))
+
+    def _run_job(self, config: Config, on_graphs: Config) -> Summary:
+        backend, task = self._backend, make_task(config)
+        selection, contract = backend.together(
+            lambda: verified(*prepare(on_graphs, task), backend.rank, backend.size)
+        )
+        with closing(selection.data):
+            stage_of = self._stages.folder
+            return Job(config, task, selection, contract, backend, self._started, stage_of).run()
+
+
+def _fixed(build: BuildSettings, config: Config) -> dict[str, object]:
+    """What a fine-tuned run must share with its source."""
+    return {f"build.{key}": getattr(build, key) for key in _INHERITED} | model_facts(config)
+
+
+def _describe(path: Path) -> None:
+    with closing(Store(path)) as store:
+        tell(store.notes)
+        figures, edges = store.notes["construction"], store.offsets["edges"][-1]
+        log.info(
+            "%d of the %d hits that were searched are joined by %d edges, of which %.0f%% are true",
+            *(
+                figures["kept_hits"],
+                figures["searched_hits"],
+                edges,
+                100 * (figures["purity"] or 0),
+            ),
+        )

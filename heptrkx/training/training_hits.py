@@ -1,0 +1,105 @@
+"""The raw events of a run that trains in stages, and what is made of them for each stage."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from heptrkx.construction.triplets import kernel
+from heptrkx.data.dataset import Dataset
+from heptrkx.data.hits.cache import open_hits, read_event
+from heptrkx.data.hits.raw_event import RawEvent
+from heptrkx.data.ingest import Input, Report, ingest
+from heptrkx.errors import InputError
+from heptrkx.graph import EventGraph
+from heptrkx.planning.graph_filter import hold_out
+from heptrkx.settings.sections import BuildSettings, Config
+from heptrkx.specs.tasks import TASKS
+from heptrkx.system.team import Team
+
+_FITTING_EVENTS = 40  # for the windows and the filters, which are small; the network gets all
+_VALIDATING_EVENTS = 2  # for the filters
+_WITHOUT_CELLS = 5  # one training event in so many loses its cells, so that a model needs none
+
+Events = tuple[Dataset, np.ndarray]  # hits, and which of their events
+
+
+class TrainingHits:
+    def __init__(self, config: Config) -> None:
+        if not TASKS[config.model.task].makes_tracks:
+            raise InputError(f"build.method={config.build.method} needs model.task=edge")
+        kernel.library()  # without a compiler, say so before reading anything
+        self._config, data = config, config.data
+        self.datasets = {
+            key: open_hits(named, data, key)
+            for key, named in (("data.train", data.train), ("data.valid", data.valid))
+            if named
+        }
+        train = self.datasets["data.train"]
+        valid, own = self.datasets.get("data.valid", train), np.arange(len(train))
+        held = np.arange(len(valid))
+        if valid is train:  # as the network's stage will divide them, and say
+            own, held = hold_out(train.names, config.train.seed, quietly=True)
+        self._without_cells = set(own[_WITHOUT_CELLS - 1 :: _WITHOUT_CELLS].tolist())
+        self.fitting = train, np.sort(np.random.default_rng(0).permutation(own)[:_FITTING_EVENTS])
+        self.validating = valid, held[:_VALIDATING_EVENTS]
+
+    def close(self) -> None:
+        for dataset in self.datasets.values():
+            dataset.close()
+
+    def fingerprints(self) -> dict[str, str]:
+        return {key: x.fingerprint(np.arange(len(x))) for key, x in self.datasets.items()}
+
+    def identity(self, team: Team) -> dict[str, Any]:
+        """What fixes the construction. All ranks call this together."""
+        config, usual = self._config, BuildSettings()
+        settings = {f"build.{k}": v for k, v in config.build if v != getattr(usual, k)}
+        settings |= {"train.seed": config.train.seed, "train.init_from": config.train.init_from}
+        settings["batching.graphs_per_step"] = config.batching.graphs_per_step
+        return settings | {
+            key: fingerprint + dataset.truth_fingerprint(np.arange(len(dataset)), team)
+            for (key, fingerprint), dataset in zip(
+                self.fingerprints().items(), self.datasets.values(), strict=True
+            )
+        }
+
+    def for_windows(self) -> Iterator[RawEvent]:
+        dataset, chosen = self.fitting
+        return (read_event(dataset, at) for at in chosen)
+
+    def write(
+        self,
+        events: Events,
+        make: Callable[[RawEvent, Report], Iterable[EventGraph]],
+        path: Path,
+        key: Any,
+        team: Team,
+        notes: Callable[[list[Report]], Report] = lambda _: {},
+    ) -> None:
+        """A store of what `make` makes of each event, unless it is there. The ranks share that."""
+        if team.from_first(path.exists):
+            return
+        dataset, chosen = events
+        places = {Path(f"{dataset.label} {at}"): int(at) for at in chosen}
+        produce = functools.partial(self._produce, dataset, places, make)
+        inputs = [Input(name, []) for name in places]
+        ingest(inputs, produce, path, settings=key, skip_bad=False, team=team, summarise=notes)
+
+    def _produce(
+        self,
+        dataset: Dataset,
+        places: dict[Path, int],
+        make: Callable[[RawEvent, Report], Iterable[EventGraph]],
+        source: Input,
+        report: Report,
+    ) -> Iterator[EventGraph]:
+        event = read_event(dataset, at := places[source.path])
+        if dataset is self.fitting[0] and at in self._without_cells:
+            event, messages = event._replace(clusters=None), list(report["messages"])
+            yield from make(event, report)
+            report["messages"][:] = messages  # its lack of cells is our doing
+        else:
+            yield from make(event, report)
