@@ -8,8 +8,9 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export PIP_CONSTRAINT := $(PIP_CONSTRAINT) constraints.txt
 RUN := .venv/bin/python -m
 
-.PHONY: setup demo test test-quick test-extended campaign lint
+.PHONY: setup demo test test-quick test-extended campaign lint pretrained
 .PHONY: bench bench-memory bench-building bench-quality bench-stores bench-physics bench-soak
+.PHONY: bench-full-event
 
 setup: .venv/.ready
 
@@ -46,6 +47,9 @@ lint: setup
 	$(RUN) mypy
 	.venv/bin/lint-imports
 
+pretrained: setup
+	.venv/bin/python scripts/make_pretrained.py $(DATA)/raw/particles
+
 bench: .venv/.bench
 	$(RUN) benchmarks.speed $(DATA)/trackml-1gev
 
@@ -66,6 +70,9 @@ bench-stores: setup
 bench-physics: setup
 	$(RUN) benchmarks.tracks $(DATA)/trackml-1gev
 	$(RUN) benchmarks.aids $(DATA)/trackml-1gev
+
+bench-full-event: setup
+	$(RUN) benchmarks.full_event $(DATA)/raw
 
 bench-soak: setup
 	$(RUN) benchmarks.soak

@@ -104,6 +104,7 @@ def score_edges(
     from heptrkx.inference.trained_run import TrainedRun
 
     trained = TrainedRun(run, checkpoint, overrides)
+    trained.require_graphs(data)
     with trained.scoring(data, None) as scorer:
         for graph in scorer.graphs():
             yield scorer.dataset.names[graph.graph_id], trained.task.scores(scorer.dataset, graph)

@@ -78,3 +78,12 @@ def events(tmp_path_factory):
 def small(events, tmp_path):
     """Settings of a five-step run of a small model."""
     return small_run(events, tmp_path / "run")
+
+
+@pytest.fixture(scope="session")
+def raw_events(tmp_path_factory):
+    """A folder of five small events' raw hits, with overlaps and displaced particles."""
+    folder = tmp_path_factory.mktemp("raw")
+    realistic = {"simulation.overlaps": 0.3, "simulation.displaced": 0.1}
+    heptrkx.simulate(folder, events=5, particles=400, raw=True, overrides=realistic)
+    return folder

@@ -20,6 +20,7 @@ import pytest
 import heptrkx
 from heptrkx import Coordinates, EventGraph
 from heptrkx.cli import main
+from heptrkx.data.hits.reading import require_raw
 from heptrkx.loading.selection import select
 from heptrkx.settings.loading import parse_setting, with_model_defaults
 from heptrkx.system.gpus import listed_gpus
@@ -229,3 +230,24 @@ def suggested(message):
     """The setting that a message ends with, as a shell would pass it on."""
     (setting,) = shlex.split(str(message).rpartition("--set ")[2])
     return dict([parse_setting(setting)])
+
+
+def small_raw_run(raw, folder):
+    return {
+        "data.train": str(raw),
+        "build.method": "triplets",
+        "build.filter_steps": 150,
+        "build.filter_hidden": 12,
+        "model.hidden": 8,
+        "model.steps": 2,
+        "batching.graphs_per_step": 2,
+        "train.max_steps": 60,
+        "train.validate_epochs": 100,
+        "output.dir": str(folder),
+    }
+
+
+def read_raw(data, **settings):
+    reading = heptrkx.load_config({"data": settings}).data
+    raw = require_raw(data, reading)
+    return [event for source in raw.inputs for event in raw.read(source, reading)]

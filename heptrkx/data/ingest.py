@@ -63,8 +63,12 @@ def ingest(
     skip_bad: bool,
     team: Team,
     summarise: Callable[[list[Report]], Report] = lambda _: {},
+    doing: tuple[str, str] = ("reading", "file"),
 ) -> None:
-    """Write the store. Its notes get the summary of the reports, and what was skipped."""
+    """Write the store. Its notes get the summary of the reports, and what was skipped.
+
+    `doing` is the label and the unit of the progress bar.
+    """
     folder = output.with_name(f".{output.name}.parts")
     parts = [
         folder / digest([graph_code_digest(), settings, each.path.name, each.stamp(), each.alone])
@@ -94,7 +98,7 @@ def ingest(
 
     with ExitStack() as stack:
         team.from_first(lambda: stack.enter_context(exclusive(folder, str(output))))
-        own = team.together(lambda: _make_parts(mine, produce, folder, skip_bad, team.cores))
+        own = team.together(lambda: _make_parts(mine, produce, folder, skip_bad, team.cores, doing))
         problems = {path: why for rank in team.allgather(own) for path, why in rank.items()}
         team.from_first(lambda: join(problems))
 
@@ -115,7 +119,12 @@ def _graphs(parts: Iterable[Path]) -> Iterator[Encoded]:
 
 
 def _make_parts(
-    work: Sequence[tuple[Input, Path]], produce: Producer, folder: Path, skip_bad: bool, cores: int
+    work: Sequence[tuple[Input, Path]],
+    produce: Producer,
+    folder: Path,
+    skip_bad: bool,
+    cores: int,
+    doing: tuple[str, str],
 ) -> dict[str, str]:
     """Returns the problem with each input that was skipped."""
     todo = [(each, part) for each, part in work if not part.exists()]
@@ -127,7 +136,7 @@ def _make_parts(
         size = sum(stamp[1] for each, _ in todo for stamp in each.stamp())
         make = functools.partial(_make_part, produce)
         outcomes = in_workers(make, todo, cores if size >= _WORTH_WORKERS else 1)
-        for path, problem in progress(outcomes, "reading", "file", total=len(todo)):
+        for path, problem in progress(outcomes, *doing, total=len(todo)):
             if problem and not skip_bad:
                 raise InputError(
                     problem if len(work) == 1 or "--set" in problem else problem + _OR_SKIP

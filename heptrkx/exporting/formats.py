@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -14,7 +14,7 @@ from heptrkx.engines.block import Links
 from heptrkx.engines.plain import PlainEngine
 from heptrkx.exporting import acts
 from heptrkx.exporting.interface import OUTPUT, input_types
-from heptrkx.exporting.onnx_graph import translate
+from heptrkx.exporting.onnx_graph import Types, translate
 from heptrkx.models.architecture import BuiltInModel
 from heptrkx.models.graph_tensors import GraphTensors
 from heptrkx.runs.manifest import Manifest
@@ -24,8 +24,21 @@ Arrays = Mapping[str, np.ndarray]
 Loaded = Callable[..., np.ndarray]
 
 
-def _forward(manifest: Manifest, weights: Arrays) -> Any:
-    """The model that training runs, in stock ops and with its weights as constants."""
+class Exportable(NamedTuple):
+    forward: Callable[..., tf.Tensor]  # in stock ops, with its weights as constants
+    inputs: Types
+    rows: str  # the name of the output's size
+    properties: Mapping[str, Any]
+
+    def traced(self) -> Any:
+        specs = [
+            tf.TensorSpec([size if isinstance(size, int) else None for size in shape], dtype, name)
+            for name, (dtype, shape) in self.inputs.items()
+        ]
+        return tf.function(self.forward, input_signature=specs, autograph=False)
+
+
+def edge_classifier(manifest: Manifest, weights: Arrays) -> Exportable:
     architecture = BuiltInModel(manifest.config.model, manifest.contract.signature)
 
     def forward(nodes: tf.Tensor, edge_index: tf.Tensor, *edge_features: tf.Tensor) -> tf.Tensor:
@@ -37,22 +50,28 @@ def _forward(manifest: Manifest, weights: Arrays) -> Any:
         constants = {name: tf.constant(value) for name, value in weights.items()}
         return architecture(constants, graph, PlainEngine())[-1]
 
-    specs = [
-        tf.TensorSpec([size if isinstance(size, int) else None for size in shape], dtype, name)
-        for name, (dtype, shape) in input_types(manifest.contract.signature).items()
-    ]
-    return tf.function(forward, input_signature=specs, autograph=False)
+    contract = manifest.contract
+    return Exportable(forward, input_types(contract.signature), "E", acts.config_of(contract))
 
 
-def _onnx(manifest: Manifest, weights: Arrays, note: str, path: Path) -> Loaded:
-    traced = _forward(manifest, weights).get_concrete_function()
-    model = translate(
-        traced, input_types(manifest.contract.signature), {OUTPUT: (np.float32, ("E",))}
-    )
+def triplet_filter(manifest: Manifest, weights: Arrays) -> Exportable:
+    signature = manifest.contract.signature
+    architecture = BuiltInModel(manifest.config.model, signature)
+
+    def forward(features: tf.Tensor) -> tf.Tensor:
+        none = tf.zeros([0], tf.int32)
+        graph = GraphTensors(features, tf.zeros([0, 0]), Links((none, none), tf.shape(features)[0]))
+        constants = {name: tf.constant(value) for name, value in weights.items()}
+        return tf.squeeze(architecture(constants, graph, PlainEngine())[-1], 1)
+
+    return Exportable(forward, {"features": (np.float32, ("T", signature.node_features))}, "T", {})
+
+
+def _onnx(exported: Exportable, note: str, path: Path) -> Loaded:
+    traced = exported.traced().get_concrete_function()
+    model = translate(traced, exported.inputs, {OUTPUT: (np.float32, (exported.rows,))})
     model.producer_name, model.producer_version, model.doc_string = "heptrkx", __version__, note
-    properties = {
-        key: json.dumps(value) for key, value in acts.config_of(manifest.contract).items()
-    }
+    properties = {key: json.dumps(value) for key, value in exported.properties.items()}
     onnx.helper.set_model_props(model, properties)
     onnx.checker.check_model(model, full_check=True)
     path.write_bytes(model.SerializeToString())
@@ -62,9 +81,9 @@ def _onnx(manifest: Manifest, weights: Arrays, note: str, path: Path) -> Loaded:
     return lambda **arrays: session.run(None, arrays)[0]
 
 
-def _saved_model(manifest: Manifest, weights: Arrays, note: str, path: Path) -> Loaded:
+def _saved_model(exported: Exportable, note: str, path: Path) -> Loaded:
     module = tf.Module()
-    module.__call__ = forward = _forward(manifest, weights)
+    module.__call__ = forward = exported.traced()
     serve = tf.function(
         lambda *given: {OUTPUT: forward(*given)}, forward.input_signature, autograph=False
     )

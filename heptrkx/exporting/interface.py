@@ -38,7 +38,8 @@ def arguments(graph: EventGraph, contract: Contract) -> dict[str, np.ndarray]:
     }
 
 
-def note(manifest: Manifest, step: int, cut: float) -> str:
+def note(manifest: Manifest, step: int, cut: float, ending: list[str] | None = None) -> str:
+    """It ends with what ACTS needs to know, unless it is given another `ending`."""
     contract, model = manifest.contract, manifest.config.model
     signature = contract.signature
     direction = "either way round" if signature.turns_edges else "the same way round as in training"
@@ -67,7 +68,7 @@ def note(manifest: Manifest, step: int, cut: float) -> str:
     ]
     if pt := contract.profile and contract.profile.truth_pt_cut:
         lines.append(f"Truth chose its training hits, by pT above {pt:.3g} GeV.")
-    return "\n".join([*lines, "", *_for_acts(contract)]) + "\n"
+    return "\n".join([*lines, "", *(ending or _for_acts(contract))]) + "\n"
 
 
 def _describe(column: tuple[str, float] | None) -> str:

@@ -16,6 +16,7 @@ from heptrkx.data.store.writer import write_store
 from heptrkx.errors import InputError, TrainingError, cause_of
 from heptrkx.exporting import acts
 from heptrkx.exporting.interface import arguments, note, probes
+from heptrkx.exporting.stages import stage_paths, stages_note, write_stages
 from heptrkx.inference.trained_run import TrainedRun
 from heptrkx.settings.values import DataSource
 from heptrkx.system.atomic import PARTIAL, write_text
@@ -32,19 +33,31 @@ def export(
     about = path.with_name(f"{path.name}.txt") if format == "onnx" else path / "README.txt"
     _check_request(run, format)
     _check_target(path, format, overwrite)
-    if not run.signature.turns_edges:
+    stages = stage_paths(run.folder, path, format)
+    for each in stages.values() if format == "onnx" else ():
+        _check_target(each, format, overwrite)
+    if not (run.signature.turns_edges or stages):
         log.warning(
             "this model's scores depend on which way each edge is written, and ACTS gives edges in "
             "any direction. A new run without model.directed does not mind."
         )
     assert run.task.score_cut is not None
-    text = note(run.manifest, run.checkpoint.step, run.task.score_cut)
+    text = note(
+        run.manifest,
+        run.checkpoint.step,
+        run.task.score_cut,
+        stages_note(stages) if stages else None,
+    )
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(PARTIAL, f".{path.name}.", path.parent) as scratch:
             draft, made_up = Path(scratch, "model"), Path(scratch, "probes.h5")
             write_store(map(encode, probes(run.manifest)), made_up)
             differences = list(_write_and_compare(run, format, text, draft, data, made_up))
+            drafts = stage_paths(run.folder, draft, format)
+            of_filters = list(write_stages(run.folder, drafts, format)) if stages else []
+            for name in stages if format == "onnx" else ():
+                drafts[name].replace(stages[name])
             if path.is_dir():
                 path.rename(Path(scratch, "replaced"))
             draft.replace(path)
@@ -57,8 +70,8 @@ def export(
         "note": str(about),
         "step": run.checkpoint.step,
         "graphs_checked": len(differences),
-        "largest_difference": max(differences),
-        **acts.config_of(run.manifest.contract),
+        "largest_difference": max(differences + of_filters),
+        **({k: str(v) for k, v in stages.items()} or acts.config_of(run.manifest.contract)),
     }
 
 
@@ -71,9 +84,9 @@ def _write_and_compare(
         scorers = [] if data is None else [stack.enter_context(run.scoring(data, None))]
         own = stack.enter_context(closing(Dataset([Store(made_up)], "the made-up graphs")))
         scorers.append(run.scorer_of(own, np.arange(len(own)), None, checked=False))
-        from heptrkx.exporting.formats import WRITERS  # a scorer is what sets TensorFlow up
+        from heptrkx.exporting.formats import WRITERS, edge_classifier  # a scorer set TensorFlow up
 
-        model = WRITERS[format](run.manifest, run.checkpoint.weights, text, path)
+        model = WRITERS[format](edge_classifier(run.manifest, run.checkpoint.weights), text, path)
         for scorer in scorers:
             for graph_id, logits, *_ in scorer.graphs():
                 graph = scorer.dataset.read(graph_id, ())

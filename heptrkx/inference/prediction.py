@@ -34,6 +34,7 @@ def predict(
             check_submission(dataset, submission)
         _check(dataset, folder)
 
+    run.require_graphs(data)
     with run.scoring(data, None, check) as scorer:
         team = scorer.team
         tracks = team.allgather(team.together(lambda: _write(run.task, scorer, folder)))

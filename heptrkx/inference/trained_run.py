@@ -118,6 +118,14 @@ class TrainedRun:
         with closing(self.after(prepare)) as dataset:
             yield self._scorer(dataset, np.arange(len(dataset)), split, is_share)
 
+    def require_graphs(self, data: DataSource) -> None:
+        """For results that come in the order of the data's own edges."""
+        if holds_raw(data, self.config.data):
+            raise InputError(
+                f"{label_of(data)}: is raw hits, which have no edges to score. For their tracks "
+                "there is `heptrkx reconstruct`, and for graphs `heptrkx build-graphs --model`."
+            )
+
     def construction(self, raw: RawData) -> Construction:
         threads = self.config.runtime.threads or cores_per_rank(detect().local_size)
         return construction_of(self.folder, raw, self.config.data, threads)

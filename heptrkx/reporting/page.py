@@ -40,6 +40,7 @@ class Page:
         self.notes: list[str] = []
         self._tables: list[str] = []
         self._sections: dict[str, Sequence[Plot]] = {}
+        self._pictures: dict[str, bytes] = {}
 
     def note(self, text: str) -> None:
         """Say what the page lacks, and why."""
@@ -62,9 +63,11 @@ class Page:
                 rows.append((label, *(x if x is None else f"{x:.4f}" for x in values)))
         self.table("Tracks by matching", rows)
 
-    def section(self, title: str, plots: Sequence[Plot]) -> None:
+    def section(self, title: str, plots: Sequence[Plot], notice: str = "") -> None:
+        """`notice` says what truth cuts the plots rest on."""
         if plots:
             self._sections[title] = plots
+            self._pictures |= {plot.file: plot.png(notice) for plot in plots}
 
     def files(self) -> dict[str, bytes]:
         """By name, the page first."""
@@ -72,9 +75,8 @@ class Page:
         parts += [f'<div class="note">{_tag("p", note)}</div>' for note in self.notes]
         parts.append(_row(self._tables))
         for title, plots in self._sections.items():
-            parts += [_tag("h2", title), _row(map(_figure, plots))]
-        pictures = {plot.file: plot.png for plots in self._sections.values() for plot in plots}
-        return {"report.html": "\n".join(parts).encode(errors="replace")} | pictures
+            parts += [_tag("h2", title), _row(_figure(x, self._pictures[x.file]) for x in plots)]
+        return {"report.html": "\n".join(parts).encode(errors="replace")} | self._pictures
 
 
 def _tag(name: str, text: str) -> str:
@@ -85,8 +87,8 @@ def _row(parts: Iterable[str]) -> str:
     return f'<div class="row">{"".join(parts)}</div>'
 
 
-def _figure(plot: Plot) -> str:
-    source = f"data:image/png;base64,{base64.b64encode(plot.png).decode()}"
+def _figure(plot: Plot, png: bytes) -> str:
+    source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
     image = f'<img src="{source}" alt="{html.escape(plot.caption)}">'
     kind = ' class="wide"' if plot.wide else ""
     return f"<figure{kind}>{image}{_tag('figcaption', plot.caption)}</figure>"

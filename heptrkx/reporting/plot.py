@@ -13,8 +13,18 @@ NAMES |= {"tracks_pt", "tracks_eta", "tracks_size"}
 class Plot(NamedTuple):
     file: str
     caption: str
-    png: bytes
-    wide: bool
+    figure: Figure
+
+    @property
+    def wide(self) -> bool:
+        return len(self.figure.axes) > 1
+
+    def png(self, notice: str) -> bytes:
+        """The `notice` is drawn on it, so that it stays with a plot that is copied into a talk."""
+        if notice:
+            self.figure.suptitle(notice, fontsize=8, color=RED, wrap=True)
+        self.figure.savefig(png := io.BytesIO(), format="png", dpi=130)
+        return png.getvalue()
 
 
 def panels(count: int = 1, height: float = 3.6) -> Any:
@@ -29,6 +39,4 @@ def panels(count: int = 1, height: float = 3.6) -> Any:
 
 def finish(axes: Any, name: str, caption: str) -> Plot:
     assert name in NAMES
-    figure, png = axes.figure, io.BytesIO()
-    figure.savefig(png, format="png", dpi=130)
-    return Plot(f"{name}.png", caption, png.getvalue(), len(figure.axes) > 1)
+    return Plot(f"{name}.png", caption, axes.figure)

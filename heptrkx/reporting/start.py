@@ -11,7 +11,7 @@ from heptrkx.errors import InputError
 from heptrkx.inference.trained_run import TrainedRun
 from heptrkx.loading.run_data import RunData, open_run_data
 from heptrkx.reporting import physics_plots, run_plots
-from heptrkx.reporting.headline import headline
+from heptrkx.reporting.headline import headline, targets_of
 from heptrkx.reporting.page import Page
 from heptrkx.reporting.plot import NAMES, Plot
 from heptrkx.runs.manifest import Manifest
@@ -22,6 +22,7 @@ from heptrkx.system.launch import detect
 from heptrkx.tasks.scores import Scores
 from heptrkx.tasks.task import make_task
 from heptrkx.tracking.event import Event
+from heptrkx.training.preparation import is_from_raw, with_built_graphs, with_stage_graphs
 
 Sizes = tuple[str, np.ndarray, np.ndarray]  # of which graphs; their nodes and edges
 
@@ -30,12 +31,14 @@ def report(run: TrainedRun, data: DataSource | None, target: Path) -> dict[str, 
     page, step = Page(run.folder.path.resolve().name), run.checkpoint.step
     sizes, summary = _measure_on_data(page, run, data), run.folder.summary()
     page.table("Run", list(_facts(run.manifest, step, summary)))
-    plots: list[Plot] = [*run_plots.curves(read_metrics(run.folder.metrics))]
+    logged = [] if run.folder.is_pretrained else read_metrics(run.folder.metrics)
+    plots: list[Plot] = [*run_plots.curves(logged)]
     if sizes:
         plots.append(run_plots.event_sizes(*sizes, run.manifest.config.data))
     if summary and sum(summary["time"].values()):
         plots.append(run_plots.time_spent(summary))
-    page.section("Training", plots)
+    profile = run.manifest.contract.profile
+    page.section("Training", plots, _chosen_by(profile.truth_pt_cut if profile else None))
     files = page.files()
     if detect().rank == 0:
         for name, content in files.items():
@@ -74,7 +77,13 @@ def _measure_on_data(page: Page, run: TrainedRun, data: DataSource | None) -> Si
 
 def _own_data(page: Page, run: TrainedRun) -> RunData | None:
     config = run.manifest.config
+    if run.folder.is_pretrained:
+        return None
     try:
+        if run.folder.construction.exists():
+            config = with_stage_graphs(config, run.folder)
+        elif is_from_raw(config):
+            config = with_built_graphs(config)
         return open_run_data(config.data, config.simulation, config.train.seed, make_task(config))
     except InputError as error:
         page.note(f"The run's own data cannot be read: {error}")
@@ -91,22 +100,28 @@ def _measure(page: Page, title: str, run: TrainedRun, scores: Scores) -> None:
 
     metrics, details, edge_logits = run.task.measure(scores, display)
     page.table(title, headline(metrics))
+    notice = _chosen_by(metrics.get("truth_pt_cut"))
     if edge_logits:
-        page.section("Edges", [*physics_plots.of_edges(edge_logits, cut)])
+        page.section("Edges", [*physics_plots.of_edges(edge_logits, cut)], notice)
     if not run.task.spec.makes_tracks:
         return
     of_tracks, bins = metrics["tracks"], details["track_bins"]
     if of_tracks and bins:
         page.matchings(of_tracks)
-        page.section("Tracks", [*physics_plots.of_tracks(bins)])
+        targets = f"Particles with {targets_of(of_tracks)}. {notice}".strip()
+        page.section("Tracks", [*physics_plots.of_tracks(bins)], targets)
         for axis, name in (("pt", "pT"), ("eta", "eta")):
             if not bins[axis]:
                 page.note(f"These events have no {name}, so efficiency is not plotted against it.")
     else:
         page.note("These events have no particle ids, so tracks are not measured.")
-    page.section("One event", displays)
+    page.section("One event", displays, notice)
     if not run.signature.coordinates:
         page.note("The run has no data.coordinates, so there is no event display.")
+
+
+def _chosen_by(truth_pt_cut: float | None) -> str:
+    return f"Truth chose the hits: pT above {truth_pt_cut:.2g} GeV." if truth_pt_cut else ""
 
 
 def _facts(

@@ -32,6 +32,10 @@ class Stages:
         """The store of `data.train` or of `data.valid`."""
         return self.path / f"{key.removeprefix('data.')}.h5"
 
+    def examples(self, at: int, split: str) -> Path:
+        """The store that the filter of pass `at`, from 0, is trained or validated on."""
+        return self.path / f"{FILTERS[at]}_{split}.h5"
+
     def begin(self, construction: TripletConstruction, identity: Mapping[str, Any]) -> None:
         saved = {"format": FORMAT, "version": VERSION, "identity": identity}
         saved |= {"build": construction.settings.model_dump(), **construction.to_json()}

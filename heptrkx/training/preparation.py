@@ -54,6 +54,11 @@ def prepare(config: Config, task: Task) -> tuple[Selection, Contract]:
     frames = data.train.coordinates, selection.stated_coordinates
     contract = Contract(signature, *frames, selection.profile)
     contract.warn_of_direction()
+    if cut := selection.profile.truth_pt_cut:
+        log.info(
+            "truth chose these hits, by pT above %.2g GeV, and every figure below rests on that",
+            cut,
+        )
     if data.valid is not data.train:
         contract.admit(data.valid, config.data)
     return selection, contract
@@ -76,8 +81,11 @@ def with_built_graphs(config: Config) -> Config:
     """The settings of a run from raw hits, with the graphs of those hits in their place."""
     if config.build.method == "cuts":
         return _with_cut_graphs(config)
-    stages = Stages(RunFolder(config.output.dir)) if config.output.dir else None
-    if not (stages and stages.graphs("data.train").exists()):
+    return with_stage_graphs(config, RunFolder(config.output.dir) if config.output.dir else None)
+
+
+def with_stage_graphs(config: Config, folder: RunFolder | None) -> Config:
+    if not (folder and (stages := Stages(folder)).graphs("data.train").exists()):
         raise InputError(
             f"the graphs of build.method={config.build.method} exist only once `train` has fitted "
             "its filters, and are then kept in stages/ within output.dir"

@@ -5,6 +5,7 @@ Each stage is skipped if the folder has it, and resumed if it was begun.
 
 import dataclasses
 import functools
+import itertools
 import logging
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -67,7 +68,7 @@ class StagedJob:
                 summary = self._train_filter(construction, identity)
                 if not summary["finished"]:
                     return summary | {"dir": str(stages.folder.path), "stage": FILTERS[done]}
-                construction = backend.from_first(lambda: stages.read()[0])
+                construction = backend.from_first(lambda: _tidied(stages, stages.read()[0]))
             self._build_graphs(construction, identity)
         log.info("stage: the network")
         on_graphs = backend.together(lambda: with_built_graphs(self._config))
@@ -85,7 +86,7 @@ class StagedJob:
                 construction = TripletConstruction(config.build, *fitted)
             stages.begin(construction, identity)
         stages.folder.stop_file.unlink(missing_ok=True)
-        return construction
+        return _tidied(stages, construction)
 
     def _inherited(self, source: str) -> TripletConstruction:
         """Its filters were trained within its layers and windows, so those stay."""
@@ -111,7 +112,7 @@ class StagedJob:
         construction, stores = self._threaded(construction), {}
         for key, events in (("train", hits.fitting), ("valid", hits.validating)):
             if len(events[1]):
-                stores[key] = self._stages.path / f"{FILTERS[at]}_{key}.h5"
+                stores[key] = self._stages.examples(at, key)
                 hits.write(
                     events,
                     lambda event, _: examples(construction, event),
@@ -120,11 +121,7 @@ class StagedJob:
                     backend,
                 )
         config = backend.together(lambda: self._filter_config(at, stores))
-        summary = self._run_job(config, config)
-        if summary["finished"] and backend.rank == 0:
-            for path in stores.values():
-                path.unlink()
-        return summary
+        return self._run_job(config, config)
 
     def _filter_config(self, at: int, stores: dict[str, Path]) -> Config:
         config = self._config
@@ -163,6 +160,13 @@ class StagedJob:
         with closing(selection.data):
             stage_of = self._stages.folder
             return Job(config, task, selection, contract, backend, self._started, stage_of).run()
+
+
+def _tidied(stages: Stages, construction: TripletConstruction) -> TripletConstruction:
+    """The examples of a filter are large, and of no use once it is trained."""
+    for at, key in itertools.product(range(len(construction.filters)), ("train", "valid")):
+        stages.examples(at, key).unlink(missing_ok=True)
+    return construction
 
 
 def _fixed(build: BuildSettings, config: Config) -> dict[str, object]:

@@ -21,7 +21,7 @@ from heptrkx.system.team import Team
 
 _FITTING_EVENTS = 40  # for the windows and the filters, which are small; the network gets all
 _VALIDATING_EVENTS = 2  # for the filters
-_WITHOUT_CELLS = 5  # one training event in so many loses its cells, so that a model needs none
+_WITHOUT_CELLS = 4  # one training event in so many loses its cells, so that a model needs none
 
 Events = tuple[Dataset, np.ndarray]  # hits, and which of their events
 
@@ -86,7 +86,16 @@ class TrainingHits:
         places = {Path(f"{dataset.label} {at}"): int(at) for at in chosen}
         produce = functools.partial(self._produce, dataset, places, make)
         inputs = [Input(name, []) for name in places]
-        ingest(inputs, produce, path, settings=key, skip_bad=False, team=team, summarise=notes)
+        ingest(
+            inputs,
+            produce,
+            path,
+            settings=key,
+            skip_bad=False,
+            team=team,
+            summarise=notes,
+            doing=("building", "event"),
+        )
 
     def _produce(
         self,

@@ -9,7 +9,7 @@ _SURE = 2.0  # a logit; the score is 0.88
 _OF_BEST = ("bend", "impact", "kink")
 EDGE_FEATURES = [
     *(
-        f"{what} of the triplets that {way} it"
+        f"of the triplets that {way} it, {what}"
         for way in ("start with", "end with")
         for what in (
             "the best logit in pass 1",

@@ -93,20 +93,19 @@ class Search {
     const size_t limit = found.size() + kMostTriplets;
     for (int i = 0; i < few.count && found.size() <= limit; ++i) {
       const float cot = few.cot[i], cot_width = few.cot_width[i];
-      const float slope = few.slope[i], slope_width = few.slope_width[i];
-      const float heading = few.heading[i], heading_width = few.heading_width[i];
+      // Few pairs agree in cot, so that alone is tested side by side.
       where(
           many.count,
-          [=, a = many.cot.data(), da = many.cot_width.data(), b = many.slope.data(),
-           db = many.slope_width.data(), c = many.heading.data(),
-           dc = many.heading_width.data()](int j) {
-            return (std::fabs(a[j] - cot) <= da[j] + cot_width) &
-                   (std::fabs(b[j] - slope) <= db[j] + slope_width) &
-                   (std::fabs(c[j] - heading) <= dc[j] + heading_width);
+          [=, cots = many.cot.data(), widths = many.cot_width.data()](int j) {
+            return std::fabs(cots[j] - cot) <= widths[j] + cot_width;
           },
           [&](int j) {
-            found.push_back(swap ? Triplet{{many.hit[j], middle, few.hit[i]}}
-                                 : Triplet{{few.hit[i], middle, many.hit[j]}});
+            if ((std::fabs(many.slope[j] - few.slope[i]) <=
+                 many.slope_width[j] + few.slope_width[i]) &
+                (std::fabs(many.heading[j] - few.heading[i]) <=
+                 many.heading_width[j] + few.heading_width[i]))
+              found.push_back(swap ? Triplet{{many.hit[j], middle, few.hit[i]}}
+                                   : Triplet{{few.hit[i], middle, many.hit[j]}});
           });
     }
     return found.size() <= limit;

@@ -1,0 +1,89 @@
+"""Make pretrained:trackml-pixel again from nothing: simulate, train, and pack the run.
+
+It needs pyacts, about 6 GB of disk, and TrackML's tables of particles (docs/tracks.md).
+"""
+
+import argparse
+import dataclasses
+import json
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import yaml
+
+from heptrkx.runs.folder import RunFolder
+from heptrkx.runs.stages import Stages
+from heptrkx.simulation.particles import find_tables
+from heptrkx.system.pretrained import FOLDER
+
+CONFIG = Path(__file__).parent.parent / "configs" / "full_event.yaml"
+TABLES = 30  # the first so many are trained on, which leaves the rest for benchmarks
+# TrackML has been published with a beam spot of 55 mm, and with one of 5.5 mm and fewer hits.
+SAMPLES = {
+    "wide": (100, {"vertex_spread": 55, "pileup": 1.35}),
+    "narrow": (20, {"vertex_spread": 5.5, "pileup": 1.1}),
+}
+NOISE = 0.06
+
+
+def heptrkx(*arguments: object) -> None:
+    subprocess.run([sys.executable, "-m", "heptrkx", *map(str, arguments)], check=True)
+
+
+def simulate(folder: Path, tables: list[Path], events: int, seed: int, **settings: float) -> None:
+    if len(list(folder.glob("*-hits.csv"))) < events:
+        given = [f"--set=simulation.{k}={v}" for k, v in (settings | {"noise": NOISE}).items()]
+        heptrkx(
+            *("simulate", "-o", folder, "--raw", "--generator", "acts", "--overwrite", *given),
+            *("--events", events, "--seed", seed, "--particles-from", *tables),
+        )
+
+
+def pack(run: RunFolder, target: Path) -> None:
+    """Only what scoring and fine-tuning read, and no path of this machine."""
+    copy = RunFolder(target)
+    target.mkdir(parents=True)
+    saved = run.manifest().to_json()
+    saved["config"]["data"] |= {"train": ["simulated events"], "valid": None}
+    saved["config"]["output"]["dir"] = None
+    (target / "run.json").write_text(json.dumps(saved, indent=1) + "\n")
+    (target / "config.yaml").write_text(yaml.safe_dump(saved["config"], sort_keys=False))
+    shutil.copy(run.path / "summary.json", target)
+    copy.checkpoints.save(dataclasses.replace(run.checkpoints.chosen("latest"), optimiser={}), 1)
+    if run.construction.exists():
+        shutil.copy(run.construction, target)
+        for own, theirs in zip(Stages(run).filters, Stages(copy).filters, strict=True):
+            if own.is_run:
+                pack(own, theirs.path)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("particles", help="a folder of TrackML's *-particles.csv files")
+    parser.add_argument("--work", type=Path, default=Path("runs/pretrained"), help="for the rest")
+    parser.add_argument("-o", "--output", type=Path, default=FOLDER / "trackml-pixel")
+    arguments, began = parser.parse_args(), time.monotonic()
+    work, tables = arguments.work, find_tables(arguments.particles)[:TABLES]
+    if arguments.output.exists() and not RunFolder(arguments.output).construction.exists():
+        parser.error(f"{arguments.output} exists, and is not an earlier model")
+    for seed, (name, (events, settings)) in enumerate(SAMPLES.items()):
+        simulate(work / name, tables, events, seed, **settings)
+    data = json.dumps([str(work / name) for name in SAMPLES])
+    heptrkx("train", CONFIG, f"--set=data.train={data}", f"--set=output.dir={work / 'run'}")
+    run = RunFolder(work / "run")
+    if not (run.summary() or {}).get("finished"):
+        sys.exit("training was stopped; run this again to go on")
+    shutil.rmtree(work / "packed", ignore_errors=True)
+    pack(run, work / "packed")
+    shutil.rmtree(arguments.output, ignore_errors=True)
+    shutil.copytree(work / "packed", arguments.output)
+    size = sum(path.stat().st_size for path in arguments.output.rglob("*") if path.is_file())
+    minutes = (time.monotonic() - began) / 60
+    print(f"wrote {size / 1e6:.2f} MB to {arguments.output} in {minutes:.1f} minutes")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,187 @@
+"""The search for triplets, held against NumPy, and the windows that are fitted for it."""
+
+import subprocess
+
+import numpy as np
+import pytest
+
+import heptrkx
+from heptrkx.construction.triplets import kernel
+from heptrkx.construction.triplets.edges import EDGE_FEATURES, edges_of, used_hits
+from heptrkx.construction.triplets.fitting import fit_windows
+from heptrkx.construction.triplets.hits import sort_hits
+from heptrkx.construction.triplets.layers import Layer, Layers
+from heptrkx.construction.triplets.truth import chained, is_target, segments_of
+from heptrkx.construction.triplets.windows import Limits, Windows
+from heptrkx.data.geometry import Hits, wrap
+from heptrkx.data.hits.raw_event import RawEvent
+from heptrkx.settings.sections import BuildSettings
+from heptrkx.system.compiler import compiler
+from tests.support import ROOT, launch, read_raw
+
+BARRELS = Layers([Layer(at, True, r, 0.15, 2.0) for at, r in enumerate((30, 70, 120))], [], -0.1)
+WIDE = Windows(Limits(1e-3, 0.1, 200, 0.05), 0.05, [(0, 1), (1, 2)])
+
+
+@pytest.fixture(scope="module")
+def events(raw_events):
+    return read_raw(raw_events)
+
+
+@pytest.fixture(scope="module")
+def fitted(events):
+    return fit_windows(lambda: events[1:], BuildSettings())
+
+
+def event_at(r, phi, z, layer, **more):
+    hits = Hits(*map(np.asarray, (r, phi, z, layer)))
+    return RawEvent("made up", hits, np.arange(len(hits.r)), **more)
+
+
+def every_triplet(hits, windows, usable, threads=1):
+    search = kernel.Search(hits, windows, usable, threads)
+    return kernel.sampled(search, np.full(len(usable), -1), (1, 1))[0]
+
+
+def by_brute_force(hits, windows, usable, scale):
+    windows = windows._replace(
+        limits=Limits(*np.multiply(windows.limits, scale)), resolution=windows.resolution * scale
+    )
+    allowed = windows.paired(len(hits.rarity))[hits.layer[:, None], hits.layer]
+    pairs = np.stack(np.nonzero(allowed & usable[:, None] & usable))
+    pairs = pairs[:, windows.passed_by(hits.position[:, pairs])]
+    triplets = chained(pairs, pairs)
+    return set(map(tuple, triplets[:, windows.passed_by(hits.position[:, triplets])].T.tolist()))
+
+
+@pytest.mark.parametrize("widened", [(1, 1, 1, 1), (3, 20, 2, 30)])
+@pytest.mark.parametrize("which", [0, 1])
+def test_the_search_finds_what_all_pairs_would(events, fitted, which, widened):
+    layers, windows = fitted[0], fitted[1][which]
+    windows = windows._replace(
+        limits=Limits(*np.multiply(windows.limits, widened).clip(0, [1, 0.5, 1e3, 1]))
+    )
+    hits = sort_hits(events[0], layers)
+    usable = np.random.default_rng(0).random(len(hits.rows)) < 0.9
+    found = every_triplet(hits, windows, usable)
+    assert len(set(map(tuple, found.tolist()))) == len(found) > 500
+    tighter, looser = (by_brute_force(hits, windows, usable, scale) for scale in (0.999, 1.001))
+    assert tighter <= set(map(tuple, found.tolist())) <= looser
+    assert (np.ptp(hits.position[1][found], axis=1) > np.pi).any(), "some cross phi = ±pi"
+    np.testing.assert_array_equal(every_triplet(hits, windows, usable, threads=3), found)
+
+
+@pytest.mark.parametrize("width", [1, 7, 48])
+def test_the_filter_is_the_perceptron_of_the_features(events, fitted, width):
+    hits, rng = sort_hits(events[0], fitted[0]), np.random.default_rng(width)
+    search = kernel.Search(hits, fitted[1][0], hits.usable, 2)
+    triplets = every_triplet(*search)
+    values = kernel.features_of(hits, triplets)
+    shapes = [(values.shape[1], width), (width, width), (width, 1)]
+    layers = [(rng.normal(0, 0.3, shape), rng.uniform(0, 1, shape[1])) for shape in shapes]
+    for weights, bias in layers[:-1]:
+        values = np.maximum(values @ np.abs(weights, out=weights) + bias, 0)
+    logits = (values @ layers[-1][0] + layers[-1][1])[:, 0]
+    cut = np.sort(logits)[len(logits) // 2 :][:2].mean()
+    found = kernel.filtered(search, layers, cut)
+    np.testing.assert_array_equal(found["hits"], triplets[logits > cut])
+    np.testing.assert_allclose(found["logit"], logits[logits > cut], rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("turned", [0.3, np.pi - 0.02])
+def test_the_features_of_a_helix(turned):
+    radius, impact, cot, z0 = 2000.0, 3.0, 1.5, 40.0
+    path = np.array([30.0, 70, 120])
+    point = 1j * (radius - impact) - 1j * radius * np.exp(1j * path / radius)
+    clusters = np.tile([2, 1 + 2.0 * cot, 0.15 * np.hypot(1, cot)], (3, 1))
+    phi = wrap(np.angle(point) + turned)
+    event = event_at(np.abs(point), phi, z0 + cot * path, range(3), clusters=clusters)
+    (features,) = kernel.features_of(sort_hits(event, BARRELS), np.array([[0, 1, 2]]))
+    plain = np.sign(features) * np.expm1(2 * np.abs(features))
+    assert abs(plain[0] / 2000) < 1e-5, "no kink"
+    assert plain[2] / 5000 == pytest.approx(1 / radius, rel=1e-3)
+    assert abs(plain[4] / 20) == pytest.approx(impact, rel=0.02)
+    assert features[8] * 100 == pytest.approx(z0, abs=0.5)
+    assert features[22:].reshape(3, 4)[:, [0, 2, 3]] == pytest.approx(
+        np.tile([1, 0, 0], (3, 1)), abs=0.01
+    )
+
+
+def test_the_windows_keep_the_targets_of_another_event(events, fitted):
+    event, (first, second) = events[0], fitted[1]
+    segments = segments_of(event, is_target(event, 0.9), event.hits.r > 0)
+    triplets = chained(segments, segments)
+    prompt = event.particles["vr"][event.particle_rows()[triplets[0]]] < 1
+    ends = np.stack(event.hits[:3])[:, triplets]
+    assert first.passed_by(ends)[prompt].mean() > 0.99
+    assert (
+        first.passed_by(ends)[~prompt].mean() < 0.8 < 0.95 < second.passed_by(ends)[~prompt].mean()
+    )
+    places = fitted[0].column("number").tolist()
+    assert (places.index(80002), places.index(80006)) in first.pairs, "a pair skips a layer"
+
+
+def test_the_windows_follow_the_target_and_the_detector(events, fitted):
+    usual = fitted[1][0].limits
+    harder = fit_windows(lambda: events, BuildSettings(pt_target=1.4))[1][0].limits
+    assert harder.bend / usual.bend == pytest.approx(0.9 / 1.4, rel=0.2)
+
+    def doubled(event):
+        r, phi, z, layer = event.hits
+        particles = event.particles | {"vz": 2 * event.particles["vz"]}
+        return event._replace(hits=Hits(2 * r, phi, 2 * z, layer + 1), particles=particles)
+
+    larger = fit_windows(lambda: map(doubled, events[1:]), BuildSettings())[1][0].limits
+    assert (larger.bend, larger.z0) == pytest.approx((usual.bend / 2, usual.z0 * 2), rel=0.05)
+
+
+def test_named_layer_pairs_are_the_only_ones(events):
+    named = [[8, 2, 8, 4], [8, 4, 8, 6]]
+    layers, passes = fit_windows(lambda: events, BuildSettings(layer_pairs=named))
+    assert layers.column("number").tolist() == [80002, 80004, 80006]
+    assert [sorted(windows.pairs) for windows in passes] == [[(0, 1), (1, 2)]] * 2
+
+
+def test_too_few_targets_are_refused(events):
+    with pytest.raises(heptrkx.InputError, match=r"0 true triplets .* build.pt_target=500"):
+        fit_windows(lambda: events, BuildSettings(pt_target=500))
+
+
+def test_hits_past_the_limit_of_density_are_refused():
+    rng, layer = np.random.default_rng(0), np.repeat([0, 1, 2], 2000)
+    r = BARRELS.column("at")[layer]
+    hits = sort_hits(
+        event_at(r, rng.normal(1, 1e-4, len(r)), rng.normal(0, 0.1, len(r)), layer), BARRELS
+    )
+    with pytest.raises(heptrkx.InputError, match=r"r = 70.0 mm, phi = 1.000.* too dense"):
+        every_triplet(hits, WIDE, hits.usable, threads=2)
+
+
+def test_edges_inherit_from_their_best_triplets():
+    first = np.array([([0, 1, 2], 3, 0.1, 0.5, 0.2), ([1, 2, 3], 5, 0, 0.5, 0.3)], kernel.FOUND)
+    first = np.append(
+        first, np.array([([4, 5, 6], 9, 0, 0, 0), ([0, 1, 7], -1, 0, 0.9, 0)], kernel.FOUND)
+    )
+    second = np.array([([4, 5, 6], 1, 0, 0.7, 0)], kernel.FOUND)
+    assert np.flatnonzero(used_hits(first, 8)).tolist() == [0, 1, 2, 3]
+    edges, features = edges_of([first, second], 8, cut=-3)
+    assert edges.T.tolist() == [[0, 1], [1, 2], [2, 3], [4, 5], [5, 6], [1, 7]]
+    assert features.shape == (6, len(EDGE_FEATURES))
+    summed = np.log1p(1 / (1 + np.exp(-3)) + 1 / (1 + np.exp(1)))
+    assert features[0] == pytest.approx([1, 0, summed, 0.5, 0.2, 0.1] + [0] * 8)
+    assert features[1, [0, 6, 12]] == pytest.approx([1.25, 1, 0.2]), "the two agree in curvature"
+    assert features[3, :4] == pytest.approx([1.75, 0.75, features[3, 2], 0])
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("flags", ["-march=native -fsanitize=address,undefined", "-O2", "-mavx2"])
+def test_other_builds_pass_these_tests(flags, tmp_path):
+    env = {"HEPTRKX_KERNEL_FLAGS": f"{flags} -fno-sanitize-recover=all"}
+    env["HEPTRKX_CACHE"] = str(tmp_path)
+    if "sanitize" in flags:
+        asked = [*compiler(), "-print-file-name=libasan.so"]
+        env["LD_PRELOAD"] = subprocess.check_output(asked, text=True).strip()
+        env["ASAN_OPTIONS"] = "detect_leaks=0"
+    files = [__file__, ROOT / "tests/tracking/test_layer_builder.py"]
+    statuses, output = launch(None, ["-m", "pytest", "-p", "no:cacheprovider", *files], env=env)
+    assert statuses == [0], output

@@ -1,0 +1,78 @@
+"""`tracks.builder=layers`, and the efficiency after each stage."""
+
+import numpy as np
+import pytest
+
+from heptrkx.settings.sections import TrackSettings
+from heptrkx.tracking.builders import build_tracks
+from heptrkx.tracking.layer_builder import Sensors
+from heptrkx.tracking.losses import Losses
+from heptrkx.tracking.particles import Particles
+
+LAYERS = TrackSettings(builder="layers")
+
+
+def tracks_of(hits, edges, settings=LAYERS, modules=True):
+    """`hits` are rows of r, phi, z, layer and module, and `edges` come best first."""
+    r, phi, z, layer, module = np.transpose(hits)
+    sensors = Sensors(
+        np.stack([r, phi, z]), layer.astype(int), module.astype(int) if modules else None
+    )
+    scores = -np.arange(len(edges))
+    return build_tracks(len(r), np.transpose(edges), scores, settings, sensors).tolist()
+
+
+@pytest.mark.parametrize(
+    ("second", "joins"),
+    [
+        ((73, 0.0, 0, 1, 2), True),
+        ((73, 0.0, 0, 1, 1), False),  # on the same module
+        ((73, 0.12, 0, 1, 2), False),  # 9 mm away across the beam
+        ((73, 0.0, 9, 1, 2), False),  # and along it
+    ],
+)
+def test_a_second_hit_on_a_layer_needs_an_overlapping_module(second, joins):
+    hits = [(32, 0, 0, 0, 7), (72, 0, 0, 1, 1), second, (116, 0, 0, 2, 7)]
+    assert tracks_of(hits, [(0, 1), (1, 3), (0, 2), (2, 3)]) == [0, 0, 0 if joins else -1, 0]
+
+
+def test_a_shallow_track_goes_far_between_two_modules():
+    hits = [(32, 0, 200, 0, 1), (34.5, 0, 215, 0, 2), (72, 0, 450, 1, 1)]
+    assert tracks_of(hits, [(0, 2), (1, 2)]) == [0, 0, 0]
+    assert tracks_of(hits, [(0, 2), (1, 2)], LAYERS.model_copy(update={"overlap": 2})) == [-1] * 3
+
+
+def test_overlaps_across_the_seam_and_without_module_ids():
+    hits = [(32, np.pi, 0, 0, 1), (72, np.pi - 1e-3, 0, 1, 1), (73, 1e-3 - np.pi, 0, 1, 1)]
+    assert tracks_of(hits, [(0, 1), (0, 2)], modules=False) == [0, 0, 0]
+    assert tracks_of(hits, [(0, 1), (0, 2)]) == [0, 0, 0], "one id for all says nothing"
+
+
+def test_a_false_edge_does_not_merge_two_tracks():
+    hits = [(r, phi, 0, layer, layer) for layer, r in enumerate((32, 72, 116)) for phi in (0, 0.5)]
+    found = tracks_of(hits, [(0, 2), (1, 3), (2, 4), (0, 3), (3, 5)])
+    assert found == [0, 1] * 3
+
+
+def test_copies_of_a_hit_share_its_track_and_count_once():
+    hits = [(32, 0, 0, 0, 1), (72, 0, 0, 1, 2), (72, 0, 0, 1, 2), (116, 0, 0, 2, 3)]
+    assert tracks_of(hits, [(0, 1), (1, 3)]) == [0] * 4
+    assert tracks_of(hits, [(0, 2)]) == [-1] * 4
+
+
+def test_each_stage_loses_its_own_particles():
+    of_hit, four = np.repeat(np.arange(5), 4), np.full(5, 4)
+    particles = Particles(of_hit, four, four, four, four, np.arange(5) < 4, None, True)
+    particles = particles._replace(
+        vr=np.array([0, 0, 5, 5, 0]), joined_after={"pair_windows": np.array([4, 4, 3, 2, 4])}
+    )
+    # The third particle has two halves, which only a hit of the first would join.
+    ends = np.transpose([(0, 1), (1, 2), (4, 5), (5, 6), (8, 9), (10, 11), (9, 3), (3, 10)])
+    losses = Losses(min_hits=3)
+    losses.add(particles, ends, np.arange(8) != 3, found=np.zeros(5, bool))
+    assert [tuple(row.values()) for row in losses.rows()] == [
+        ("pair_windows", 0.75, 1),
+        ("graph", 0.5, 1),
+        ("network", 0.25, 0.5),
+        ("tracks", 0, 0),
+    ]
