@@ -25,13 +25,13 @@ _NOT_TRACKING = ("TrackTruthMatcher", "SeedsToTracks", "SeedsToProtoTracks")
 
 class Tuning(NamedTuple):
     min_pt: float = 0.8  # GeV, as our own windows
-    impact: float = 3.0  # mm
-    seeds_per_hit: int = 1
-    sigma_scattering: float = 3.0
+    impact: float = 0.3  # mm
+    seeds_per_hit: int = 0  # ACTS keeps one more than this
+    sigma_scattering: float = 2.0
     chi2: float = 15.0
     branches: int = 1
     shared_hits: int = 2  # a track with this many may be dropped
-    max_dr: float = 110.0  # mm between two hits of a seed
+    max_dr: float = 70.0  # mm between two hits of a seed
 
 
 def find_tracks(hits_files: Sequence[Path], tuning: Tuning) -> tuple[list[pd.DataFrame], float]:

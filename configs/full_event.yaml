@@ -8,16 +8,17 @@ build:
   filter_steps: 8000
   phi_sectors: 4 # for four times as many steps in training; events are reconstructed whole
 model:
-  hidden: 48
+  hidden: 32
   steps: 5
 train:
-  epochs: 10
+  epochs: 20
+  validate_epochs: 4
   # A true edge weighs 3 if its particle is near the benchmark's pT or above, and else 1.
   true_edge_weight: 3
   low_pt: 0.8
   low_pt_weight: 0.33
 tracks:
-  score_cut: 0.4
+  score_cut: 0.3
   particle_min_pt: 0.9
   particle_max_eta: 4
   scored: targets

@@ -66,6 +66,6 @@ def stages_note(paths: dict[str, Path]) -> list[str]:
         "are defined by construction/triplets/src/features.h in the heptrkx package.",
         "Edges point outwards. The node features after r, phi and z are:",
         *(f"  column {at}: {text}" for at, text in enumerate(CLUSTER_FEATURES, 3)),
-        "The edge features, which construction/triplets/edges.py defines, are:",
+        "The edge features, which construction/triplets/src/edges.h defines, are:",
         *(f"  column {at}: {text}" for at, text in enumerate(EDGE_FEATURES)),
     ]

@@ -23,7 +23,7 @@ from heptrkx.data.store.reader import Store
 from heptrkx.data.store.writer import write_store
 from heptrkx.errors import InputError, about, shared
 from heptrkx.graph import EventGraph
-from heptrkx.inference.trained_run import TrainedRun
+from heptrkx.inference.trained_run import TELLING_EDGES, TrainedRun
 from heptrkx.settings.data import DataSettings
 from heptrkx.settings.values import DataSource
 from heptrkx.system.progress import progress
@@ -56,8 +56,8 @@ class Reconstructor:
         return track_id
 
     def start_with(self, event: RawEvent) -> bool:
-        """Hold its graph against the run's contract, and trace the network. False if it has no
-        edges to do that with."""
+        """Hold its graph against the run's contract, and trace the network. False if it is too
+        small to stand for the others."""
         if not (graph := self._graph(event)).n_edges:
             return False
         notes = {"build": self._construction.settings.model_dump()}
@@ -66,7 +66,7 @@ class Reconstructor:
             with closing(Dataset([Store(Path(folder, "first.h5"))], event.name)) as dataset:
                 self._run.check(dataset, None, built=True)
         self._score(graph)
-        return True
+        return graph.n_edges >= TELLING_EDGES
 
     def _graph(self, event: RawEvent) -> EventGraph:
         rows, report = np.arange(len(event.hit_id)), dict[str, Any](messages=[])

@@ -42,6 +42,8 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+# Fewer, in graphs that the run has built itself, say nothing of how its data has shifted.
+TELLING_EDGES = 500
 _READING = tuple(f"data.{key}" for key in (*READING, "coordinates", "skip_bad"))
 _EXECUTION = ("runtime.", "distributed.", "sampling.", "batching.mode", "data.halo")
 _ADJUSTABLE = ("tracks.", *_EXECUTION, *_READING)
@@ -146,10 +148,10 @@ class TrainedRun:
     def check(self, dataset: Dataset, split: str | None, built: bool = False) -> None:
         """Whether the run can score this data, which may be graphs that it has just `built`."""
         settings, coordinates = self.config.data, self.signature.coordinates
-        if built or self.folder.construction.exists():
-            self.manifest.contract.admit(dataset, settings.for_built_graphs())
-        else:
+        if not (built or self.folder.construction.exists()):
             self.manifest.contract.admit(dataset, settings, self._told_coordinates)
+        elif not built or dataset.n_edges.sum() >= TELLING_EDGES:
+            self.manifest.contract.admit(dataset, settings.for_built_graphs())
         if self.task.spec.makes_tracks:
             check_builder(dataset, self.config.tracks, coordinates)
         if split:

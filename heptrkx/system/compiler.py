@@ -17,7 +17,8 @@ from heptrkx.system.cache import cache_dir, digest, making
 
 log = logging.getLogger(__name__)
 
-_FLAGS = ("-std=c++17", "-O3", "-fno-math-errno", "-fno-trapping-math", "-pthread", "-fPIC")
+_FLAGS: tuple[str, ...] = ("-std=c++17", "-O3", "-pthread", "-fPIC")
+_FLAGS += ("-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math")  # no sum is reordered
 
 
 def compiler() -> list[str] | None:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.sparse import csgraph, csr_array
 
+from heptrkx.data.indexing import order_by
 from heptrkx.settings.sections import TrackSettings
 from heptrkx.tracking.layer_builder import Sensors, merged_groups
 
@@ -27,7 +28,7 @@ def build_tracks(
     """[N] track ids from 0, given the edges above the cut as [2, E] inner and outer hits."""
     if settings.builder == "layers":
         assert sensors is not None, "check_builder refuses graphs without layers"
-        best_first = ends[:, np.lexsort((*ends, -scores))]
+        best_first = ends[:, order_by(-scores, *ends[::-1])]
         groups, counted = merged_groups(best_first, sensors, settings.overlap)
         sizes = np.bincount(groups, counted)
     else:
@@ -58,7 +59,7 @@ def _walk(ends: np.ndarray, scores: np.ndarray) -> np.ndarray:
 
 def _best_first(ends: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """By falling score, without loops, and with an edge that is listed twice only once."""
-    ends = ends[:, np.lexsort((*ends, -scores))]
+    ends = ends[:, order_by(-scores, *ends[::-1])]
     low, high = np.sort(ends, axis=0).astype(np.int64)
     first = np.sort(np.unique(low << 32 | high, return_index=True)[1])
     return ends[:, first[low[first] != high[first]]]

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 from scipy.special import logit
 
+from heptrkx.data.indexing import order_by
 from heptrkx.graph import EventGraph, Signature
 from heptrkx.settings.sections import TrackSettings
 from heptrkx.tracking.builders import build_tracks
@@ -22,7 +23,7 @@ class LinkedHits(ABC):
             if signature.coordinates:
                 self.position = signature.coordinates.of(features)
                 keys = self.position[[0, 2, 1]]
-            self._order = np.lexsort(keys[::-1])
+            self._order = order_by(*keys)
 
     @abstractmethod
     def features(self) -> np.ndarray:
@@ -42,7 +43,8 @@ class LinkedHits(ABC):
         rank[self._order] = np.arange(self.n_hits)
         if self.position is not None and (layer := self.column("layer")) is not None:
             sensors = Sensors(self.position, layer, self.column("module_id")).take(self._order)
-        ends = np.sort(rank[self.ends[:, above]], axis=0)
+        one, other = rank[self.ends[:, above]]
+        ends = np.stack([np.minimum(one, other), np.maximum(one, other)])
         return build_tracks(self.n_hits, ends, logits[above], settings, sensors)[rank]
 
 

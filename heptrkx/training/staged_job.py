@@ -71,6 +71,12 @@ class StagedJob:
                 construction = backend.from_first(lambda: _tidied(stages, stages.read()[0]))
             self._build_graphs(construction, identity)
         log.info("stage: the network")
+        if not self._config.tracks.particle_min_pt:
+            log.info(
+                "track metrics count particles of any pT, though the windows aim at those above "
+                "%g GeV; tracks.particle_min_pt chooses among them",
+                self._config.build.pt_target,
+            )
         on_graphs = backend.together(lambda: with_built_graphs(self._config))
         return self._run_job(self._config, on_graphs) | {"stage": "network"}
 

@@ -162,13 +162,16 @@ def test_edges_inherit_from_their_best_triplets():
     first = np.append(
         first, np.array([([4, 5, 6], 9, 0, 0, 0), ([0, 1, 7], -1, 0, 0.9, 0)], kernel.FOUND)
     )
+    skipping = np.array([([0, 2, 3], 1, 0, 0, 0)], kernel.FOUND)
+    assert [0, 2] not in edges_of([np.append(first, skipping)], 8, -3)[0].T.tolist()
+    assert [0, 2] in edges_of([skipping], 8, -3)[0].T.tolist()
     second = np.array([([4, 5, 6], 1, 0, 0.7, 0)], kernel.FOUND)
     assert np.flatnonzero(used_hits(first, 8)).tolist() == [0, 1, 2, 3]
     edges, features = edges_of([first, second], 8, cut=-3)
     assert edges.T.tolist() == [[0, 1], [1, 2], [2, 3], [4, 5], [5, 6], [1, 7]]
     assert features.shape == (6, len(EDGE_FEATURES))
     summed = np.log1p(1 / (1 + np.exp(-3)) + 1 / (1 + np.exp(1)))
-    assert features[0] == pytest.approx([1, 0, summed, 0.5, 0.2, 0.1] + [0] * 8)
+    assert features[0] == pytest.approx([1, 0, summed, 0.5, 0.2, 0.1] + [0] * 8, abs=1e-4)
     assert features[1, [0, 6, 12]] == pytest.approx([1.25, 1, 0.2]), "the two agree in curvature"
     assert features[3, :4] == pytest.approx([1.75, 0.75, features[3, 2], 0])
 

@@ -1,6 +1,7 @@
 """The pretrained model, from raw hits to tracks: on a real event, without truth, on odd ones."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -52,7 +53,8 @@ def save(folder, *events):
 def test_the_model_is_small_and_names_no_machine():
     files = [path for path in (FOLDER / "trackml-pixel").rglob("*") if path.is_file()]
     assert sum(path.stat().st_size for path in files) < 2_000_000
-    assert not any('"/' in path.read_text() for path in files if path.suffix == ".json")
+    texts = [path.read_text() for path in files if path.suffix != ".npz"]
+    assert {x for text in texts for x in re.findall(r"[ \"](/\w[\w/]*)", text)} == {"/dev/shm"}
 
 
 def test_it_meets_the_benchmark_on_the_half_that_tuned_nothing(hits_file, real_tracks):
@@ -62,9 +64,11 @@ def test_it_meets_the_benchmark_on_the_half_that_tuned_nothing(hits_file, real_t
     assert found.efficiency >= 0.975 and found.prompt >= 0.99 and found.fake_rate <= 0.009
 
 
-def test_evaluate_scores_the_same_tracks_as_an_independent_scorer(hits_file, real_tracks):
-    wanted = figures(outcomes(hits_file, real_tracks))
-    tracks = heptrkx.evaluate(MODEL, hits_file.parent)["tracks"]
+def test_evaluate_scores_the_same_tracks_as_an_independent_scorer(hits_file, tmp_path):
+    poorly = {"data.cells": False, "tracks.score_cut": 0.02}  # so that there are fakes to count
+    wanted = figures(outcomes(hits_file, reconstructed(hits_file.parent, tmp_path, **poorly)))
+    tracks = heptrkx.evaluate(MODEL, hits_file.parent, overrides=poorly)["tracks"]
+    assert wanted.fake_rate > 0.005
     assert tracks["particles"] == wanted.targets == 1564
     found = tracks["efficiency"], tracks["fake_rate"], tracks["perfect"]["efficiency"]
     assert found == pytest.approx((wanted.efficiency, wanted.fake_rate, wanted.perfect))
@@ -116,6 +120,12 @@ def test_odd_events(tmp_path):
     found = pd.read_csv(tmp_path / "t.csv")
     for number, (_, wanted) in enumerate(events):
         assert found["track_id"][found["event_id"] == number].tolist() == wanted, number
+
+
+@pytest.mark.parametrize("track", [helix(0.0, cot=0).assign(z=0.0), helix(1.0, cot=-2.5)])
+def test_one_track_alone_draws_no_complaint(tmp_path, caplog, track):
+    assert reconstructed(save(tmp_path, track), tmp_path)["track_id"].tolist() == [1] * 4
+    assert "WARNING" not in caplog.text
 
 
 def test_turning_an_event_about_the_beam_changes_hardly_a_track(hits_file, real_tracks, tmp_path):

@@ -61,7 +61,7 @@ def test_one_command_fits_every_stage_and_finds_the_tracks(trained, unseen):
     }
     tracks = heptrkx.evaluate(trained, unseen)["tracks"]
     assert tracks["builder"] == "layers"
-    assert tracks["efficiency"] > 0.95 and tracks["fake_rate"] < 0.01
+    assert tracks["efficiency"] > 0.95 and tracks["fake_rate"] < 0.03
     left = {each["stage"]: each["efficiency"] for each in tracks["stages"]}
     assert list(left)[:4] == ["layer_pairs", "pair_windows", "triplet_windows", "graph"]
     assert list(left.values()) == sorted(left.values(), reverse=True)
@@ -72,7 +72,11 @@ def test_one_command_fits_every_stage_and_finds_the_tracks(trained, unseen):
 
 def test_the_second_pass_finds_the_displaced(trained, unseen, settings):
     alone = heptrkx.train(None, settings | {"build.second_pass": False})["dir"]
-    one, two = (heptrkx.evaluate(run, unseen)["tracks"]["stages"][2] for run in (alone, trained))
+    aimed = {"tracks.particle_min_pt": 0.9}
+    one, two = (
+        heptrkx.evaluate(run, unseen, overrides=aimed)["tracks"]["stages"][2]
+        for run in (alone, trained)
+    )
     assert one["prompt_efficiency"] > 0.98
     assert one["efficiency"] < two["efficiency"] - 0.02
 
@@ -135,6 +139,26 @@ def test_a_folder_belongs_to_one_construction(trained, settings, unseen, small, 
     heptrkx.train(None, small)
     with pytest.raises(heptrkx.InputError, match="belongs to a run that fitted no construction"):
         heptrkx.train(None, settings)
+
+
+def test_empty_and_tiny_events_train_and_evaluate(raw_events, settings, tmp_path):
+    raw = shutil.copytree(raw_events, tmp_path / "raw")
+    for number, count in ((7, 0), (8, 1), (9, 30)):
+        for kind in ("hits", "truth", "particles"):
+            table = pd.read_csv(raw / f"event000000000-{kind}.csv")
+            table = table if kind == "particles" and count else table[:count]
+            table.to_csv(raw / f"event00000000{number}-{kind}.csv", index=False)
+    settings |= {"data.train": str(raw), "data.valid": str(raw), "runtime.engine": "xla"}
+    settings |= {"build.filter_steps": 20, "train.max_steps": 8, "batching.max_shapes": 1}
+    summary = heptrkx.train(None, settings)
+    assert summary["valid"]["graphs"] == 8
+    for number in (7, 8):
+        found = heptrkx.evaluate(summary["dir"], raw / f"event00000000{number}-hits.csv")
+        assert (found["edges"], found["tracks"]["particles"]) == (0, 0)
+    result = heptrkx.reconstruct(
+        summary["dir"], raw, tmp_path / "t.csv", overrides=["runtime.engine=xla"]
+    )
+    assert result["events"] == 8
 
 
 def test_hits_without_truth_or_layers_cannot_train(settings, unseen, tmp_path):

@@ -24,8 +24,9 @@ _FEWEST_TRIPLETS, _ENOUGH_TRIPLETS = 100, 300_000
 _MARGIN = 1.15  # on each window, since its quantile is of a finite sample
 _RESOLUTIONS = np.geomspace(0.005, 20, 25)  # mm
 _SKIP_SHARE = 0.005  # of the hits are taken to be missing, whether or not any is in training
-# For each pass: the share of true segments that its layer pairs hold.
-_LAYER_COVERAGE = (0.998, 0.9995)
+# For each pass: the share of true segments that its layer pairs hold. The second does without the
+# rare ones, which would double its time for the sake of a particle in several thousand.
+_LAYER_COVERAGE = (0.9993, 0.99)
 _WIDER = Limits(1, 3, 1.25, 1.25)  # the least that the second pass's windows are of the first's
 
 Events = Callable[[], Iterable[RawEvent]]

@@ -6,6 +6,7 @@ import numpy as np
 
 from heptrkx.construction.triplets.layers import ON_THE_BEAM, Layers
 from heptrkx.data.hits.raw_event import RawEvent
+from heptrkx.data.indexing import order_by
 
 
 class SortedHits(NamedTuple):
@@ -42,20 +43,10 @@ def sort_hits(event: RawEvent, layers: Layers) -> SortedHits:
         table[:, 6] = np.log(np.divide(clusters[:, 2], usual, np.ones(len(rows)), where=known))
         table[:, 7] = layers.column("cells_per_slope")[layer]
     module = np.zeros(len(rows)) if event.module_id is None else event.module_id[rows]
-    order = _order(layer, table, module)
+    r, phi, z, _, *cluster, _ = table.T
+    order = order_by(layer * 8.0 + phi.astype(np.float64), phi, r, z, *cluster, module)
     table, layer = table[order], layer[order]
     fresh = np.ones(len(rows), bool)
     fresh[1:] = (layer[1:] != layer[:-1]) | (table[1:, :3] != table[:-1, :3]).any(axis=1)
     original = np.flatnonzero(fresh)[np.cumsum(fresh) - 1]
     return SortedHits(rows[order], table, layer, original, layers.rarity())
-
-
-def _order(layer: np.ndarray, table: np.ndarray, module: np.ndarray) -> np.ndarray:
-    """Few hits share a layer and a phi, so only those are sorted by everything else as well."""
-    key = layer * 8.0 + table[:, 1].astype(np.float64)
-    order = np.argsort(key)
-    same = np.diff(key[order]) == 0
-    tied = np.union1d(np.flatnonzero(same), np.flatnonzero(same) + 1)
-    rows = order[tied]
-    order[tied] = rows[np.lexsort((module[rows], *table[rows].T[[6, 5, 4, 2, 0, 1]], layer[rows]))]
-    return order

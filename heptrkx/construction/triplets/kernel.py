@@ -15,7 +15,10 @@ from heptrkx.system.compiler import native_library
 
 # The values are those of the filter's features, and so on its scale.
 FOUND = np.dtype(
-    [("hits", np.int32, 3), *((name, np.float32) for name in ("logit", "kink", "bend", "impact"))]
+    [
+        ("hits", np.int32, 3),
+        *((name, np.float32) for name in ("logit", "kink", "curvature", "impact")),
+    ]
 )
 _MOST_AROUND_A_HIT = 48  # triplets, which bounds the graph at some 100 edges a hit
 _TOO_DENSE, _NO_MEMORY = 1, 2
@@ -72,6 +75,7 @@ def library() -> ctypes.CDLL:
         Path(__file__).parent / "src" / "triplets.cc", "the search for triplets"
     )
     loaded.find_triplets.restype = c_void_p
+    loaded.make_edges.restype = c_int64
     return loaded
 
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "features.h"
+#include "lanes.h"
 
 namespace heptrkx {
 
@@ -39,14 +40,7 @@ class Filter {
 
  private:
   // As many sums as the registers hold.
-#if defined(__AVX512F__)
-  static constexpr int kLanes = 16, kVectors = 4, kUnits = 4;
-#elif defined(__AVX__)
-  static constexpr int kLanes = 8, kVectors = 2, kUnits = 4;
-#else
-  static constexpr int kLanes = 4, kVectors = 2, kUnits = 4;
-#endif
-  typedef float Vector __attribute__((vector_size(4 * kLanes), may_alias));
+  static constexpr int kVectors = kLanes == 16 ? 4 : 2, kUnits = 4;
   struct alignas(64) AlignedRow {
     Row row;
   };
@@ -55,18 +49,18 @@ class Filter {
   static void units(const Row* in, int inputs, const float* weights, int stride, float floor,
                     Row* out) {
     for (int first = 0; first < kTile; first += kLanes * kVectors) {
-      Vector sums[kCount][kVectors];
+      Lanes sums[kCount][kVectors];
       for (int u = 0; u < kCount; ++u)
-        for (int v = 0; v < kVectors; ++v) sums[u][v] = Vector{} + weights[inputs * stride + u];
+        for (int v = 0; v < kVectors; ++v) sums[u][v] = Lanes{} + weights[inputs * stride + u];
       for (int i = 0; i < inputs; ++i) {
-        const Vector* values = reinterpret_cast<const Vector*>(in[i] + first);
+        const Lanes* values = reinterpret_cast<const Lanes*>(in[i] + first);
         for (int u = 0; u < kCount; ++u)
           for (int v = 0; v < kVectors; ++v) sums[u][v] += values[v] * weights[i * stride + u];
       }
-      const Vector least = Vector{} + floor;
+      const Lanes least = Lanes{} + floor;
       for (int u = 0; u < kCount; ++u)
         for (int v = 0; v < kVectors; ++v)
-          reinterpret_cast<Vector*>(out[u] + first)[v] = sums[u][v] > least ? sums[u][v] : least;
+          reinterpret_cast<Lanes*>(out[u] + first)[v] = higher(sums[u][v], least);
     }
   }
 

@@ -2,20 +2,13 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
+#include <numeric>
 #include <vector>
 
 #include "hits.h"
+#include "lanes.h"
 
 namespace heptrkx {
-
-constexpr int kBlock = 32;  // candidates that are tested side by side
-
-constexpr std::array<uint32_t, kBlock> kBits = [] {
-  std::array<uint32_t, kBlock> bits{};
-  for (int at = 0; at < kBlock; ++at) bits[at] = 1u << at;
-  return bits;
-}();
 
 struct Windows {
   float bend, angle, z0, kink, resolution;
@@ -29,6 +22,15 @@ struct Layer {
   std::vector<int32_t> hit;
   float r_low = INFINITY, r_high = -INFINITY, z_low = INFINITY, z_high = -INFINITY;
   std::vector<int32_t> inner, outer;  // the layers that it is paired with
+  std::vector<int32_t> bin_starts;    // in equal bins of phi from -2 pi, with about a hit in each
+  float bins_per_radian = 0;
+
+  // A place at or a little before the first hit from this phi on, and one after the last up to it.
+  int before(float at) const { return bin_starts[bin_of(at)]; }
+  int after(float at) const { return bin_starts[bin_of(at) + 1]; }
+  int bin_of(float at) const {
+    return std::clamp<float>((at + 2 * kPi) * bins_per_radian, 0, bin_starts.size() - 2);
+  }
 };
 
 inline std::vector<Layer> layers_of(const Event& event, const Windows& windows,
@@ -49,8 +51,13 @@ inline std::vector<Layer> layers_of(const Event& event, const Windows& windows,
       if (windows.paired[from * event.n_layers + to] && layers[from].hit.size() &&
           layers[to].hit.size())
         layers[from].outer.push_back(to), layers[to].inner.push_back(from);
-  for (Layer& layer : layers)
+  for (Layer& layer : layers) {
+    const int bins = std::clamp<int>(layer.hit.size(), 64, 1 << 20);
+    layer.bin_starts.resize(bins + 1), layer.bins_per_radian = bins / (4 * kPi);
+    for (const float phi : layer.phi) ++layer.bin_starts[layer.bin_of(phi) + 1];
+    std::partial_sum(layer.bin_starts.begin(), layer.bin_starts.end(), layer.bin_starts.begin());
     for (auto* each : {&layer.phi, &layer.r, &layer.z}) each->resize(each->size() + kBlock);
+  }
   return layers;
 }
 
@@ -97,7 +104,7 @@ class Search {
       where(
           many.count,
           [=, cots = many.cot.data(), widths = many.cot_width.data()](int j) {
-            return std::fabs(cots[j] - cot) <= widths[j] + cot_width;
+            return at_most(magnitude(lanes_at(cots + j) - cot), lanes_at(widths + j) + cot_width);
           },
           [&](int j) {
             if ((std::fabs(many.slope[j] - few.slope[i]) <=
@@ -112,18 +119,6 @@ class Search {
   }
 
  private:
-  // Calls take(j) for each j below `count` that passes. It tests whole blocks, so that the test is
-  // vectorised, and the arrays that it reads must reach to the end of the last block.
-  template <class Test, class Take>
-  static void where(int count, Test test, Take take) {
-    for (int first = 0; first < count; first += kBlock) {
-      uint32_t passed = 0;
-      for (int j = 0; j < kBlock; ++j) passed |= test(first + j) ? kBits[j] : 0;
-      if (count - first < kBlock) passed &= kBits[count - first] - 1;
-      for (; passed; passed &= passed - 1) take(first + __builtin_ctz(passed));
-    }
-  }
-
   // How far in r a line from the beam spot can go from `hit`, outwards if `way` is 1 and inwards
   // if it is -1, and end within the layer's extent. Not above 0 if it cannot.
   float furthest(const Hit& hit, const Layer& layer, float way) const {
@@ -150,23 +145,25 @@ class Search {
       const float r_in = way > 0 ? r : r - far, r_out = way > 0 ? r + far : r;
       const float reach =
           std::min(far * (bend + angle / r_out) + resolution / r_in + 1e-5f, kPi / 2);
-      const auto begin = layer.phi.begin(), end = layer.phi.end() - kBlock;
-      const int first = std::lower_bound(begin, end, phi - reach) - begin;
-      const int size = std::upper_bound(begin + first, end, phi + reach) - begin - first;
+      const int first = layer.before(phi - reach), size = layer.after(phi + reach) - first;
       pairs.make_room(count + size + kBlock);
       const float *phis = &layer.phi[first], *rs = &layer.r[first], *zs = &layer.z[first];
+      const int32_t* ids = layer.hit.data() + first;
+      int32_t* to_hit = pairs.hit.data();
+      float *to_r = pairs.r.data(), *to_dphi = pairs.dphi.data(), *to_dz = pairs.dz.data();
       where(
           size,
           [=](int j) {  // multiplied through by dr and both radii
-            const float dr = way * (rs[j] - r), both = rs[j] * r;
-            const float inner = std::min(rs[j], r), outer = std::max(rs[j], r);
-            return (dr > 0) & (std::fabs(z * rs[j] - r * zs[j]) <= z0 * dr) &
-                   (std::fabs(phis[j] - phi) * both <=
-                    dr * (bend * both + angle * inner) + resolution * outer);
+            const Lanes other = lanes_at(rs + j), dr = way * (other - r), both = other * r;
+            const Lanes inner = lower(other, Lanes{} + r), outer = higher(other, Lanes{} + r);
+            return ~at_most(dr, Lanes{}) &
+                   at_most(magnitude(z * other - r * lanes_at(zs + j)), z0 * dr) &
+                   at_most(magnitude(lanes_at(phis + j) - phi) * both,
+                           dr * (bend * both + angle * inner) + resolution * outer);
           },
           [&](int j) {
-            pairs.hit[count] = layer.hit[first + j], pairs.r[count] = rs[j];
-            pairs.dphi[count] = way * (phis[j] - phi), pairs.dz[count++] = way * (zs[j] - z);
+            to_hit[count] = ids[j], to_r[count] = rs[j];
+            to_dphi[count] = way * (phis[j] - phi), to_dz[count++] = way * (zs[j] - z);
           });
     }
     pairs.count = count;

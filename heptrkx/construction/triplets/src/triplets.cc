@@ -7,6 +7,7 @@
 #include <system_error>
 #include <thread>
 
+#include "edges.h"
 #include "filter.h"
 #include "search.h"
 
@@ -14,11 +15,6 @@ namespace heptrkx {
 namespace {
 
 constexpr int kSector = 128;  // middle hits, next to each other in phi, that a thread takes at once
-
-struct Found {
-  Triplet triplet;
-  float logit, kink, curvature, impact;
-};
 
 // Which of the triplets within the windows are kept.
 struct Choice {
@@ -182,6 +178,21 @@ void take_triplets(void* found, Found* out) {
   if (!out) return;
   for (const Sector& sector : *sectors)
     out = std::copy(sector.found.begin(), sector.found.end(), out);
+}
+
+int32_t mark_used(const Found* found, int64_t count, int32_t n_hits, uint8_t* used) try {
+  mark_used_hits(found, count, n_hits, used);
+  return kDone;
+} catch (const std::bad_alloc&) {
+  return kNoMemory;
+}
+
+// `ends` and `features` need room for 2 * count edges. Returns how many there are, or -1.
+int64_t make_edges(const Found* found, int64_t count, int64_t of_first_pass, int32_t n_hits,
+                   float cut, int32_t* ends, EdgeFeatures* features) try {
+  return edges_of(found, count, of_first_pass, n_hits, cut, ends, features);
+} catch (const std::bad_alloc&) {
+  return -1;
 }
 
 int32_t feature_count() { return kFeatures; }
