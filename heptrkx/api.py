@@ -255,7 +255,7 @@ def simulate(
     spread: float | None = None,
     raw: bool = False,
     overwrite: bool = False,
-    generator: Literal["builtin", "acts"] | None = None,
+    generator: Literal["builtin", "acts", "telescope"] | None = None,
     particles_from: DataSource | None = None,
     overrides: Overrides = (),
 ) -> dict[str, Any]:

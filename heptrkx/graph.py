@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from heptrkx.errors import InputError
+from heptrkx.fitted_geometry import Geometry
 
 Columns = Mapping[str, np.ndarray]
 
@@ -103,6 +104,7 @@ class Signature(NamedTuple):
     standard_units: bool = False
     turns_edges: bool = False
     odd_edge_features: tuple[int, ...] = ()  # those whose sign changes when an edge is turned
+    geometry: Geometry | None = None  # that it derives its inputs in; None is a barrel around z
 
     @property
     def ordering_columns(self) -> Sequence[int]:

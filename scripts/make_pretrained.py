@@ -55,9 +55,8 @@ def pack(run: RunFolder, target: Path) -> None:
     copy.checkpoints.save(dataclasses.replace(run.checkpoints.chosen("latest"), optimiser={}), 1)
     if run.construction.exists():
         shutil.copy(run.construction, target)
-        for own, theirs in zip(Stages(run).filters, Stages(copy).filters, strict=True):
-            if own.is_run:
-                pack(own, theirs.path)
+        for stage in Stages(run).fitted().stages:
+            pack(Stages(run).run(stage.name), Stages(copy).run(stage.name).path)
 
 
 def main() -> None:

@@ -21,7 +21,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--raw", action="store_true", help="write TrackML CSV into the folder -o")
     parser.add_argument(
-        "--generator", choices=("builtin", "acts"), help="acts needs --raw and pyacts"
+        "--generator",
+        choices=("builtin", "acts", "telescope"),
+        help="the others need --raw, and acts pyacts",
     )
     parser.add_argument(
         "--particles-from", nargs="+", metavar="RAW", help="for acts: tables of particles"

@@ -3,7 +3,7 @@
 import numpy as np
 
 from heptrkx.data.geometry import Hits
-from heptrkx.data.hits.raw_event import NO_LAYER
+from heptrkx.data.hits.raw_event import NO_LAYER, RawEvent
 
 
 def crossings(hits: Hits, particle: np.ndarray, vz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -36,3 +36,11 @@ def true_segments(hits: Hits, particle: np.ndarray, vz: np.ndarray) -> np.ndarra
 
 def _changes(values: np.ndarray) -> np.ndarray:
     return np.concatenate([[True], values[1:] != values[:-1]])[: len(values)]
+
+
+def is_target(event: RawEvent, pt_target: float | None) -> np.ndarray:
+    """bool [P]. With no target, or where the truth has no momenta, every particle is one."""
+    assert event.particles is not None
+    if pt_target is None or "pt" not in event.particles:
+        return np.ones(len(event.particles["vz"]), bool)
+    return event.particles["pt"] >= pt_target

@@ -4,7 +4,8 @@ import numpy as np
 from scipy.sparse import csgraph, csr_array
 
 # The stages of construction that a graph's particle table may have a column `after_<stage>` for.
-STAGES = ("layer_pairs", "pair_windows", "triplet_windows")
+WINDOW_STAGES = ("layer_pairs", "pair_windows", "triplet_windows")
+STAGES = (*WINDOW_STAGES, "neighbours")
 PROMPT = 1.0  # mm from the beam, within which a prompt particle is born
 
 

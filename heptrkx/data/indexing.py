@@ -38,3 +38,12 @@ def order_by(first: np.ndarray, *others: np.ndarray) -> np.ndarray:
     rows = np.sort(order[places])
     order[places] = rows[np.lexsort([key[rows] for key in (*reversed(others), first)])]
     return order
+
+
+def chained(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """[3, T] each pair of `first` followed by each of `second` that starts where it ends."""
+    second = second[:, np.argsort(second[0], kind="stable")]
+    start, end = (np.searchsorted(second[0], first[1], side) for side in ("left", "right"))
+    which = np.repeat(np.arange(first.shape[1]), end - start)
+    following = start[which] + np.arange(len(which)) - np.searchsorted(which, which)
+    return np.vstack([first[:, which], second[1, following]])

@@ -9,6 +9,7 @@ from heptrkx.data.dataset import Dataset
 from heptrkx.data.excerpt import Excerpt
 from heptrkx.data.geometric_features import EDGE_FORMULAS, NODE_FORMULAS, Feature, recognise
 from heptrkx.data.geometry import wrap
+from heptrkx.fitted_geometry import Geometry
 from heptrkx.graph import NOISE, Coordinates, Frame
 
 Quantiles = list[float]  # the least value, 1%, the median, 99% and the greatest; or empty
@@ -51,6 +52,12 @@ class Profile:
     def build(self) -> dict[str, Any] | None:
         """The `build` settings that made all the graphs, if we know them."""
         return self.origins[0].get("build") if len(self.origins) == 1 else None
+
+    @property
+    def geometry(self) -> Geometry | None:
+        """That which `build.method=learned` fitted and built all the graphs in."""
+        saved = self.origins[0].get("geometry") if len(self.origins) == 1 else None
+        return Geometry.from_json(saved) if saved else None
 
     @property
     def truth_pt_cut(self) -> float | None:

@@ -10,6 +10,7 @@ import onnx
 import onnxruntime
 import tensorflow as tf
 
+from heptrkx.construction.search import Layers
 from heptrkx.engines.block import Links
 from heptrkx.engines.plain import PlainEngine
 from heptrkx.exporting import acts
@@ -27,7 +28,7 @@ Loaded = Callable[..., np.ndarray]
 class Exportable(NamedTuple):
     forward: Callable[..., tf.Tensor]  # in stock ops, with its weights as constants
     inputs: Types
-    rows: str  # the name of the output's size
+    shape: tuple[str | int, ...]  # of the output
     properties: Mapping[str, Any]
 
     def traced(self) -> Any:
@@ -51,25 +52,25 @@ def edge_classifier(manifest: Manifest, weights: Arrays) -> Exportable:
         return architecture(constants, graph, PlainEngine())[-1]
 
     contract = manifest.contract
-    return Exportable(forward, input_types(contract.signature), "E", acts.config_of(contract))
+    return Exportable(forward, input_types(contract.signature), ("E",), acts.config_of(contract))
 
 
-def triplet_filter(manifest: Manifest, weights: Arrays) -> Exportable:
-    signature = manifest.contract.signature
-    architecture = BuiltInModel(manifest.config.model, signature)
+def perceptron(layers: Layers) -> Exportable:
+    """Of a stage. With one output it gives [T], and otherwise [T, outputs]."""
+    outputs = len(layers[-1][1])
 
     def forward(features: tf.Tensor) -> tf.Tensor:
-        none = tf.zeros([0], tf.int32)
-        graph = GraphTensors(features, tf.zeros([0, 0]), Links((none, none), tf.shape(features)[0]))
-        constants = {name: tf.constant(value) for name, value in weights.items()}
-        return tf.squeeze(architecture(constants, graph, PlainEngine())[-1], 1)
+        for at, (weights, bias) in enumerate(layers):
+            features = tf.matmul(tf.nn.relu(features) if at else features, weights) + bias
+        return tf.squeeze(features, 1) if outputs == 1 else features
 
-    return Exportable(forward, {"features": (np.float32, ("T", signature.node_features))}, "T", {})
+    inputs: Types = {"features": (np.float32, ("T", len(layers[0][0])))}
+    return Exportable(forward, inputs, ("T",) if outputs == 1 else ("T", outputs), {})
 
 
 def _onnx(exported: Exportable, note: str, path: Path) -> Loaded:
     traced = exported.traced().get_concrete_function()
-    model = translate(traced, exported.inputs, {OUTPUT: (np.float32, (exported.rows,))})
+    model = translate(traced, exported.inputs, {OUTPUT: (np.float32, exported.shape)})
     model.producer_name, model.producer_version, model.doc_string = "heptrkx", __version__, note
     properties = {key: json.dumps(value) for key, value in exported.properties.items()}
     onnx.helper.set_model_props(model, properties)

@@ -18,6 +18,7 @@ from heptrkx.exporting.interface import Shape
 _OPSET, _IR_VERSION = 18, 8  # onnxruntime 1.14 and later
 _SAME = (
     "Abs",
+    "Cos",
     "Equal",
     "Exp",
     "Floor",
@@ -28,6 +29,7 @@ _SAME = (
     "Relu",
     "Sigmoid",
     "Sign",
+    "Sin",
     "Sqrt",
     "Sub",
     "Tanh",

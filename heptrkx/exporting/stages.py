@@ -1,4 +1,4 @@
-"""Exporting what comes before the network in a run from raw hits: its windows and filters."""
+"""Exporting what comes before the network in a run from raw hits: its cuts and its stages."""
 
 import json
 from collections.abc import Iterator
@@ -6,14 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from heptrkx.construction.triplets.edges import EDGE_FEATURES
-from heptrkx.construction.triplets.kernel import Layers
-from heptrkx.construction.triplets.method import CLUSTER_FEATURES
+from heptrkx.construction.edges import EDGE_FEATURES
+from heptrkx.construction.learned.embedding import DIMENSIONS, ZOOM
+from heptrkx.construction.learned.features import FEATURES
+from heptrkx.construction.method import Stage, StagedConstruction
+from heptrkx.construction.search import layers_of, outputs_of
+from heptrkx.construction.triplets.method import CLUSTER_FEATURES, TripletConstruction
 from heptrkx.errors import TrainingError
 from heptrkx.runs.folder import RunFolder
-from heptrkx.runs.stages import FILTERS, Stages
+from heptrkx.runs.stages import Stages
 
-_WINDOWS = "construction.json"
+_FITTED = "construction.json"
 _TOLERANCE = 1e-3
 
 
@@ -21,51 +24,70 @@ def stage_paths(folder: RunFolder, network: Path, format: str) -> dict[str, Path
     """Where each goes: beside an ONNX file, or within a SavedModel's folder."""
     if not folder.construction.exists():
         return {}
-    names = FILTERS[: len(Stages(folder).fitted().filters)]
+    names = [stage.name for stage in _in_use(Stages(folder).fitted())]
     if format != "onnx":
-        return {"construction": network / _WINDOWS} | {name: network / name for name in names}
+        return {"construction": network / _FITTED} | {name: network / name for name in names}
     beside = {name: network.with_name(f"{network.stem}.{name}.onnx") for name in names}
-    return {"construction": network.with_name(f"{network.stem}.{_WINDOWS}")} | beside
+    return {"construction": network.with_name(f"{network.stem}.{_FITTED}")} | beside
 
 
 def write_stages(folder: RunFolder, paths: dict[str, Path], format: str) -> Iterator[float]:
-    """Yields how far each filter that was written is from the layers that the search runs."""
-    from heptrkx.exporting.formats import WRITERS, triplet_filter
+    """Yields how far each stage that was written is from the layers that the search runs."""
+    from heptrkx.exporting.formats import WRITERS, perceptron
 
-    stages = Stages(folder)
-    construction = stages.fitted()
-    saved = {"filter_cut": construction.settings.filter_cut} | construction.to_json()
-    paths["construction"].write_text(json.dumps(saved) + "\n")
-    for at, layers in enumerate(construction.filters):
-        own, about = stages.filters[at], f"The triplet filter of pass {at + 1}."
-        exported = triplet_filter(own.manifest(), own.checkpoints.chosen("latest").weights)
-        loaded = WRITERS[format](exported, about, paths[FILTERS[at]])
+    construction = Stages(folder).fitted()
+    saved = {"build": construction.settings.model_dump()} | construction.to_json()
+    for stage in _in_use(construction):
+        weights = construction.weights[construction.stages.index(stage)]
+        layers = layers_of(weights)
+        saved |= {name: value.item() for name, value in weights.items() if "/" not in name}
+        about = f"The {stage.name.replace('_', ' ')} of a construction in stages."
+        loaded = WRITERS[format](perceptron(layers), about, paths[stage.name])
         features = np.random.default_rng(0).normal(size=(500, len(layers[0][0]))).astype(np.float32)
-        found, wanted = loaded(features=features), _logits(layers, features)
-        if not np.allclose(found, wanted, _TOLERANCE, _TOLERANCE):
+        found = loaded(features=features).reshape(len(features), -1)
+        if not np.allclose(found, wanted := outputs_of(layers, features), _TOLERANCE, _TOLERANCE):
             raise TrainingError(
-                f"the export of {own.path} gives other logits, so nothing was written"
+                f"the export of the {stage.name} gives other values, so nothing was written"
             )
         yield float(np.abs(found - wanted).max())
+    paths["construction"].write_text(json.dumps(saved) + "\n")
 
 
-def _logits(layers: Layers, values: np.ndarray) -> np.ndarray:
-    for weights, bias in layers[:-1]:
-        values = np.maximum(values @ weights + bias, 0)
-    return (values @ layers[-1][0] + layers[-1][1])[:, 0]
+def _in_use(construction: StagedConstruction) -> list[Stage]:
+    replaced = {stage.starts_from for stage in construction.stages}
+    return [stage for stage in construction.stages if stage.name not in replaced]
 
 
-def stages_note(paths: dict[str, Path]) -> list[str]:
+def stages_note(folder: RunFolder, paths: dict[str, Path]) -> list[str]:
     """What follows the network's inputs and output in the note."""
-    filters = [name for name in FILTERS if name in paths]
+    by_windows = isinstance(Stages(folder).fitted(), TripletConstruction)
     return [
         "Its graphs must come from these stages, which ACTS does not have:",
-        f"  {paths['construction'].name}: the layers, and the windows of each pass",
-        *(f"  {paths[name].name}: the filter of pass {at}" for at, name in enumerate(filters, 1)),
-        "A filter takes `features`, float32 [T, F], and gives `logits`, float32 [T]. The features",
-        "are defined by construction/triplets/src/features.h in the heptrkx package.",
+        *(f"  {path.name}: the {name.replace('_', ' ')}" for name, path in paths.items()),
+        "A filter takes `features`, float32 [T, F], and gives `logits`, float32 [T].",
+        *(_of_triplets() if by_windows else _of_learned()),
+        "The edge features, which construction/src/edges.h defines, are:",
+        *(f"  column {at}: {text}" for at, text in enumerate(EDGE_FEATURES)),
+    ]
+
+
+def _of_triplets() -> list[str]:
+    return [
+        "Its features are defined by construction/src/features.h in the heptrkx package.",
         "Edges point outwards. The node features after r, phi and z are:",
         *(f"  column {at}: {text}" for at, text in enumerate(CLUSTER_FEATURES, 3)),
-        "The edge features, which construction/triplets/src/edges.h defines, are:",
-        *(f"  column {at}: {text}" for at, text in enumerate(EDGE_FEATURES)),
+    ]
+
+
+def _of_learned() -> list[str]:
+    return [
+        "Its features, which construction/src/general_features.h in the package defines and",
+        "the construction's `scaling` scales, are:",
+        *(f"  column {at}: {text}" for at, text in enumerate(FEATURES)),
+        "The embedding takes `features`, float32 [N, F], as learned/embedding.py makes",
+        f"them. Its output [N, {2 * DIMENSIONS + 1}] is each hit's aim and place, of {DIMENSIONS} "
+        "values each, and a value s.",
+        "Both go on with cos phi and sin phi around the fitted axis, times exp(`circle`). A pair's",
+        f"distance, from aim to place, is multiplied by exp({ZOOM:g} + 3 tanh(s / 3)).",
+        "Edges point to the greater depth, as the construction's `geometry` orders hits.",
     ]

@@ -46,7 +46,7 @@ def export(
         run.manifest,
         run.checkpoint.step,
         run.task.score_cut,
-        stages_note(stages) if stages else None,
+        stages_note(run.folder, stages) if stages else None,
     )
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

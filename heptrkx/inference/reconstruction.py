@@ -28,7 +28,7 @@ from heptrkx.settings.data import DataSettings
 from heptrkx.settings.values import DataSource
 from heptrkx.system.progress import progress
 from heptrkx.system.team import Team
-from heptrkx.tracking import layer_builder
+from heptrkx.tracking.builders import prepare_builder
 from heptrkx.tracking.linked_hits import LinkedGraph
 from heptrkx.tracking.submission import TrackFile, check_track_file
 
@@ -142,8 +142,7 @@ def _prepare(run: TrainedRun, data: DataSource, output: Path) -> tuple[RawData, 
         raise InputError(f"{error}{hint}") from None
     check_track_file(output)
     construction = run.construction(raw)
-    if run.config.tracks.builder == "layers":
-        layer_builder.library()
+    prepare_builder(run.config.tracks)
     return raw if construction.reads_cells else raw.without_cells(), construction
 
 

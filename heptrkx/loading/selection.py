@@ -16,6 +16,7 @@ from heptrkx.data.store import paths
 from heptrkx.errors import InputError
 from heptrkx.graph import Frame, Signature
 from heptrkx.loading.augmentation import Augmentation, choose_augmentation
+from heptrkx.loading.model_inputs import geometry_for
 from heptrkx.loading.placement import placements_of, stored_bytes
 from heptrkx.loading.reader import SubgraphReader
 from heptrkx.loading.run_data import RunData, open_run_data
@@ -115,6 +116,7 @@ def _signature(
         standard_units=model.built_in,
         turns_edges=model.built_in and turnable and not model.directed,
         odd_edge_features=tuple(odd),
+        geometry=geometry_for(model, data.train, frame, profile),
     )
 
 

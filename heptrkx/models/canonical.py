@@ -7,7 +7,7 @@ All of it is inside the model, so an export does it too.
 import tensorflow as tf
 
 from heptrkx.graph import Cartesian, Coordinates, Signature
-from heptrkx.models.features import columns_at_ends
+from heptrkx.models.features import columns_at_ends, in_geometry
 from heptrkx.models.graph_tensors import GraphTensors
 
 _STANDARD = Coordinates()
@@ -40,10 +40,16 @@ def _in_standard_units(nodes: tf.Tensor, signature: Signature) -> tf.Tensor:
 
 
 def _turned_outwards(graph: GraphTensors, signature: Signature) -> GraphTensors:
-    """The order of two hits comes from comparisons alone, so every engine finds the same."""
+    """In a barrel the order of two hits comes from comparisons alone, so every engine finds the
+    same. In a fitted geometry rounding can decide it for two hits at one depth."""
     receivers, senders = graph.links.ends
     inward = senders > receivers  # only two hits with the same features are left to this
     keys = [graph.nodes[:, column] for column in reversed(signature.ordering_columns)]
+    if signature.geometry and signature.coordinates:
+        position = [graph.nodes[:, column] for column in signature.coordinates.columns]
+        u, v, w = in_geometry(position, signature.coordinates, signature.geometry)
+        depths = {"axis": w, "radius": u * u + v * v, "distance": u * u + v * v + w * w}
+        keys.append(depths[signature.geometry.order])
     for second, first in zip(*columns_at_ends(keys, graph.links), strict=True):
         inward = (first > second) | (tf.equal(first, second) & inward)
     swap = tf.cast(inward, senders.dtype) * (senders - receivers)  # tf.where is far slower

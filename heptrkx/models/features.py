@@ -1,6 +1,7 @@
 """Geometric features, computed inside the model so that it takes nodes as the files hold them.
 
-None depends on phi itself, only on differences, so no direction is special.
+For a barrel none depends on phi itself, only on differences, so no direction is special. In a
+fitted geometry two of a node's and two of an edge's do, unless it is symmetric.
 """
 
 import math
@@ -8,6 +9,7 @@ import math
 import tensorflow as tf
 
 from heptrkx.engines.block import Links
+from heptrkx.fitted_geometry import Geometry
 from heptrkx.graph import Frame, Signature
 from heptrkx.models.graph_tensors import GraphTensors
 
@@ -16,28 +18,77 @@ _PHI_SLOPE = 2e-4  # radians a mm, for a track of 1.5 GeV in 2 T
 _TINY = 1e-3  # mm, far below any sensor's resolution
 _NODE_FEATURES, _EDGE_FEATURES = 3, 9
 
+Columns = list[tf.Tensor]
+
 
 def derived_widths(signature: Signature) -> tuple[int, int]:
     """Of the nodes and edges that `derive` returns."""
     if signature.coordinates is None:
         return signature.node_features, signature.edge_features
-    return signature.node_features - 3 + _NODE_FEATURES, signature.edge_features + _EDGE_FEATURES
+    more = 2 if signature.geometry and not signature.geometry.symmetric else 0
+    nodes = signature.node_features - 3 + _NODE_FEATURES
+    return nodes + more, signature.edge_features + _EDGE_FEATURES + more
 
 
-def derive(graph: GraphTensors, coordinates: Frame | None) -> tuple[tf.Tensor, tf.Tensor]:
+def derive(graph: GraphTensors, signature: Signature) -> tuple[tf.Tensor, tf.Tensor]:
     """Node and edge inputs. Features that are not coordinates pass through."""
-    if coordinates is None:
+    if (coordinates := signature.coordinates) is None:
         return graph.nodes, graph.edge_features
     columns = tf.unstack(graph.nodes, axis=1)
-    r, phi, z = (columns[at] for at in coordinates.columns)
+    position = [columns[at] for at in coordinates.columns]
+    if signature.geometry:
+        local = in_geometry(position, coordinates, signature.geometry)
+        of_nodes, of_edges = _for_any_detector(local, signature.geometry, graph.links)
+    else:
+        of_nodes, of_edges = _for_a_barrel(position, coordinates, graph.links)
+    others = [column for at, column in enumerate(columns) if at not in coordinates.columns]
+    nodes, edges = _side_by_side([*of_nodes, *others]), _side_by_side(of_edges)
+    if graph.edge_features.shape[1]:
+        edges = tf.concat([edges, graph.edge_features], axis=1)
+    return nodes, edges
+
+
+def in_geometry(position: Columns, coordinates: Frame, geometry: Geometry) -> Columns:
+    """u, v and w in mm, from the columns of r, phi and z."""
+    r, phi, z = (x * scale for x, scale in zip(position, coordinates.scales, strict=True))
+    cartesian = r * tf.cos(phi), r * tf.sin(phi), z
+    x, y, z = (x - origin for x, origin in zip(cartesian, geometry.origin, strict=True))
+    return [x * axis[0] + y * axis[1] + z * axis[2] for axis in geometry.axes]
+
+
+def _for_any_detector(local: Columns, geometry: Geometry, links: Links) -> tuple[Columns, Columns]:
+    (u, v, w), step, width, reach = local, geometry.step, geometry.width, geometry.reach
+    r = tf.sqrt(u * u + v * v + _TINY**2)
+    nodes = [_asinh(r / width), w / reach, _asinh(w / r) / 2]
+    (u2, v2, w2, r2), (u1, v1, w1, r1) = columns_at_ends([u, v, w, r], links)
+    du, dv, dw = u2 - u1, v2 - v1, w2 - w1
+    per_chord = tf.math.rsqrt(du * du + dv * dv + _TINY**2)  # across the axis
+    per_length = tf.math.rsqrt(du * du + dv * dv + dw * dw + _TINY**2)
+    swept, outwards = u1 * dv - v1 * du, (u1 * du + v1 * dv) * per_chord
+    edges = [
+        tf.math.log(per_length * step),
+        _asinh(dw / step),
+        _asinh((r2 - r1) * (10 / step)) / 2,
+        _asinh(dw * per_chord) / 2,  # the edge's own eta
+        _asinh(swept * per_chord * (100 / width)) / 3,  # how far its line misses the axis
+        _asinh((w1 - outwards * dw * per_chord) * (10 / reach)) / 2,  # and where along that
+        _asinh(swept / (r1 * r2) * 100) / 2,  # dphi
+        _asinh((w2 / r2 - w1 / r1) * (10 * width / reach)) / 2,
+        outwards / r1,
+    ]
+    if not geometry.symmetric:
+        nodes += [_asinh(u / width), _asinh(v / width)]
+        edges += [_asinh(each * per_length * (reach / width)) for each in (du, dv)]
+    return nodes, edges
+
+
+def _for_a_barrel(position: Columns, coordinates: Frame, links: Links) -> tuple[Columns, Columns]:
+    r, phi, z = position
     r_scale, phi_scale, z_scale = coordinates.scales
     eta = _asinh(z * z_scale / tf.maximum(r * r_scale, _TINY))
-    others = [column for at, column in enumerate(columns) if at not in coordinates.columns]
-    nodes = _side_by_side(
-        [r * (r_scale / _LENGTH), z * (z_scale / (5 * _LENGTH)), eta / 2, *others]
-    )
+    nodes = [r * (r_scale / _LENGTH), z * (z_scale / (5 * _LENGTH)), eta / 2]
 
-    (r2, phi2, z2, eta2), (r1, phi1, z1, eta1) = columns_at_ends([r, phi, z, eta], graph.links)
+    (r2, phi2, z2, eta2), (r1, phi1, z1, eta1) = columns_at_ends([r, phi, z, eta], links)
     # Subtract before scaling: a small dr is then exact, however a compiler fuses the arithmetic.
     dr, dz, dphi = (r2 - r1) * r_scale, (z2 - z1) * z_scale, (phi2 - phi1) * phi_scale
     r1, z1 = r1 * r_scale, z1 * z_scale
@@ -45,7 +96,7 @@ def derive(graph: GraphTensors, coordinates: Frame | None) -> tuple[tf.Tensor, t
     per_dr = dr / (tf.square(dr) + _TINY**2)  # 1 / dr, but finite at 0
     across = dphi * (r1 + dr / 2)
     per_length = tf.math.rsqrt(tf.square(dr) + tf.square(dz) + tf.square(across) + _TINY**2)
-    edges = _side_by_side(
+    return nodes, (
         [
             dr / _LENGTH,
             dz / (2 * _LENGTH),
@@ -58,9 +109,6 @@ def derive(graph: GraphTensors, coordinates: Frame | None) -> tuple[tf.Tensor, t
             across * per_length * 20,
         ]
     )
-    if graph.edge_features.shape[1]:
-        edges = tf.concat([edges, graph.edge_features], axis=1)
-    return nodes, edges
 
 
 def columns_at_ends(columns: list[tf.Tensor], links: Links) -> list[list[tf.Tensor]]:

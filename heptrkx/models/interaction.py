@@ -77,7 +77,7 @@ class Interaction:
     def _encode(
         self, weights: Weights, graph: GraphTensors, engine: Engine
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        nodes, edges = derive(graph, self._signature.coordinates)
+        nodes, edges = derive(graph, self._signature)
         nodes = engine.run(_PLAIN, Operands.of(weights, "encode_node", [nodes]), graph.links).out
         encode = Operands.of(weights, "encode_edge", [edges] if edges.shape[1] else [])
         if self._signature.coordinates is None:

@@ -17,6 +17,16 @@ from heptrkx.settings.sections import BatchingSettings, TrainSettings
 Share = list[list[int]]  # a replica's batches in one step, each a list of rows of the subgraphs
 
 _PACKS_TO_FIT = 2000  # enough epochs' packs for the ladder to suit later epochs too
+_VALIDATIONS = 5
+# `train.epochs=auto` shows the model about so many graphs, and no more edges or epochs than these.
+_ENOUGH_GRAPHS, _MOST_EDGES, _MOST_EPOCHS = 3000, 200_000_000, 100
+
+
+def _suitable_epochs(subgraphs: Subgraphs) -> int:
+    edges = max(int(subgraphs.n_edges.sum()), 1)
+    by_graphs = math.ceil(_ENOUGH_GRAPHS / len(subgraphs.graph_ids))
+    before_learning_by_heart = min(5 + edges // 200, _MOST_EPOCHS)
+    return min(by_graphs, math.ceil(_MOST_EDGES / edges), before_learning_by_heart)
 
 
 class Schedule:
@@ -32,7 +42,12 @@ class Schedule:
         per_step = batching.graphs_per_step
         self.graphs_per_step = replicas if per_step == "auto" else per_step
         self.steps_per_epoch = math.ceil(len(subgraphs.graph_ids) / self.graphs_per_step)
-        self.total_steps = train.max_steps or train.epochs * self.steps_per_epoch
+        epochs = _suitable_epochs(subgraphs) if train.epochs == "auto" else train.epochs
+        self.total_steps = train.max_steps or epochs * self.steps_per_epoch
+        period = train.validate_epochs
+        if period == "auto":
+            period = math.ceil(self.total_steps / (_VALIDATIONS * self.steps_per_epoch))
+        self.validation_steps = period * self.steps_per_epoch
         self._seed = train.seed
         self._epoch = functools.lru_cache(2)(self._group)
         self.graphs_per_batch = 1

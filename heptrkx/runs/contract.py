@@ -12,6 +12,7 @@ from heptrkx.data.excerpt import Excerpt, excerpt_of
 from heptrkx.data.frames import find_frame, is_plausible
 from heptrkx.data.profile import Profile, profile_of
 from heptrkx.errors import InputError, about
+from heptrkx.fitted_geometry import Geometry
 from heptrkx.graph import Frame, Signature, frame_from
 from heptrkx.runs.conversion import Conversion, conversion_for
 from heptrkx.runs.coordinate_check import check_coordinates
@@ -114,6 +115,7 @@ class Contract:
             "data_coordinates": self.declared,
             "stated_coordinates": self.stated,
             "profile": self.profile,
+            "geometry": signature.geometry,
         }
         return {
             "node_features": signature.node_features,
@@ -136,6 +138,7 @@ class Contract:
             saved.get("standard_units", False),
             saved.get("turns_edges", False),
             tuple(saved.get("odd_edge_features", ())),
+            Geometry.from_json(saved["geometry"]) if saved.get("geometry") else None,
         )
         stated = frame_from(saved.get("stated_coordinates", saved["coordinates"]))
         profile = Profile.from_json(saved["profile"]) if saved.get("profile") else None

@@ -13,7 +13,7 @@ from heptrkx.settings.sections import Config
 
 log = logging.getLogger(__name__)
 
-_FREE = ("dropout", "directed")  # the model's settings that may differ
+_FREE = ("dropout", "directed", "inputs")  # the model's settings that may differ
 
 
 def fine_tuning(
@@ -45,7 +45,7 @@ def model_facts(config: Config) -> dict[str, object]:
 
 def _inherited(theirs: Signature, manifest: Manifest, train: Dataset) -> Signature:
     """A model of format 1 took its input as it came, even what a new one would tidy."""
-    own = manifest.contract.signature
+    own = manifest.contract.signature._replace(geometry=theirs.geometry)
     if theirs.standard_units:
         return own
     own = own._replace(standard_units=False)

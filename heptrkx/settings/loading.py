@@ -22,6 +22,11 @@ ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str] | None
 Overrides = Mapping[str, Any] | Iterable[str]
 
 _FINE_TUNING_RATE = 2e-4
+# The edges of both point along their tracks already.
+_BY_METHOD: dict[str, dict[str, Any]] = {
+    "triplets": {"tracks.builder": "layers", "model.directed": True, "build.pt_target": 0.9},
+    "learned": {"tracks.builder": "chains", "model.directed": True},
+}
 
 
 def load_config(source: ConfigSource = None, overrides: Overrides = ()) -> Config:
@@ -65,8 +70,8 @@ def _implied(tree: Mapping[str, Any]) -> dict[str, Any]:
     """What stands in for some defaults, where these settings leave them out."""
     build, train = (x if isinstance(x := tree.get(key), dict) else {} for key in ("build", "train"))
     implied: dict[str, Any] = {}
-    if build.get("method") == "triplets":  # whose edges all point outwards already
-        implied |= {"tracks.builder": "layers", "model.directed": True}
+    if isinstance(method := build.get("method"), str):
+        implied |= _BY_METHOD.get(method, {})
     if folder := pretrained_folder(train.get("init_from")):
         theirs = read_yaml(folder / "config.yaml")
         implied |= flatten({key: theirs[key] for key in ("build", "model", "tracks")})

@@ -36,8 +36,8 @@ class SimulationSettings(Section):
     """Noise hits for each particle hit."""
     seed: Whole = 0
     """Seed of the simulated events."""
-    generator: Literal["builtin", "acts"] = "builtin"
-    """`acts` sends the particles through ACTS's Fatras in TrackML's detector, for raw hits."""
+    generator: Literal["builtin", "acts", "telescope"] = "builtin"
+    """For raw hits: `acts` is ACTS's Fatras in TrackML's detector, `telescope` a forward one."""
     particles_from: Data | None = None
     """For `acts`: CSV tables of particles, one an event. Null draws the particles at random."""
     pileup: Annotated[Positive, Field(le=100)] = 1.0
@@ -57,14 +57,14 @@ class SimulationSettings(Section):
             raise ValueError("simulation.pileup needs simulation.particles_from")
         if self.displaced and self.particles_from:
             raise ValueError("simulation.displaced is for drawn particles, not for tables")
-        if self.overlaps and self.generator == "acts":
-            raise ValueError("simulation.overlaps is for `builtin`; ACTS's modules overlap anyway")
+        if self.overlaps and self.generator != "builtin":
+            raise ValueError("simulation.overlaps is for `builtin`; other modules overlap anyway")
         return self
 
 
 class BuildSettings(Section):
-    method: Literal["cuts", "triplets"] = "cuts"
-    """`cuts` joins hits by two typed cuts. `triplets` is fitted, and is for whole events."""
+    method: Literal["cuts", "triplets", "learned"] = "cuts"
+    """`cuts` are typed. `triplets` is fitted to layers in a solenoid, `learned` to any detector."""
     detector: Literal["pixel", "full"] = "pixel"
     """Which layers of TrackML's detector to use, where `build.layer_pairs` is null."""
     layer_pairs: Folder | list[tuple[Whole, Whole, Whole, Whole]] | None = None
@@ -83,8 +83,12 @@ class BuildSettings(Section):
     """Graphs an event along the beam, equal in eta between -4 and 4."""
     field_tesla: Positive = 2.0
     """The solenoid's field, for reporting the pT that the slope cut aims at."""
-    pt_target: Positive = 0.9
-    """For `triplets`: the windows are fitted to the particles above this pT, in GeV."""
+    pt_target: Positive | None = None
+    """Fit for the particles above this pT, in GeV. Null is all, but `triplets` implies 0.9."""
+    segment_efficiency: Annotated[Share, Field(ge=0.5)] = 0.995
+    """For `learned`: the share of those particles' true segments that the graphs are to keep."""
+    max_edges_per_hit: Count = 8
+    """For `learned`: the most edges that start at a hit. It wins where both cannot hold."""
     window_efficiency: Annotated[Share, Field(ge=0.5)] = 0.999
     """For `triplets`: the share of those particles' triplets that each window is to keep."""
     second_pass: bool = True
@@ -92,17 +96,19 @@ class BuildSettings(Section):
     filter_cut: Annotated[Share, Field(gt=0)] = 0.01
     """For `triplets`: those that the filter scores above this give the graph its edges."""
     filter_hidden: Count = 32
-    """For `triplets`: the width of the filter's three hidden layers."""
+    """The width of the triplet filter's three hidden layers."""
     filter_steps: Count = 4000
-    """For `triplets`: the most steps that each pass's filter is trained for."""
+    """The most steps that a triplet filter is trained for. The embeddings take three quarters."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.method == "triplets" and self.pt_min:
+        if self.method != "cuts" and self.pt_min:
             raise ValueError(
-                "build.pt_min chooses hits by truth, which build.method=triplets never does; "
+                f"build.pt_min chooses hits by truth, which build.method={self.method} never does; "
                 "set build.pt_target"
             )
+        if self.method == "learned" and self.layer_pairs:
+            raise ValueError("build.method=learned pairs no layers; leave build.layer_pairs out")
         return self
 
 
@@ -126,7 +132,7 @@ class ModelSettings(Section):
     name: str = "interaction"
     """`interaction`, `heptrkx`, `gcn`, `sage`, `gat`, `perceptron`, or `package.module:Class`."""
     task: str = "edge"
-    """`edge` scores edges, and `node` classifies nodes. `triplet` is for the filters' stages."""
+    """`edge` scores edges, and `node` classifies nodes. `triplet` is for the earlier stages."""
     hidden: Count | None = None
     """Width of the node and edge state. Null is the model's own."""
     steps: Count | None = None
@@ -139,6 +145,8 @@ class ModelSettings(Section):
     """The kind of coupling in a reversible model."""
     directed: bool = False
     """Let a built-in model's scores depend on which way the files wrote each edge."""
+    inputs: Literal["auto", "barrel", "fitted"] = "auto"
+    """What is derived from positions: for a barrel around z, or in a geometry fitted to tracks."""
     dropout: Share = 0.0
     """Share of node values that each hop of a built-in model drops in training."""
     options: dict[str, Any] = Field(default_factory=dict)
@@ -182,14 +190,16 @@ class ModelSettings(Section):
             raise ValueError(f"model.hidden must be a multiple of the {self.heads} model.heads")
         if self.options and self.built_in:
             raise ValueError(f"model.options is for your own module, not for {self.name}")
+        if self.inputs != "auto" and not self.built_in:
+            raise ValueError("model.inputs is for built-in models, which derive their own")
         if self.dropout and not self.built_in:
             raise ValueError("model.dropout is for built-in models; use model.options")
         return self
 
 
 class TrainSettings(Section):
-    epochs: Count = 10
-    """Passes over the training graphs."""
+    epochs: Literal["auto"] | Count = 10
+    """Passes over the training graphs. `auto` suits their number and size."""
     max_steps: Count | None = None
     """The run's length in steps. When set it wins over `train.epochs`."""
     time_limit: Seconds | None = None
@@ -206,8 +216,8 @@ class TrainSettings(Section):
     """Loss weight of a true edge. Null is the model's own."""
     fake_edge_weight: Positive = 1.0
     """Loss weight of a fake edge."""
-    validate_epochs: Count = 1
-    """Validate after every so many epochs, and at the end."""
+    validate_epochs: Literal["auto"] | Count = 1
+    """Validate after every so many epochs, and at the end. `auto` is about five times a run."""
     patience: Count | None = None
     """End the run after this many validations in a row without a lower loss."""
     average_steps: Count | None = None
@@ -229,8 +239,8 @@ class TrainSettings(Section):
 
 
 class TrackSettings(Section):
-    builder: Literal["components", "junctions", "walk", "layers"] = "walk"
-    """How the edges above the cut become tracks. `build.method=triplets` implies `layers`."""
+    builder: Literal["components", "junctions", "walk", "layers", "chains"] = "walk"
+    """How edges above the cut become tracks. `triplets` implies `layers`, `learned` `chains`."""
     overlap: Amount = 8.0
     """For `layers`: how far apart, in mm, two hits of a track may be on modules of one layer."""
     score_cut: Literal["fit"] | Share = 0.5

@@ -15,6 +15,7 @@ from heptrkx.simulation import fatras
 from heptrkx.simulation.digitisation import Cells, digitise
 from heptrkx.simulation.particles import as_columns, draw_particles, find_tables, particles_from
 from heptrkx.simulation.simulator import collide, event_name
+from heptrkx.simulation.telescope import collide_forwards
 from heptrkx.system.atomic import replacing
 from heptrkx.system.machine import cores_per_rank
 from heptrkx.system.progress import progress
@@ -48,6 +49,8 @@ def _simulate_and_write(
     name, rng = event_name(index), np.random.default_rng([settings.seed, index])
     if settings.generator == "builtin":
         event, cells = collide(settings, name, rng), None
+    elif settings.generator == "telescope":
+        event, cells = collide_forwards(settings, name, rng), None
     else:
         if tables:
             particles = particles_from(tables, index, settings, rng)

@@ -76,6 +76,11 @@ MODELS = {
         _USUAL | {"model.steps": 1, "train.learning_rate": 8e-3},
         scores_edges=False,
     ),
+    "embedding": ModelSpec(
+        "heptrkx.models.embedding:Embedding",
+        _USUAL | {"model.hidden": 64, "model.steps": 1, "train.learning_rate": 3e-3},
+        scores_edges=False,
+    ),
     "gcn": replace(
         _CONVOLUTION, implementation="heptrkx.models.convolutions:Gcn", reads_degrees=True
     ),

@@ -1,6 +1,6 @@
-"""Scoring each triplet of hits as true or fake: the filter of `build.method=triplets`.
+"""Scoring triplets or pairs of hits as true or fake, in the stages of a run from raw hits.
 
-The graphs are those of construction/triplets/examples.py, with a node for each triplet.
+The graphs are those of construction/examples.py, with a node for each.
 """
 
 from typing import Any
@@ -19,7 +19,7 @@ class TripletTask(Task):
     def check(self, dataset: Dataset, split: str, coordinates: Frame | None) -> None:
         if not (dataset.has(paths.NODE_LABEL) & dataset.has(paths.column("nodes", "weight"))).all():
             raise InputError(
-                f"{dataset.label}: model.task=triplet is for the filter's own examples. To train "
+                f"{dataset.label}: model.task=triplet is for the stages' own examples. To train "
                 "on raw hits, leave model.task out and: --set build.method=triplets"
             )
 

@@ -4,6 +4,7 @@ components: all edges above the cut.
 junctions: only those that are their inner hit's one way out and their outer hit's one way in.
 walk: from the best edge down, each that leaves every hit with at most one way in and one way out.
 layers: from the best edge down, each that leaves a track with one crossing of each layer.
+chains: from the best edge down, each that leaves every hit of a track with an edge to the next.
 """
 
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from scipy.sparse import csgraph, csr_array
 
 from heptrkx.data.indexing import order_by
 from heptrkx.settings.sections import TrackSettings
+from heptrkx.tracking import chain_builder, layer_builder
 from heptrkx.tracking.layer_builder import Sensors, merged_groups
 
 NO_TRACK = -1
@@ -27,10 +29,16 @@ def build_tracks(
 ) -> np.ndarray:
     """[N] track ids from 0, given the edges above the cut as [2, E] inner and outer hits."""
     if settings.builder == "layers":
-        assert sensors is not None, "check_builder refuses graphs without layers"
+        assert sensors and sensors.layer is not None, "check_builder refuses graphs without layers"
         best_first = ends[:, order_by(-scores, *ends[::-1])]
         groups, counted = merged_groups(best_first, sensors, settings.overlap)
         sizes = np.bincount(groups, counted)
+    elif settings.builder == "chains":
+        fresh = np.ones(n_hits, bool)
+        if sensors:
+            fresh[1:] = np.diff(sensors.position).any(axis=0)
+        groups = chain_builder.chained_groups(ends[:, order_by(-scores, *ends[::-1])], fresh)
+        sizes = np.bincount(groups, fresh)
     else:
         inner, outer = _BUILDERS[settings.builder](ends, scores)
         links = csr_array((np.ones(len(inner), bool), (inner, outer)), shape=(n_hits, n_hits))
@@ -38,6 +46,12 @@ def build_tracks(
         sizes = np.bincount(groups)
     large = sizes >= settings.min_hits
     return np.where(large, np.cumsum(large) - 1, NO_TRACK)[groups]
+
+
+def prepare_builder(settings: TrackSettings) -> None:
+    """Compile it now, if it is one of those in C++."""
+    if module := {"layers": layer_builder, "chains": chain_builder}.get(settings.builder):
+        module.library()
 
 
 def _without_junctions(ends: np.ndarray, scores: np.ndarray) -> np.ndarray:

@@ -22,12 +22,12 @@ class Sensors(NamedTuple):
     """Where each hit is."""
 
     position: np.ndarray  # [3, N] r, phi and z
-    layer: np.ndarray  # [N]
+    layer: np.ndarray | None  # [N]
     module: np.ndarray | None  # [N]
 
     def take(self, rows: np.ndarray) -> "Sensors":
-        module = None if self.module is None else self.module[rows]
-        return Sensors(self.position[:, rows], self.layer[rows], module)
+        ids = (None if each is None else each[rows] for each in (self.layer, self.module))
+        return Sensors(self.position[:, rows], *ids)
 
 
 def library() -> ctypes.CDLL:
@@ -42,6 +42,7 @@ def merged_groups(
     `ends` is [2, E] with the best edge first. Hits at one place must be next to each other.
     """
     (r, phi, z), layer, module = sensors
+    assert layer is not None
     fresh = np.ones(len(r), bool)
     fresh[1:] = np.diff(sensors.position).any(axis=0) | (np.diff(layer) != 0)
     place = np.cumsum(fresh) - 1

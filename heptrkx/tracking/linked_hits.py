@@ -16,14 +16,23 @@ class LinkedHits(ABC):
     def __init__(self, n_hits: int, ends: np.ndarray, signature: Signature) -> None:
         self.n_hits, self.ends = n_hits, ends
         self.position: np.ndarray | None = None  # [3, N] r, phi and z
-        self._order: np.ndarray | None = None  # the hits from the inside out
+        self._order: np.ndarray | None = None  # the hits from the inside out, or by their depth
         if signature.coordinates or (signature.turns_edges and not signature.node_outputs):
             features = self.features()
             keys = features.T[list(signature.ordering_columns)]
             if signature.coordinates:
                 self.position = signature.coordinates.of(features)
                 keys = self.position[[0, 2, 1]]
+                if geometry := signature.geometry:
+                    keys = np.vstack([geometry.depth(geometry.local(self.position)), keys])
             self._order = order_by(*keys)
+
+    def ranks(self) -> np.ndarray:
+        """[N] each hit's place in the order that tracks run in."""
+        rank = np.arange(self.n_hits)
+        if self._order is not None:
+            rank[self._order] = np.arange(self.n_hits)
+        return rank
 
     @abstractmethod
     def features(self) -> np.ndarray:
@@ -39,10 +48,10 @@ class LinkedHits(ABC):
         above = logits > logit(cut)
         if self._order is None:
             return build_tracks(self.n_hits, self.ends[:, above], logits[above], settings)
-        rank, sensors = np.empty_like(self._order), None
-        rank[self._order] = np.arange(self.n_hits)
-        if self.position is not None and (layer := self.column("layer")) is not None:
-            sensors = Sensors(self.position, layer, self.column("module_id")).take(self._order)
+        rank, sensors = self.ranks(), None
+        if self.position is not None:
+            ids = self.column("layer"), self.column("module_id")
+            sensors = Sensors(self.position, *ids).take(self._order)
         one, other = rank[self.ends[:, above]]
         ends = np.stack([np.minimum(one, other), np.maximum(one, other)])
         return build_tracks(self.n_hits, ends, logits[above], settings, sensors)[rank]

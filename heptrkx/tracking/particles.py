@@ -36,6 +36,11 @@ class Particles(NamedTuple):
 
 
 def check_builder(dataset: Dataset, settings: TrackSettings, coordinates: Frame | None) -> None:
+    if settings.builder == "chains" and not coordinates:
+        raise InputError(
+            f"{dataset.label}: tracks.builder=chains needs the hits' positions, to order them by. "
+            "Say where they are with data.coordinates, or: --set tracks.builder=walk"
+        )
     if settings.builder != "layers":
         return
     has_layers = dataset.has(paths.column("nodes", "layer"))
@@ -126,9 +131,10 @@ def _direction(event: Event, of_hit: np.ndarray, count: int) -> np.ndarray:
     if event.position is not None:
         r, _, z = event.position
         rows = np.flatnonzero(of_hit >= 0)
-        rows = rows[np.lexsort((r[rows], of_hit[rows]))]
+        rows = rows[np.lexsort((event.ranks()[rows], of_hit[rows]))]
         seen, starts, counts = np.unique(of_hit[rows], return_index=True, return_counts=True)
         inner, outer = rows[starts], rows[starts + counts - 1]
+        inner, outer = np.where(r[outer] >= r[inner], [inner, outer], [outer, inner])
         apart = r[outer] > r[inner]  # otherwise the line starts at the origin
         eta[seen] = pseudorapidity(r[outer] - r[inner] * apart, z[outer] - z[inner] * apart)
     return eta

@@ -168,8 +168,7 @@ class Job:
     ) -> Callbacks:
         """In the order in which they are called. Only rank 0 is given the `folder`."""
         config, state, schedule, callbacks = self._config, loop.state, plan.schedule, Callbacks()
-        limit, period = config.train.time_limit, config.train.validate_epochs
-        period *= schedule.steps_per_epoch
+        limit, period = config.train.time_limit, schedule.validation_steps
         stop_file = (self._stage_of or folder).stop_file if folder else None
         callbacks.each += [StopRequests(limit and self._started + limit, stop_file, self._backend)]
         if folder:

@@ -88,7 +88,7 @@ def with_stage_graphs(config: Config, folder: RunFolder | None) -> Config:
     if not (folder and (stages := Stages(folder)).graphs("data.train").exists()):
         raise InputError(
             f"the graphs of build.method={config.build.method} exist only once `train` has fitted "
-            "its filters, and are then kept in stages/ within output.dir"
+            "its stages, and are then kept in stages/ within output.dir"
         )
     valid = stages.graphs("data.valid") if config.data.valid else None
     return with_graphs(config, stages.graphs("data.train"), valid)

@@ -1,4 +1,4 @@
-"""One job of a run from raw hits: the windows, each pass's filter, the graphs, and the network.
+"""One job of a run from raw hits: the detector, each stage, the graphs, and the network.
 
 Each stage is skipped if the folder has it, and resumed if it was begun.
 """
@@ -14,9 +14,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from heptrkx.construction.triplets.examples import examples
-from heptrkx.construction.triplets.fitting import fit_windows
-from heptrkx.construction.triplets.method import TripletConstruction
+from heptrkx.construction.method import Stage, StagedConstruction
+from heptrkx.construction.staged import METHODS
 from heptrkx.data.messages import tell
 from heptrkx.data.store.reader import Store
 from heptrkx.distributed.backend import Backend
@@ -24,7 +23,7 @@ from heptrkx.errors import InputError, about
 from heptrkx.runs.fine_tuning import check_same_model, model_facts
 from heptrkx.runs.folder import RunFolder
 from heptrkx.runs.manifest import folder_for, result_settings
-from heptrkx.runs.stages import FILTERS, Stages
+from heptrkx.runs.stages import Stages
 from heptrkx.settings.loading import load_config, with_model_defaults
 from heptrkx.settings.sections import BuildSettings, Config
 from heptrkx.tasks.task import make_task
@@ -35,16 +34,8 @@ from heptrkx.training.training_hits import TrainingHits
 
 log = logging.getLogger(__name__)
 
-_MOST_FILTER_EPOCHS = 40  # on few events, more would only learn them by heart
+_MOST_STAGE_EPOCHS = 40  # on few events, more would only learn them by heart
 _FINE_TUNING_RATE = 3e-4
-_INHERITED = (
-    "detector",
-    "layer_pairs",
-    "pt_target",
-    "window_efficiency",
-    "second_pass",
-    "filter_hidden",
-)
 
 
 class StagedJob:
@@ -64,90 +55,104 @@ class StagedJob:
         identity = self._hits.identity(backend)
         with ExitStack() as stack:
             construction = backend.from_first(lambda: self._open(stack, identity))
-            while (done := len(construction.filters)) < len(construction.windows):
-                summary = self._train_filter(construction, identity)
+            while (done := len(construction.weights)) < len(construction.stages):
+                stage = construction.stages[done]
+                summary = self._train_stage(stage, construction, identity)
                 if not summary["finished"]:
-                    return summary | {"dir": str(stages.folder.path), "stage": FILTERS[done]}
-                construction = backend.from_first(lambda: _tidied(stages, stages.read()[0]))
+                    return summary | {"dir": str(stages.folder.path), "stage": stage.name}
+                construction = backend.from_first(lambda: self._settled(stages.read()[0], identity))
             self._build_graphs(construction, identity)
         log.info("stage: the network")
-        if not self._config.tracks.particle_min_pt:
+        if self._config.build.pt_target and not self._config.tracks.particle_min_pt:
             log.info(
-                "track metrics count particles of any pT, though the windows aim at those above "
+                "track metrics count particles of any pT, though the graphs aim at those above "
                 "%g GeV; tracks.particle_min_pt chooses among them",
                 self._config.build.pt_target,
             )
         on_graphs = backend.together(lambda: with_built_graphs(self._config))
         return self._run_job(self._config, on_graphs) | {"stage": "network"}
 
-    def _open(self, stack: ExitStack, identity: dict[str, Any]) -> TripletConstruction:
+    def _open(self, stack: ExitStack, identity: dict[str, Any]) -> StagedConstruction:
         config, stages = self._config, self._stages
         stack.enter_context(stages.folder.locked())
         if not (construction := stages.resume(identity)):
-            log.info("stage: the windows, in %s", stages.folder.path)
+            log.info("stage: the detector, in %s", stages.folder.path)
             if config.train.init_from:
                 construction = self._inherited(config.train.init_from)
             else:
-                fitted = fit_windows(self._hits.for_windows, config.build)
-                construction = TripletConstruction(config.build, *fitted)
-            stages.begin(construction, identity)
+                method = METHODS[config.build.method]
+                construction = method.begun(self._hits.fitting_events, config.build)
+            stages.save(construction, identity)
         stages.folder.stop_file.unlink(missing_ok=True)
-        return _tidied(stages, construction)
+        return self._settled(construction, identity)
 
-    def _inherited(self, source: str) -> TripletConstruction:
-        """Its filters were trained within its layers and windows, so those stay."""
+    def _inherited(self, source: str) -> StagedConstruction:
         config, folder = self._config, RunFolder(source)
         with about("train.init_from"):
             trained = folder.manifest().config
-            if not folder.construction.exists():
-                raise InputError(f"{source} was not trained with build.method=triplets")
-            theirs = Stages(folder).fitted()
+            theirs = Stages(folder).fitted() if folder.construction.exists() else None
+            if not theirs or theirs.settings.method != config.build.method:
+                raise InputError(
+                    f"{source} was not trained with build.method={config.build.method}"
+                )
             check_same_model(source, _fixed(theirs.settings, trained), _fixed(config.build, config))
-            for event in self._hits.for_windows():
-                with about(event.name):
-                    theirs.layers.remarks(event)
-        return TripletConstruction(config.build, theirs.layers, theirs.windows)
+            return theirs.inherited(self._hits.fitting_events, config.build)
 
-    def _threaded(self, construction: TripletConstruction) -> TripletConstruction:
+    def _settled(self, construction: StagedConstruction, identity: Any) -> StagedConstruction:
+        """With the cuts that follow the trained stages, and without their large examples."""
+        trained = construction.stages[: len(construction.weights)]
+        for stage, key in itertools.product(trained, ("train", "valid")):
+            self._stages.examples(stage.name, key).unlink(missing_ok=True)
+        if not construction.has_cuts:
+            events = self._hits.fitting_events, self._hits.validating_events
+            construction = self._threaded(construction).with_cuts(*events)
+            self._stages.save(construction, identity)
+        return construction
+
+    def _threaded(self, construction: StagedConstruction) -> StagedConstruction:
         threads = tf.config.threading.get_intra_op_parallelism_threads()
         return dataclasses.replace(construction, threads=max(threads, 1))
 
-    def _train_filter(self, construction: TripletConstruction, identity: Any) -> Summary:
-        at, hits, backend = len(construction.filters), self._hits, self._backend
-        log.info("stage: the filter of pass %d", at + 1)
+    def _train_stage(
+        self, stage: Stage, construction: StagedConstruction, identity: Any
+    ) -> Summary:
+        hits, backend = self._hits, self._backend
+        log.info("stage: the %s", stage.name.replace("_", " "))
         construction, stores = self._threaded(construction), {}
         for key, events in (("train", hits.fitting), ("valid", hits.validating)):
             if len(events[1]):
-                stores[key] = self._stages.examples(at, key)
+                stores[key] = self._stages.examples(stage.name, key)
                 hits.write(
                     events,
-                    lambda event, _: examples(construction, event),
+                    lambda event, _: construction.examples(event),
                     stores[key],
                     [identity, construction.identity()],
                     backend,
                 )
-        config = backend.together(lambda: self._filter_config(at, stores))
+        config = backend.together(lambda: self._stage_config(stage, stores))
         return self._run_job(config, config)
 
-    def _filter_config(self, at: int, stores: dict[str, Path]) -> Config:
+    def _stage_config(self, stage: Stage, stores: dict[str, Path]) -> Config:
         config = self._config
         with closing(Store(stores["train"])) as store:
-            steps = min(config.build.filter_steps, _MOST_FILTER_EPOCHS * len(store))
+            steps = min(stage.steps, _MOST_STAGE_EPOCHS * len(store))
         train = config.train.model_dump(include={"seed", "time_limit"})
         train |= {"max_steps": steps, "validate_epochs": steps}
         if source := config.train.init_from:
-            train["init_from"] = str(Stages(RunFolder(source)).filters[at].path)
+            train["init_from"] = str(Stages(RunFolder(source)).run(stage.name).path)
             train["learning_rate"] = _FINE_TUNING_RATE
+        elif stage.starts_from:
+            train["init_from"] = str(self._stages.run(stage.starts_from).path.resolve())
         tree = config.model_dump(include={"batching", "runtime", "distributed", "output"})
         tree["runtime"] |= {"activations": "auto", "profile": False}
-        tree["output"] |= {"dir": str(self._stages.filters[at].path), "keep_checkpoints": 2}
+        tree["output"] |= {"dir": str(self._stages.run(stage.name).path), "keep_checkpoints": 2}
         data = {"train": stores["train"], "valid": stores.get("valid", stores["train"])}
-        model = {"name": "perceptron", "task": "triplet", "hidden": config.build.filter_hidden}
+        model = {"name": stage.model, "task": "triplet", "hidden": stage.hidden}
         return with_model_defaults(
             load_config(tree | {"data": data, "model": model, "train": train})
         )
 
-    def _build_graphs(self, construction: TripletConstruction, identity: Any) -> None:
+    def _build_graphs(self, construction: StagedConstruction, identity: Any) -> None:
         construction, key = self._threaded(construction), [identity, construction.identity()]
         for name, dataset in self._hits.datasets.items():
             path, events = self._stages.graphs(name), (dataset, np.arange(len(dataset)))
@@ -168,16 +173,10 @@ class StagedJob:
             return Job(config, task, selection, contract, backend, self._started, stage_of).run()
 
 
-def _tidied(stages: Stages, construction: TripletConstruction) -> TripletConstruction:
-    """The examples of a filter are large, and of no use once it is trained."""
-    for at, key in itertools.product(range(len(construction.filters)), ("train", "valid")):
-        stages.examples(at, key).unlink(missing_ok=True)
-    return construction
-
-
 def _fixed(build: BuildSettings, config: Config) -> dict[str, object]:
     """What a fine-tuned run must share with its source."""
-    return {f"build.{key}": getattr(build, key) for key in _INHERITED} | model_facts(config)
+    shared = METHODS[build.method].INHERITED
+    return {f"build.{key}": getattr(build, key) for key in shared} | model_facts(config)
 
 
 def _describe(path: Path) -> None:

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from heptrkx.construction.triplets import kernel
+from heptrkx.construction.search import library
+from heptrkx.construction.staged import METHODS
 from heptrkx.data.dataset import Dataset
 from heptrkx.data.hits.cache import open_hits, read_event
 from heptrkx.data.hits.raw_event import RawEvent
@@ -19,8 +20,9 @@ from heptrkx.settings.sections import BuildSettings, Config
 from heptrkx.specs.tasks import TASKS
 from heptrkx.system.team import Team
 
-_FITTING_EVENTS = 40  # for the windows and the filters, which are small; the network gets all
-_VALIDATING_EVENTS = 2  # for the filters
+# The stages before the network are small, and see only some events: so many, or more if that is
+# what it takes to have so many hits. The network gets all.
+_FITTING, _VALIDATING = (40, 200_000), (2, 20_000)
 _WITHOUT_CELLS = 4  # one training event in so many loses its cells, so that a model needs none
 
 Events = tuple[Dataset, np.ndarray]  # hits, and which of their events
@@ -30,7 +32,7 @@ class TrainingHits:
     def __init__(self, config: Config) -> None:
         if not TASKS[config.model.task].makes_tracks:
             raise InputError(f"build.method={config.build.method} needs model.task=edge")
-        kernel.library()  # without a compiler, say so before reading anything
+        library()  # without a compiler, say so before reading anything
         self._config, data = config, config.data
         self.datasets = {
             key: open_hits(named, data, key)
@@ -43,8 +45,10 @@ class TrainingHits:
         if valid is train:  # as the network's stage will divide them, and say
             own, held = hold_out(train.names, config.train.seed, quietly=True)
         self._without_cells = set(own[_WITHOUT_CELLS - 1 :: _WITHOUT_CELLS].tolist())
-        self.fitting = train, np.sort(np.random.default_rng(0).permutation(own)[:_FITTING_EVENTS])
-        self.validating = valid, held[:_VALIDATING_EVENTS]
+        most_hits = METHODS[config.build.method].FITTING_HITS
+        own = np.random.default_rng(0).permutation(own)
+        self.fitting = train, np.sort(_first(train, own, *_FITTING, most_hits))
+        self.validating = valid, _first(valid, held, *_VALIDATING, most_hits // 6)
 
     def close(self) -> None:
         for dataset in self.datasets.values():
@@ -66,9 +70,11 @@ class TrainingHits:
             )
         }
 
-    def for_windows(self) -> Iterator[RawEvent]:
-        dataset, chosen = self.fitting
-        return (read_event(dataset, at) for at in chosen)
+    def fitting_events(self) -> Iterator[RawEvent]:
+        return (read_event(self.fitting[0], at) for at in self.fitting[1])
+
+    def validating_events(self) -> Iterator[RawEvent]:
+        return (read_event(self.validating[0], at) for at in self.validating[1])
 
     def write(
         self,
@@ -106,9 +112,17 @@ class TrainingHits:
         report: Report,
     ) -> Iterator[EventGraph]:
         event = read_event(dataset, at := places[source.path])
-        if dataset is self.fitting[0] and at in self._without_cells:
+        if dataset is self.fitting[0] and at in self._without_cells and event.clusters is not None:
             event, messages = event._replace(clusters=None), list(report["messages"])
             yield from make(event, report)
             report["messages"][:] = messages  # its lack of cells is our doing
         else:
             yield from make(event, report)
+
+
+def _first(
+    dataset: Dataset, events: np.ndarray, count: int, fewest_hits: int, most_hits: int
+) -> np.ndarray:
+    before = np.cumsum(dataset.n_nodes[events]) - dataset.n_nodes[events]
+    wanted = (np.arange(len(events)) < count) | (before < fewest_hits)
+    return events[wanted & (before < most_hits)]

@@ -6,15 +6,18 @@ import numpy as np
 import pytest
 
 import heptrkx
+from heptrkx.construction.edges import EDGE_FEATURES, edges_of, used_hits
+from heptrkx.construction.search import FOUND
+from heptrkx.construction.segments import is_target
 from heptrkx.construction.triplets import kernel
-from heptrkx.construction.triplets.edges import EDGE_FEATURES, edges_of, used_hits
 from heptrkx.construction.triplets.fitting import fit_windows
 from heptrkx.construction.triplets.hits import sort_hits
 from heptrkx.construction.triplets.layers import Layer, Layers
-from heptrkx.construction.triplets.truth import chained, is_target, segments_of
+from heptrkx.construction.triplets.truth import segments_of
 from heptrkx.construction.triplets.windows import Limits, Windows
 from heptrkx.data.geometry import Hits, wrap
 from heptrkx.data.hits.raw_event import RawEvent
+from heptrkx.data.indexing import chained
 from heptrkx.settings.sections import BuildSettings
 from heptrkx.system.compiler import compiler
 from tests.support import ROOT, launch, read_raw
@@ -30,7 +33,7 @@ def events(raw_events):
 
 @pytest.fixture(scope="module")
 def fitted(events):
-    return fit_windows(lambda: events[1:], BuildSettings())
+    return fit_windows(lambda: events[1:], BuildSettings(pt_target=0.9))
 
 
 def event_at(r, phi, z, layer, **more):
@@ -40,7 +43,7 @@ def event_at(r, phi, z, layer, **more):
 
 def every_triplet(hits, windows, usable, threads=1):
     search = kernel.Search(hits, windows, usable, threads)
-    return kernel.sampled(search, np.full(len(usable), -1), (1, 1))[0]
+    return search.sampled(np.full(len(usable), -1), (1, 1))[0]
 
 
 def by_brute_force(hits, windows, usable, scale):
@@ -75,15 +78,15 @@ def test_the_search_finds_what_all_pairs_would(events, fitted, which, widened):
 def test_the_filter_is_the_perceptron_of_the_features(events, fitted, width):
     hits, rng = sort_hits(events[0], fitted[0]), np.random.default_rng(width)
     search = kernel.Search(hits, fitted[1][0], hits.usable, 2)
-    triplets = every_triplet(*search)
-    values = kernel.features_of(hits, triplets)
+    triplets = every_triplet(hits, search.windows, hits.usable, 2)
+    values = search.features_of(triplets)
     shapes = [(values.shape[1], width), (width, width), (width, 1)]
     layers = [(rng.normal(0, 0.3, shape), rng.uniform(0, 1, shape[1])) for shape in shapes]
     for weights, bias in layers[:-1]:
         values = np.maximum(values @ np.abs(weights, out=weights) + bias, 0)
     logits = (values @ layers[-1][0] + layers[-1][1])[:, 0]
     cut = np.sort(logits)[len(logits) // 2 :][:2].mean()
-    found = kernel.filtered(search, layers, cut)
+    found = search.filtered(layers, cut)
     np.testing.assert_array_equal(found["hits"], triplets[logits > cut])
     np.testing.assert_allclose(found["logit"], logits[logits > cut], rtol=1e-4, atol=1e-4)
 
@@ -96,7 +99,8 @@ def test_the_features_of_a_helix(turned):
     clusters = np.tile([2, 1 + 2.0 * cot, 0.15 * np.hypot(1, cot)], (3, 1))
     phi = wrap(np.angle(point) + turned)
     event = event_at(np.abs(point), phi, z0 + cot * path, range(3), clusters=clusters)
-    (features,) = kernel.features_of(sort_hits(event, BARRELS), np.array([[0, 1, 2]]))
+    search = kernel.Search(sort_hits(event, BARRELS), WIDE, np.ones(3, bool), 1)
+    (features,) = search.features_of(np.array([[0, 1, 2]]))
     plain = np.sign(features) * np.expm1(2 * np.abs(features))
     assert abs(plain[0] / 2000) < 1e-5, "no kink"
     assert plain[2] / 5000 == pytest.approx(1 / radius, rel=1e-3)
@@ -131,13 +135,15 @@ def test_the_windows_follow_the_target_and_the_detector(events, fitted):
         particles = event.particles | {"vz": 2 * event.particles["vz"]}
         return event._replace(hits=Hits(2 * r, phi, 2 * z, layer + 1), particles=particles)
 
-    larger = fit_windows(lambda: map(doubled, events[1:]), BuildSettings())[1][0].limits
+    larger = fit_windows(lambda: map(doubled, events[1:]), BuildSettings(pt_target=0.9))[1][
+        0
+    ].limits
     assert (larger.bend, larger.z0) == pytest.approx((usual.bend / 2, usual.z0 * 2), rel=0.05)
 
 
 def test_named_layer_pairs_are_the_only_ones(events):
     named = [[8, 2, 8, 4], [8, 4, 8, 6]]
-    layers, passes = fit_windows(lambda: events, BuildSettings(layer_pairs=named))
+    layers, passes = fit_windows(lambda: events, BuildSettings(layer_pairs=named, pt_target=0.9))
     assert layers.column("number").tolist() == [80002, 80004, 80006]
     assert [sorted(windows.pairs) for windows in passes] == [[(0, 1), (1, 2)]] * 2
 
@@ -158,14 +164,12 @@ def test_hits_past_the_limit_of_density_are_refused():
 
 
 def test_edges_inherit_from_their_best_triplets():
-    first = np.array([([0, 1, 2], 3, 0.1, 0.5, 0.2), ([1, 2, 3], 5, 0, 0.5, 0.3)], kernel.FOUND)
-    first = np.append(
-        first, np.array([([4, 5, 6], 9, 0, 0, 0), ([0, 1, 7], -1, 0, 0.9, 0)], kernel.FOUND)
-    )
-    skipping = np.array([([0, 2, 3], 1, 0, 0, 0)], kernel.FOUND)
+    first = np.array([([0, 1, 2], 3, 0.1, 0.5, 0.2), ([1, 2, 3], 5, 0, 0.5, 0.3)], FOUND)
+    first = np.append(first, np.array([([4, 5, 6], 9, 0, 0, 0), ([0, 1, 7], -1, 0, 0.9, 0)], FOUND))
+    skipping = np.array([([0, 2, 3], 1, 0, 0, 0)], FOUND)
     assert [0, 2] not in edges_of([np.append(first, skipping)], 8, -3)[0].T.tolist()
     assert [0, 2] in edges_of([skipping], 8, -3)[0].T.tolist()
-    second = np.array([([4, 5, 6], 1, 0, 0.7, 0)], kernel.FOUND)
+    second = np.array([([4, 5, 6], 1, 0, 0.7, 0)], FOUND)
     assert np.flatnonzero(used_hits(first, 8)).tolist() == [0, 1, 2, 3]
     edges, features = edges_of([first, second], 8, cut=-3)
     assert edges.T.tolist() == [[0, 1], [1, 2], [2, 3], [4, 5], [5, 6], [1, 7]]
@@ -186,5 +190,6 @@ def test_other_builds_pass_these_tests(flags, tmp_path):
         env["LD_PRELOAD"] = subprocess.check_output(asked, text=True).strip()
         env["ASAN_OPTIONS"] = "detect_leaks=0"
     files = [__file__, ROOT / "tests/tracking/test_layer_builder.py"]
+    files += [ROOT / "tests/construction/test_learned.py", ROOT / "tests/tracking/test_chains.py"]
     statuses, output = launch(None, ["-m", "pytest", "-p", "no:cacheprovider", *files], env=env)
     assert statuses == [0], output

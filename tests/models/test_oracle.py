@@ -8,6 +8,7 @@ import tensorflow as tf
 
 import heptrkx
 from heptrkx.engines.block import Links
+from heptrkx.graph import Signature
 from heptrkx.models.features import derive
 from heptrkx.models.graph_tensors import GraphTensors
 from heptrkx.planning.ladder import Shape
@@ -28,7 +29,8 @@ def test_each_derived_feature_on_a_real_event(real_data):
     assert (np.abs(phi[graph.receivers] - phi[graph.senders]) > np.pi).sum() > 10
     assert (r[graph.receivers] < r[graph.senders]).sum() > 10
     links = Links((graph.receivers, graph.senders), graph.n_nodes)
-    found = derive(GraphTensors(graph.nodes, tf.zeros([0, 0]), links), graph.coordinates)
+    signature = Signature(3, 0, graph.coordinates)
+    found = derive(GraphTensors(graph.nodes, tf.zeros([0, 0]), links), signature)
     expected = oracle.derived(r, phi, z, graph.senders, graph.receivers)
     for own, theirs in zip(found, expected, strict=True):
         assert own.shape == theirs.shape

@@ -10,7 +10,6 @@ import pandas as pd
 import pytest
 
 import heptrkx
-from heptrkx.construction.triplets import kernel
 from heptrkx.construction.triplets.hits import sort_hits
 from heptrkx.construction.triplets.method import TripletConstruction
 from heptrkx.runs.folder import RunFolder
@@ -128,7 +127,7 @@ def test_two_ranks_train_the_same_stages(trained, settings, tmp_path, launcher):
 def test_a_folder_belongs_to_one_construction(trained, settings, unseen, small, events):
     theirs = settings | {"output.dir": str(trained)}
     for change, cause in (
-        ({"build.pt_target": 1.2}, "build.pt_target was its default, now 1.2"),
+        ({"build.pt_target": 1.2}, "build.pt_target was 0.9, now 1.2"),
         ({"data.train": str(unseen)}, "data.train holds other events"),
         ({"model.hidden": 4}, "model.hidden was 8, now 4"),
         ({"data.valid": str(events)}, "must both be raw hits, or both be graphs"),
@@ -178,10 +177,10 @@ def test_export_writes_filters_that_score_as_the_search_does(trained, unseen, tm
     construction = Stages(RunFolder(trained)).fitted()
     assert len(json.loads(Path(result["construction"]).read_text())["windows"]) == 2
     hits = sort_hits(read_raw(unseen)[0], construction.layers)
-    for name, (_, found) in zip(
+    for name, (search, found) in zip(
         ("filter", "second_filter"), construction.passes(hits), strict=True
     ):
-        features = kernel.features_of(hits, found["hits"])
+        features = search.features_of(found["hits"])
         (logits,) = onnxruntime.InferenceSession(result[name]).run(None, {"features": features})
         assert len(logits) > 20
         np.testing.assert_allclose(logits, found["logit"], atol=1e-4)

@@ -3,18 +3,21 @@
 import dataclasses
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from heptrkx.construction import layer_pairs
+from heptrkx.construction.method import Events
+from heptrkx.construction.segments import is_target
 from heptrkx.construction.stages import PROMPT
 from heptrkx.construction.triplets.layers import ON_THE_BEAM, Layer, Layers
-from heptrkx.construction.triplets.truth import chained, is_target, segments_of
+from heptrkx.construction.triplets.truth import segments_of
 from heptrkx.construction.triplets.windows import Limits, Windows, needed
 from heptrkx.data.hits import detector
 from heptrkx.data.hits.raw_event import RawEvent
+from heptrkx.data.indexing import chained
 from heptrkx.errors import InputError
 from heptrkx.settings.sections import BuildSettings
 
@@ -28,8 +31,6 @@ _SKIP_SHARE = 0.005  # of the hits are taken to be missing, whether or not any i
 # rare ones, which would double its time for the sake of a particle in several thousand.
 _LAYER_COVERAGE = (0.9993, 0.99)
 _WIDER = Limits(1, 3, 1.25, 1.25)  # the least that the second pass's windows are of the first's
-
-Events = Callable[[], Iterable[RawEvent]]
 
 
 class _Sample(NamedTuple):
@@ -90,7 +91,7 @@ def _collect(
     steps, skips = Counter[tuple[int, int]](), Counter[tuple[int, int]]()
     for event in events:
         assert event.particles is not None
-        if "pt" not in event.particles and not parts:
+        if settings.pt_target and "pt" not in event.particles and not parts:
             log.warning("the truth has no momenta, so the windows are fitted to all particles")
         wanted = is_target(event, settings.pt_target)
         segments = segments_of(event, wanted, _chosen_hits(event, settings))
@@ -108,7 +109,7 @@ def _collect(
     if count < _FEWEST_TRIPLETS:
         raise InputError(
             f"the training events have {count} true triplets of particles above "
-            f"build.pt_target={settings.pt_target:g} GeV, and fitting the windows needs "
+            f"build.pt_target={settings.pt_target or 0:g} GeV, and fitting the windows needs "
             f"{_FEWEST_TRIPLETS}. Give more events, or lower the target."
         )
     counts = {pair: steps[pair] + _SKIP_SHARE * skips[pair] for pair in steps | skips}

@@ -1,19 +1,22 @@
 """One event through every pass, and into its graph."""
 
 import dataclasses
-import hashlib
 import logging
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import logit
 
-from heptrkx.construction.builder import as_graph, particle_table, sectors_of
-from heptrkx.construction.stages import STAGES, largest_pieces
+from heptrkx.construction.builder import particle_table, sectors_of
+from heptrkx.construction.edges import edges_of, used_hits
+from heptrkx.construction.examples import triplet_examples
+from heptrkx.construction.joining import joined_graph, notes_of
+from heptrkx.construction.method import Events, Stage, Weights, identity_of
+from heptrkx.construction.search import layers_of
+from heptrkx.construction.stages import WINDOW_STAGES, largest_pieces
 from heptrkx.construction.triplets import kernel
-from heptrkx.construction.triplets.edges import edges_of, used_hits
+from heptrkx.construction.triplets.fitting import fit_windows
 from heptrkx.construction.triplets.hits import SortedHits, sort_hits
 from heptrkx.construction.triplets.layers import Layers
 from heptrkx.construction.triplets.truth import surviving_links
@@ -36,27 +39,51 @@ class TripletConstruction:
     settings: BuildSettings
     layers: Layers
     windows: Sequence[Windows]  # of each pass
-    filters: Sequence[kernel.Layers] = ()  # of the passes that have been trained so far
+    weights: Sequence[Weights] = ()  # of the filters that have been trained so far
     threads: int = 1
+
+    INHERITED: ClassVar[tuple[str, ...]] = (
+        *("detector", "layer_pairs", "pt_target", "window_efficiency"),
+        *("second_pass", "filter_hidden"),
+    )
+    FITTING_HITS: ClassVar[int] = 6_000_000
+    has_cuts = True  # the settings give them
+
+    @classmethod
+    def begun(cls, events: Events, settings: BuildSettings) -> Self:
+        return cls(settings, *fit_windows(events, settings))
+
+    def inherited(self, events: Events, settings: BuildSettings) -> Self:
+        for event in events():
+            with about(event.name):
+                self.layers.remarks(event)
+        return dataclasses.replace(self, settings=settings, weights=())
+
+    def with_cuts(self, fitting: Events, held_out: Events) -> Self:
+        return self
+
+    @property
+    def stages(self) -> list[Stage]:
+        """Each pass's filter."""
+        size = self.settings.filter_hidden, self.settings.filter_steps
+        names = ("filter", "second_filter")[: len(self.windows)]
+        return [Stage(name, "perceptron", *size) for name in names]
 
     @property
     def reads_cells(self) -> bool:
         return self.layers.low_charge is not None
 
     def to_json(self) -> dict[str, Any]:
-        """All but the settings and the filters."""
         windows = [each.to_json() for each in self.windows]
         return {"layers": dataclasses.asdict(self.layers), "windows": windows}
 
     @classmethod
-    def from_json(cls, saved: dict[str, Any], settings: BuildSettings) -> "TripletConstruction":
+    def from_json(cls, saved: dict[str, Any], settings: BuildSettings) -> Self:
         windows = [Windows.from_json(each) for each in saved["windows"]]
         return cls(settings, Layers.from_json(saved["layers"]), windows)
 
     def identity(self) -> Any:
-        arrays = (part for layers in self.filters for layer in layers for part in layer)
-        weights = hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
-        return [self.settings.model_dump(), self.to_json(), weights]
+        return identity_of(self)
 
     def passes(self, hits: SortedHits) -> Iterator[tuple[kernel.Search, np.ndarray | None]]:
         """Each search with the triplets that it kept, up to the first that has no filter yet.
@@ -66,13 +93,19 @@ class TripletConstruction:
         usable, cut = hits.usable, logit(self.settings.filter_cut)
         for at, windows in enumerate(self.windows):
             search = kernel.Search(hits, windows, usable, self.threads)
-            if at == len(self.filters):
+            if at == len(self.weights):
                 yield search, None
                 return
-            found = kernel.filtered(search, self.filters[at], cut)
+            found = search.filtered(layers_of(self.weights[at]), cut)
             yield search, found
             if at + 1 < len(self.windows):
                 usable = usable & ~used_hits(found, len(usable))
+
+    def examples(self, event: RawEvent) -> Iterator[EventGraph]:
+        with about(event.name):
+            hits = sort_hits(event, self.layers)
+            *_, (search, _) = self.passes(hits)
+            return triplet_examples(event.name, search, event.particle_rows()[hits.rows])
 
     def graphs(self, event: RawEvent, report: Report) -> Iterator[EventGraph]:
         """Its nodes are the hits that have an edge, and any others at the very same place."""
@@ -81,19 +114,10 @@ class TripletConstruction:
             hits = sort_hits(event, self.layers)
             searches, found = zip(*self.passes(hits), strict=True)
         edges, features = edges_of(found, len(hits.rows), logit(self.settings.filter_cut))
-        joined = np.zeros(len(hits.rows), bool)
-        joined[edges] = True
-        joined = joined[hits.original]
-        kept, ends = event.take(hits.rows[joined]), (np.cumsum(joined) - 1)[edges]
-        counts = report.setdefault("counts", Counter[str]())
-        counts.update(hits=len(event.hit_id), kept_hits=len(kept.hit_id), searched=len(hits.rows))
-        labels, particles = None, {}
-        if event.particles is not None:
-            inner, outer = kept.particle_rows()[ends]
-            labels = (inner == outer) & (inner >= 0)
-            counts.update(edges=len(labels), true_edges=int(labels.sum()))
-            particles = self._particles(event, searches)
-        graph = as_graph(kept, ends, labels, particles)
+        particles = {} if event.particles is None else self._particles(event, searches)
+        graph, kept, joined = joined_graph(
+            event, hits.rows, hits.original, edges, particles, report
+        )
         width, length, log_path = hits.table[joined, 4:7].T
         clusters = np.stack([width > 0, np.log(np.maximum(length, 1)) / 2, log_path], axis=1)
         nodes = np.hstack([graph.nodes, clusters])
@@ -110,18 +134,9 @@ class TripletConstruction:
         particle = particle[hits.rows]
         copies = np.stack([hits.original, np.arange(len(particle))])[:, ~hits.usable]
         each = [surviving_links(search, particle) for search in searches]
-        for stage, links in zip(STAGES, zip(*each, strict=True), strict=True):
+        for stage, links in zip(WINDOW_STAGES, zip(*each, strict=True), strict=True):
             table[f"after_{stage}"] = largest_pieces(np.hstack([*links, copies]), particle, count)
         return table
 
     def notes(self, reports: list[Report]) -> Report:
-        total = sum((Counter(report["counts"]) for report in reports), Counter[str]())
-        figures = {
-            "purity": total["true_edges"] / total["edges"] if total["edges"] else None,
-            "aims_at_pt": self.settings.pt_target,
-            "truth_pt_cut": None,
-            "raw_hits": total["hits"],
-            "searched_hits": total["searched"],
-            "kept_hits": total["kept_hits"],
-        }
-        return {"construction": figures, "build": self.settings.model_dump()}
+        return notes_of(reports, self.settings)

@@ -5,16 +5,9 @@ import numpy as np
 from heptrkx.construction.segments import true_segments
 from heptrkx.construction.triplets.kernel import Search
 from heptrkx.data.hits.raw_event import RawEvent
+from heptrkx.data.indexing import chained
 
 _MOST_HITS = 100  # of a particle; the pairs among more would take long, and are of no track
-
-
-def is_target(event: RawEvent, pt_target: float) -> np.ndarray:
-    """bool [P]. Where the truth has no momenta, every particle is one."""
-    assert event.particles is not None
-    if "pt" not in event.particles:
-        return np.ones(len(event.particles["vz"]), bool)
-    return event.particles["pt"] >= pt_target
 
 
 def segments_of(event: RawEvent, wanted: np.ndarray, usable: np.ndarray) -> np.ndarray:
@@ -25,17 +18,8 @@ def segments_of(event: RawEvent, wanted: np.ndarray, usable: np.ndarray) -> np.n
     return true_segments(event.hits, particle, event.particles["vz"])
 
 
-def chained(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """[3, T] each pair of `first` followed by each of `second` that starts where it ends."""
-    second = second[:, np.argsort(second[0], kind="stable")]
-    start, end = (np.searchsorted(second[0], first[1], side) for side in ("left", "right"))
-    which = np.repeat(np.arange(first.shape[1]), end - start)
-    following = start[which] + np.arange(len(which)) - np.searchsorted(which, which)
-    return np.vstack([first[:, which], second[1, following]])
-
-
 def surviving_links(search: Search, particle: np.ndarray) -> list[np.ndarray]:
-    """[2, E] pairs of a particle's hits that are left after each of stages.STAGES in this pass."""
+    """[2, E] pairs of a particle's hits that this pass has left after each of WINDOW_STAGES."""
     hits, windows, position = search.hits, search.windows, search.hits.position
     rows = np.flatnonzero(search.usable & (particle >= 0))
     rows = rows[np.bincount(particle[rows])[particle[rows]] <= _MOST_HITS]

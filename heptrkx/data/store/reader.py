@@ -84,7 +84,9 @@ class Store:
     @property
     def origin(self) -> dict[str, Any]:
         """The notes that say how its graphs were built or simulated, if we made them."""
-        return {key: self.notes[key] for key in ("build", "simulation") if key in self.notes}
+        return {
+            key: self.notes[key] for key in ("build", "simulation", "geometry") if key in self.notes
+        }
 
     def describe(self, graph_id: int) -> str:
         return f"{self.path}: graph {self.names[graph_id]}"

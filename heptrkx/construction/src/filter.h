@@ -10,7 +10,7 @@ namespace heptrkx {
 
 struct Perceptron {
   const float* weights;   // for each layer [inputs, outputs], and then its [outputs] biases
-  const int32_t* widths;  // n_layers + 1, from kFeatures to 1
+  const int32_t* widths;  // n_layers + 1, from the number of features to 1
   int32_t n_layers;
 };
 

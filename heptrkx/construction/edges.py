@@ -5,7 +5,7 @@ from ctypes import c_float, c_int64, c_void_p
 
 import numpy as np
 
-from heptrkx.construction.triplets.kernel import FOUND, library
+from heptrkx.construction.search import FOUND, library
 
 EDGE_FEATURES = [
     *(
@@ -23,6 +23,7 @@ EDGE_FEATURES = [
     "how far the two best differ in curvature",
     "how far the two best differ in impact parameter",
 ]
+_A_SIDE = 6  # of those features
 
 
 def used_hits(found: np.ndarray, n_hits: int) -> np.ndarray:
@@ -38,7 +39,7 @@ def edges_of(
 ) -> tuple[np.ndarray, np.ndarray]:
     """[2, E] inner and outer hits in the order of the outer, and [E, F] EDGE_FEATURES.
 
-    Each pass's triplets are as kernel.FOUND, with logits above `cut`.
+    Each pass's triplets are as search.FOUND, with logits above `cut`.
     """
     found = np.concatenate([each.view(np.uint8) for each in passes]).view(FOUND)
     # Memory is taken only by the rows that are written.
@@ -49,6 +50,11 @@ def edges_of(
     if (count := library().make_edges(_address(found), *sizes, c_float(cut), *outputs)) < 0:
         raise MemoryError
     return ends[:count].T, features[:count]
+
+
+def best_margins(features: np.ndarray) -> np.ndarray:
+    """[E] what ranks edges of one pass: the best triplet on each side, and so most with both."""
+    return features[:, 0] + features[:, _A_SIDE]
 
 
 def _address(array: np.ndarray) -> c_void_p:

@@ -1,6 +1,11 @@
-// The functions that kernel.py calls. No pair is ever stored, and a triplet only if it is kept, so
-// memory follows the result and not the combinatorics. Each middle hit is done on its own, so the
-// result does not depend on the number of threads or on how the hits are shared out.
+// Finding an event's triplets on several threads, and keeping some. A triplet is stored only if it
+// is kept, so memory follows the result and not the combinatorics. Each middle hit is done on its
+// own, so the result does not depend on the number of threads or on how the hits are shared out.
+//
+// A Source says where triplets come from. It has n_hits(), kFeatures, describe(triplets, count,
+// rows), and search(), which gives each thread something with around(middle, triplets).
+#pragma once
+
 #include <atomic>
 #include <memory>
 #include <new>
@@ -9,12 +14,11 @@
 
 #include "edges.h"
 #include "filter.h"
-#include "search.h"
 
 namespace heptrkx {
 namespace {
 
-constexpr int kSector = 128;  // middle hits, next to each other in phi, that a thread takes at once
+constexpr int kSector = 128;  // middle hits that a thread takes at once
 
 // Which of the triplets within the windows are kept.
 struct Choice {
@@ -57,12 +61,13 @@ void sample(const std::vector<Triplet>& triplets, const Choice& choice, Sector& 
   }
 }
 
-void score(const Event& event, const std::vector<Triplet>& triplets, Filter& filter, float cut,
+template <class Source>
+void score(const Source& source, const std::vector<Triplet>& triplets, Filter& filter, float cut,
            Sector& sector) {
-  alignas(64) Row features[kFeatures];
+  alignas(64) Row features[Source::kFeatures];
   for (size_t first = 0; first < triplets.size(); first += kTile) {
     const int count = std::min<size_t>(kTile, triplets.size() - first);
-    describe(event, &triplets[first], count, features);
+    source.describe(&triplets[first], count, features);
     const float* logits = filter.logits(features);
     for (int t = 0; t < count; ++t)
       if (logits[t] > cut)
@@ -86,19 +91,15 @@ void keep_best(std::vector<Found>& found, size_t start, int most) {
   found.erase(kept, found.end());
 }
 
+template <class Source>
 class Job {
  public:
-  Job(const Event& event, const Windows& windows, const uint8_t* usable, const Choice& choice)
-      : event_(event),
-        windows_(windows),
-        usable_(usable),
-        choice_(choice),
-        layers_(layers_of(event, windows, usable)),
-        sectors((event.n_hits + kSector - 1) / kSector) {}
+  Job(const Source& source, const Choice& choice)
+      : source_(source), choice_(choice), sectors((source.n_hits() + kSector - 1) / kSector) {}
 
   void work() noexcept {
     try {
-      Search search(event_, windows_, layers_);
+      auto search = source_.search();
       std::unique_ptr<Filter> filter(choice_.filter ? new Filter(*choice_.filter) : nullptr);
       for (size_t at; status == kDone && (at = next_++) < sectors.size();)
         fill(at, search, filter.get());
@@ -108,19 +109,20 @@ class Job {
   }
 
  private:
+  template <class Search>
   void fill(size_t at, Search& search, Filter* filter) {
     Sector& sector = sectors[at];
     std::vector<Triplet> waiting;
-    const int32_t end = std::min<int64_t>((at + 1) * kSector, event_.n_hits);
+    const int32_t end = std::min<int64_t>((at + 1) * kSector, source_.n_hits());
     for (int32_t middle = at * kSector; middle < end; ++middle) {
-      if (usable_[middle] && !search.around(middle, waiting)) {
+      if (!search.around(middle, waiting)) {
         culprit = middle, status = kTooDense;
         return;
       }
       if (waiting.size() < 32 * kTile && middle + 1 < end) continue;
       if (filter) {
         const size_t start = sector.found.size();
-        score(event_, waiting, *filter, choice_.cut, sector);
+        score(source_, waiting, *filter, choice_.cut, sector);
         keep_best(sector.found, start, choice_.most);
       } else {
         sample(waiting, choice_, sector);
@@ -130,11 +132,8 @@ class Job {
     sector.found.shrink_to_fit();
   }
 
-  const Event& event_;
-  const Windows& windows_;
-  const uint8_t* usable_;
+  const Source& source_;
   const Choice& choice_;
-  const std::vector<Layer> layers_;
   std::atomic<size_t> next_{0};
 
  public:
@@ -142,71 +141,42 @@ class Job {
   std::atomic<int32_t> status{kDone}, culprit{0};
 };
 
-}  // namespace
-
-extern "C" {
-
 // Returns what `take_triplets` must then be given, or null if the status is not kDone.
-void* find_triplets(const Event* event, const Windows* windows, const uint8_t* usable,
-                    const Choice* choice, int32_t threads, Result* result) {
+template <class MakeSource>
+void* find(MakeSource make_source, const Choice& choice, int32_t threads, Result* result) try {
+  const auto source = make_source();
+  Job job(source, choice);
+  std::vector<std::thread> helpers;
+  helpers.reserve(threads);
   try {
-    Job job(*event, *windows, usable, *choice);
-    std::vector<std::thread> helpers;
-    helpers.reserve(threads);
-    try {
-      for (int at = 1; at < std::min<int64_t>(threads, job.sectors.size()); ++at)
-        helpers.emplace_back(&Job::work, &job);
-    } catch (const std::system_error&) {  // fewer threads give the same result
-    }
-    job.work();
-    for (std::thread& helper : helpers) helper.join();
-    *result = {0, 0, 0, job.status, job.culprit};
-    for (const Sector& sector : job.sectors) {
-      result->kept += sector.found.size();
-      result->fakes += sector.counts[0], result->trues += sector.counts[1];
-    }
-    return job.status == kDone ? new std::vector<Sector>(std::move(job.sectors)) : nullptr;
-  } catch (const std::bad_alloc&) {
-    result->status = kNoMemory;
-    return nullptr;
+    for (int at = 1; at < std::min<int64_t>(threads, job.sectors.size()); ++at)
+      helpers.emplace_back([&] { job.work(); });
+  } catch (const std::system_error&) {  // fewer threads give the same result
   }
-}
-
-// Copies them to `out`, unless that is null, and frees them.
-void take_triplets(void* found, Found* out) {
-  const std::unique_ptr<std::vector<Sector>> sectors(static_cast<std::vector<Sector>*>(found));
-  if (!out) return;
-  for (const Sector& sector : *sectors)
-    out = std::copy(sector.found.begin(), sector.found.end(), out);
-}
-
-int32_t mark_used(const Found* found, int64_t count, int32_t n_hits, uint8_t* used) try {
-  mark_used_hits(found, count, n_hits, used);
-  return kDone;
+  job.work();
+  for (std::thread& helper : helpers) helper.join();
+  *result = {0, 0, 0, job.status, job.culprit};
+  for (const Sector& sector : job.sectors) {
+    result->kept += sector.found.size();
+    result->fakes += sector.counts[0], result->trues += sector.counts[1];
+  }
+  return job.status == kDone ? new std::vector<Sector>(std::move(job.sectors)) : nullptr;
 } catch (const std::bad_alloc&) {
-  return kNoMemory;
+  result->status = kNoMemory;
+  return nullptr;
 }
 
-// `ends` and `features` need room for 2 * count edges. Returns how many there are, or -1.
-int64_t make_edges(const Found* found, int64_t count, int64_t of_first_pass, int32_t n_hits,
-                   float cut, int32_t* ends, EdgeFeatures* features) try {
-  return edges_of(found, count, of_first_pass, n_hits, cut, ends, features);
-} catch (const std::bad_alloc&) {
-  return -1;
-}
-
-int32_t feature_count() { return kFeatures; }
-
-// `out` is [count, kFeatures].
-void describe_triplets(const Event* event, const Triplet* triplets, int64_t count, float* out) {
-  alignas(64) Row features[kFeatures];
+// `out` is [count, kCount].
+template <int kCount, class Describe>
+void describe_all(Describe describe, const Triplet* triplets, int64_t count, float* out) {
+  alignas(64) Row features[kCount];
   for (int64_t first = 0; first < count; first += kTile) {
     const int size = std::min<int64_t>(kTile, count - first);
-    describe(*event, triplets + first, size, features);
+    describe(triplets + first, size, features);
     for (int t = 0; t < size; ++t)
-      for (int at = 0; at < kFeatures; ++at) *out++ = features[at][t];
+      for (int at = 0; at < kCount; ++at) *out++ = features[at][t];
   }
 }
 
-}  // extern "C"
+}  // namespace
 }  // namespace heptrkx

@@ -82,14 +82,15 @@ class Search {
   // Time a hit is bounded by these, since events that need more are beyond any use.
   static constexpr int64_t kMostCombinations = 1 << 26, kMostTriplets = 1 << 17;
 
-  Search(const Event& event, const Windows& windows, const std::vector<Layer>& layers)
-      : event_(event), windows_(windows), layers_(layers) {}
+  Search(const Event& event, const Windows& windows, const uint8_t* usable,
+         const std::vector<Layer>& layers)
+      : event_(event), windows_(windows), usable_(usable), layers_(layers) {}
 
   // Appends to `found`. False if the hit has more than the limits above.
   bool around(int32_t middle, std::vector<Triplet>& found) {
     const Hit& hit = event_.hits[middle];
     const Layer& own = layers_[event_.layer[middle]];
-    if (own.inner.empty()) return true;
+    if (!usable_[middle] || own.inner.empty()) return true;
     pair_up(hit, own.outer, 1, outer_);
     if (!outer_.count) return true;
     pair_up(hit, own.inner, -1, inner_);
@@ -187,6 +188,7 @@ class Search {
 
   const Event& event_;
   const Windows& windows_;
+  const uint8_t* usable_;
   const std::vector<Layer>& layers_;
   Pairs inner_, outer_;
 };

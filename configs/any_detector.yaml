@@ -1,0 +1,13 @@
+# From a table of labelled hits of any detector to tracks:
+#   heptrkx train configs/any_detector.yaml --set data.train=hits.csv
+build:
+  method: learned
+  # The wish that the cuts are fitted to.
+  segment_efficiency: 0.995
+  max_edges_per_hit: 8
+  filter_hidden: 48
+train:
+  epochs: auto
+  validate_epochs: auto
+tracks:
+  fake: impure

@@ -1,0 +1,1 @@
+"""`build.method=learned`: graphs for any detector, fitted from truth alone."""

@@ -1,0 +1,96 @@
+"""Pairs of hits from the embedding: each hit aims at a point, and is paired with those near it.
+
+A perceptron gives each hit its own place, the place that it aims at, and a zoom. Two further
+coordinates are the hit's direction around the axis, which so need not be learned. The distance of a
+pair is that from aim to place, times the zoom. models/embedding.py trains the same.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from heptrkx.construction.learned.detector import Detector, PlacedHits
+from heptrkx.construction.method import Weights
+from heptrkx.construction.search import layers_of, outputs_of
+
+DIMENSIONS = 4
+CLOSE = 6.0  # a pair's logit is this less its distance
+ZOOM = 3.0  # the logarithm of the zoom, before training
+_AT_ONCE = 16_384  # hits
+
+
+class Reach(NamedTuple):
+    """Which neighbours a hit is paired with."""
+
+    distance: float
+    most: int
+
+
+class Pairs(NamedTuple):
+    """By their earlier hit, and then from the nearest."""
+
+    ends: np.ndarray  # int32 [2, P]
+    distance: np.ndarray  # [P]
+    rank: np.ndarray  # [P] among the earlier hit's neighbours, from 0
+
+
+def inputs_of(hits: PlacedHits, detector: Detector) -> np.ndarray:
+    """[N, F] for the perceptron."""
+    (u, v, w), geometry = hits.local.T, detector.geometry
+    r = np.hypot(u, v) + 1e-3 * geometry.width
+    ranks = np.linspace(-2, 2, len(detector.depths))
+    columns = [
+        np.interp(hits.depth, detector.depths, ranks),
+        np.log(r / geometry.width),
+        r / geometry.width - 1,
+        w / geometry.reach,
+        np.arcsinh(w / r) / 2,
+    ]
+    if not geometry.symmetric:
+        columns += [u / geometry.width, v / geometry.width]
+    return np.stack(columns, axis=1).astype(np.float32)
+
+
+def circle_of(hits: PlacedHits) -> np.ndarray:
+    """[N, 2] the direction around the axis."""
+    phi = np.arctan2(hits.local[:, 1], hits.local[:, 0])
+    return np.stack([np.cos(phi), np.sin(phi)], axis=1)
+
+
+def pair_features(inputs: np.ndarray, circle: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """[P, 2 F + 1] of [P, 2] earlier and later hits, as the model is trained on them."""
+    chord = np.linalg.norm(np.subtract(*circle[pairs.T]), axis=1, keepdims=True)
+    return np.hstack([*inputs[pairs.T], chord]).astype(np.float32)
+
+
+def embedded(
+    weights: Weights, inputs: np.ndarray, circle: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """[N, D + 2] aims and places, and [N] zooms."""
+    outputs = outputs_of(layers_of(weights), inputs)
+    aim, place, zoom = np.split(outputs, [DIMENSIONS, 2 * DIMENSIONS], axis=1)
+    circle = circle * np.exp(weights["circle"])
+    zoom = np.exp(ZOOM + 3 * np.tanh(zoom[:, 0] / 3))
+    return np.hstack([aim, circle]), np.hstack([place, circle]), zoom
+
+
+def neighbours(
+    hits: PlacedHits, detector: Detector, weights: Weights, reach: Reach, threads: int
+) -> Pairs:
+    """By a k-d tree. The second hit of a pair lies deeper than the first."""
+    from scipy.spatial import KDTree  # slow to import
+
+    usable = np.flatnonzero(hits.usable).astype(np.int32)
+    aim, place, zoom = embedded(weights, inputs_of(hits, detector)[usable], circle_of(hits)[usable])
+    tree, depth = KDTree(place), np.append(hits.depth[usable], -np.inf)
+    parts = [Pairs(np.zeros((2, 0), np.int32), np.zeros(0, np.float32), np.zeros(0, np.int16))]
+    for start in range(0, len(usable), _AT_ONCE):
+        own = slice(start, min(start + _AT_ONCE, len(usable)))
+        furthest = reach.distance / zoom[own].min()
+        apart, near = tree.query(aim[own], range(1, reach.most + 1), 0, 2, furthest, threads)
+        apart *= zoom[own, None]
+        wanted = (apart <= reach.distance) & (depth[near] > depth[own, None])
+        hit, rank = np.nonzero(wanted)
+        ends = usable[np.stack([start + hit, near[wanted]])]
+        parts.append(Pairs(ends, apart[wanted].astype(np.float32), rank.astype(np.int16)))
+    return Pairs(*(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))
