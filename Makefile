@@ -10,7 +10,7 @@ RUN := .venv/bin/python -m
 
 .PHONY: setup demo test test-quick test-extended campaign lint pretrained
 .PHONY: bench bench-memory bench-building bench-quality bench-stores bench-physics bench-soak
-.PHONY: bench-full-event
+.PHONY: bench-full-event bench-full-detector bench-any-detector
 
 setup: .venv/.ready
 
@@ -48,7 +48,8 @@ lint: setup
 	.venv/bin/lint-imports
 
 pretrained: setup
-	.venv/bin/python scripts/make_pretrained.py $(DATA)/raw/particles
+	.venv/bin/python scripts/make_pretrained.py trackml-pixel $(DATA)/raw/particles
+	.venv/bin/python scripts/make_pretrained.py trackml-full $(DATA)/raw/particles
 
 bench: .venv/.bench
 	$(RUN) benchmarks.speed $(DATA)/trackml-1gev
@@ -73,6 +74,12 @@ bench-physics: setup
 
 bench-full-event: setup
 	$(RUN) benchmarks.full_event $(DATA)/raw
+
+bench-full-detector: setup
+	$(RUN) benchmarks.full_detector $(DATA)/raw
+
+bench-any-detector: setup
+	$(RUN) benchmarks.any_detector $(DATA)/raw
 
 bench-soak: setup
 	$(RUN) benchmarks.soak

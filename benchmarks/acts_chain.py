@@ -1,4 +1,4 @@
-"""ACTS's classical chain on the pixel hits of our simulated events: triplet seeding, the
+"""ACTS's classical chain on our simulated events: triplet seeding in the pixels, the
 combinatorial Kalman filter, and ambiguity resolution. It is given no truth."""
 
 import json
@@ -32,13 +32,15 @@ class Tuning(NamedTuple):
     branches: int = 1
     shared_hits: int = 2  # a track with this many may be dropped
     max_dr: float = 70.0  # mm between two hits of a seed
+    fewest_hits: int = 3
+    whole: bool = False  # whether it has the strips' hits too, in the solenoid's field
 
 
 def find_tracks(hits_files: Sequence[Path], tuning: Tuning) -> tuple[list[pd.DataFrame], float]:
     """Each event's `hit_id` and `track_id`; and the seconds an event on one core, without files."""
     with tempfile.TemporaryDirectory() as name:
         folder, found = Path(name), dict[int, list[list[int]]]()
-        events = [_measurements(file) for file in hits_files]
+        events = [_measurements(file, tuning.whole) for file in hits_files]
         job = fatras.sequencer(folder, len(hits_files))
         job.addAlgorithm(_Feeder(events))
         job.addAlgorithm(_EveryMeasurement())
@@ -59,10 +61,10 @@ def find_tracks(hits_files: Sequence[Path], tuning: Tuning) -> tuple[list[pd.Dat
     return tables, float(timing[tracking].sum())
 
 
-def _measurements(hits_file: Path) -> pd.DataFrame:
-    """The pixel hits, on their modules' planes."""
+def _measurements(hits_file: Path, whole: bool) -> pd.DataFrame:
+    """The hits, on their modules' planes."""
     modules, hits = fatras.modules().reset_index(), pd.read_csv(hits_file)
-    hits = hits[hits["volume_id"].isin(PIXELS)].merge(modules).sort_values("geometry_id")
+    hits = hits[hits["volume_id"].isin(PIXELS) | whole].merge(modules).sort_values("geometry_id")
     centre, axes = frames(hits)
     local = np.einsum("nx,nxa->an", hits[["x", "y", "z"]].to_numpy() - centre, axes)
     variance = resolution_in(hits["volume_id"].to_numpy()).T ** 2
@@ -89,7 +91,8 @@ class _WithoutTruth:
 
 
 def _add_chain(job: Any, folder: Path, tuning: Tuning) -> None:
-    _, geometry, field = fatras.generic_detector()
+    geometry = fatras.generic_detector()[1]
+    field = fatras.magnetic_field("solenoid" if tuning.whole else "uniform")
     (folder / "pixels.json").write_text(json.dumps([{"volume": x} for x in PIXELS]))
     chain, unwritten = _WithoutTruth(job), {"writeTrackSummary": False, "writePerformance": False}
     reconstruction.addSeeding(
@@ -122,7 +125,9 @@ def _add_chain(job: Any, folder: Path, tuning: Tuning) -> None:
         geometry,
         field,
         reconstruction.TrackSelectorConfig(
-            pt=(0.75 * tuning.min_pt * _UNITS.GeV, None), nMeasurementsMin=3, maxHoles=2
+            pt=(0.75 * tuning.min_pt * _UNITS.GeV, None),
+            nMeasurementsMin=tuning.fewest_hits,
+            maxHoles=2,
         ),
         reconstruction.CkfConfig(
             chi2CutOffMeasurement=tuning.chi2,
@@ -130,11 +135,13 @@ def _add_chain(job: Any, folder: Path, tuning: Tuning) -> None:
             numMeasurementsCutOff=tuning.branches,
             seedDeduplication=True,
             stayOnSeed=True,
-            endOfWorldVolumes=[12, 13, 14],  # the strips, which have no hits here
+            endOfWorldVolumes=[] if tuning.whole else [12, 13, 14],  # the first strips
         ),
         **unwritten,
     )
-    resolving = reconstruction.AmbiguityResolutionConfig(tuning.shared_hits, 3, 1_000_000)
+    resolving = reconstruction.AmbiguityResolutionConfig(
+        tuning.shared_hits, tuning.fewest_hits, 1_000_000
+    )
     reconstruction.addAmbiguityResolution(chain, config=resolving, **unwritten)
     job.addAlgorithm(
         acts.examples.TracksToTrajectories(

@@ -19,10 +19,11 @@ from benchmarks.publish import machine, publish, table
 from heptrkx.simulation.particles import find_tables
 from heptrkx.system.cache import cache_dir
 from heptrkx.system.machine import peak_memory
-from scripts.make_pretrained import CONFIG, NOISE, SAMPLES, TABLES
+from scripts.make_pretrained import RECIPES, TABLES, WIDE
 
 MODEL, PAGE = "pretrained:trackml-pixel", "tracks.md"
-PILEUP = SAMPLES["wide"][1]["pileup"]  # which gives about the real event's pixel hits
+CONFIG = RECIPES["trackml-pixel"].config
+PILEUP = WIDE["pileup"]  # which gives about the real event's pixel hits
 EVENTS, ROUNDS = 8, 3
 HEADER = ["Efficiency", "Born within 1 mm", "Born further out", "Fake rate", "Perfect"]
 
@@ -33,10 +34,10 @@ class Result(NamedTuple):
     peak: int
 
 
-def ours(files: Sequence[Path], overrides: dict[str, Any]) -> Result:
+def ours(files: Sequence[Path], overrides: dict[str, Any], model: str = MODEL) -> Result:
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "tracks.csv")
-        seconds = heptrkx.reconstruct(MODEL, files, output, overrides=overrides)[
+        seconds = heptrkx.reconstruct(model, files, output, overrides=overrides)[
             "seconds_per_event"
         ]
         peak = peak_memory()
@@ -99,8 +100,10 @@ def shares(found: Figures) -> list[str]:
     return [f"{share:.2%}" for share in found[1:]]
 
 
-def simulate(folder: Path, tables: list[Path], events: int, pileup: float) -> list[Path]:
-    settings = {"simulation.pileup": pileup, "simulation.noise": NOISE}
+def simulate(
+    folder: Path, tables: list[Path], events: int, pileup: float, field: str = "uniform"
+) -> list[Path]:
+    settings = {"simulation": WIDE | {"pileup": pileup, "field": field}}
     heptrkx.simulate(
         folder,
         events,

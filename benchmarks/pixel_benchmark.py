@@ -25,18 +25,27 @@ def read(hits_file: Path, kind: str) -> pd.DataFrame:
     return pd.read_csv(hits_file.with_name(hits_file.name.replace("-hits.", f"-{kind}.")))
 
 
-def outcomes(hits_file: Path, tracks: pd.DataFrame) -> pd.DataFrame:
-    """A row for each target. `tracks` has `hit_id` and `track_id`, and tracks may share hits."""
+def outcomes(hits_file: Path, tracks: pd.DataFrame, whole: bool = False) -> pd.DataFrame:
+    """A row for each target. `tracks` has `hit_id` and `track_id`, and tracks may share hits.
+
+    For the `whole` detector every hit counts, and the targets are from 1 GeV at any eta.
+    """
     hits = read(hits_file, "hits").merge(read(hits_file, "truth")[["hit_id", "particle_id"]])
-    hits = hits[hits["volume_id"].isin(PIXELS)]
+    hits = hits if whole else hits[hits["volume_id"].isin(PIXELS)]
     particles = read(hits_file, "particles").set_index("particle_id")
     layers = hits.drop_duplicates(["particle_id", "volume_id", "layer_id"])
     particles["layers"] = layers.groupby("particle_id").size()
     particles["hits"] = hits.groupby("particle_id").size()
     pt = np.hypot(particles["px"], particles["py"])
     central = np.abs(np.arcsinh(particles["pz"] / pt)) < 4
-    targets = particles[(pt >= 0.9) & central & (particles["layers"] >= 3)].copy()
+    wanted = pt >= 1 if whole else (pt >= 0.9) & central
+    targets = particles[wanted & (particles["layers"] >= 3)].copy()
 
+    return outcomes_of(targets, hits, tracks)
+
+
+def outcomes_of(targets: pd.DataFrame, hits: pd.DataFrame, tracks: pd.DataFrame) -> pd.DataFrame:
+    """`targets` is by particle id, with their number of `hits`. Particle 0 is noise."""
     tracks = tracks[tracks["track_id"] > 0].merge(hits[["hit_id", "particle_id"]])
     tracks["size"] = tracks.groupby("track_id")["hit_id"].transform("size")
     tracks = tracks[(tracks["size"] >= 3) & (tracks["particle_id"] != 0)]
@@ -62,6 +71,17 @@ def figures(targets: pd.DataFrame) -> Figures:
     fake_rate = targets["fakes"].sum() / max(targets["tracks"].sum(), 1)
     shares = found.mean(), found[prompt].mean(), found[~prompt].mean()
     return Figures(len(targets), *shares, fake_rate, (targets["perfect"] > 0).mean())
+
+
+def trackml_score(hits_file: Path, tracks: pd.DataFrame) -> float:
+    """The weight of the hits that are on a track which matches their particle."""
+    truth = read(hits_file, "truth")[["hit_id", "particle_id", "weight"]]
+    truth["hits"] = truth.groupby("particle_id")["hit_id"].transform("size")
+    tracks = tracks[tracks["track_id"] > 0].merge(truth)
+    size = tracks.groupby("track_id")["hit_id"].transform("size")
+    shared = tracks.groupby(["track_id", "particle_id"])["hit_id"].transform("size")
+    good = tracks[(2 * shared > size) & (2 * shared > tracks["hits"])]
+    return good.drop_duplicates("hit_id")["weight"].sum() / truth["weight"].sum()
 
 
 def reported_half(targets: pd.DataFrame) -> pd.DataFrame:

@@ -9,6 +9,8 @@ import numpy as np
 Vector = tuple[float, float, float]
 Order = Literal["axis", "radius", "distance"]
 
+SHORT = 0.15  # of the usual step: two hits of a track that are so near are on overlapping modules
+
 
 @dataclass(frozen=True)
 class Geometry:
@@ -28,6 +30,10 @@ class Geometry:
         vectors: dict[str, Any] = {key: tuple(saved[key]) for key in ("origin", "field")}
         vectors["axes"] = tuple(map(tuple, saved["axes"]))
         return cls(**{**saved, **vectors})
+
+    @property
+    def short_step(self) -> float:
+        return SHORT * self.step
 
     def local(self, position: np.ndarray) -> np.ndarray:
         """[N, 3] u, v and w, from [3, N] r, phi and z."""

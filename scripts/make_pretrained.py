@@ -1,4 +1,4 @@
-"""Make pretrained:trackml-pixel again from nothing: simulate, train, and pack the run.
+"""Make a pretrained model again from nothing: simulate, train, and pack the run.
 
 It needs pyacts, about 6 GB of disk, and TrackML's tables of particles (docs/tracks.md).
 """
@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import yaml
 
@@ -19,23 +20,32 @@ from heptrkx.runs.stages import Stages
 from heptrkx.simulation.particles import find_tables
 from heptrkx.system.pretrained import FOLDER
 
-CONFIG = Path(__file__).parent.parent / "configs" / "full_event.yaml"
+CONFIGS = Path(__file__).parent.parent / "configs"
 TABLES = 30  # the first so many are trained on, which leaves the rest for benchmarks
 # TrackML has been published with a beam spot of 55 mm, and with one of 5.5 mm and fewer hits.
-SAMPLES = {
-    "wide": (100, {"vertex_spread": 55, "pileup": 1.35}),
-    "narrow": (20, {"vertex_spread": 5.5, "pileup": 1.1}),
+WIDE = {"vertex_spread": 55, "pileup": 1.35, "noise": 0.06}
+NARROW = WIDE | {"vertex_spread": 5.5, "pileup": 1.1}
+
+
+class Recipe(NamedTuple):
+    config: Path
+    field: str
+    events: tuple[int, int]  # with the wide beam spot, and with the narrow one
+
+
+RECIPES = {
+    "trackml-pixel": Recipe(CONFIGS / "full_event.yaml", "uniform", (100, 20)),
+    "trackml-full": Recipe(CONFIGS / "full_detector.yaml", "solenoid", (34, 6)),
 }
-NOISE = 0.06
 
 
 def heptrkx(*arguments: object) -> None:
     subprocess.run([sys.executable, "-m", "heptrkx", *map(str, arguments)], check=True)
 
 
-def simulate(folder: Path, tables: list[Path], events: int, seed: int, **settings: float) -> None:
+def simulate(folder: Path, tables: list[Path], events: int, seed: int, **settings: object) -> None:
     if len(list(folder.glob("*-hits.csv"))) < events:
-        given = [f"--set=simulation.{k}={v}" for k, v in (settings | {"noise": NOISE}).items()]
+        given = [f"--set=simulation.{k}={v}" for k, v in settings.items()]
         heptrkx(
             *("simulate", "-o", folder, "--raw", "--generator", "acts", "--overwrite", *given),
             *("--events", events, "--seed", seed, "--particles-from", *tables),
@@ -61,27 +71,30 @@ def pack(run: RunFolder, target: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", choices=RECIPES)
     parser.add_argument("particles", help="a folder of TrackML's *-particles.csv files")
     parser.add_argument("--work", type=Path, default=Path("runs/pretrained"), help="for the rest")
-    parser.add_argument("-o", "--output", type=Path, default=FOLDER / "trackml-pixel")
+    parser.add_argument("-o", "--output", type=Path, help="default: within the package")
     arguments, began = parser.parse_args(), time.monotonic()
-    work, tables = arguments.work, find_tables(arguments.particles)[:TABLES]
-    if arguments.output.exists() and not RunFolder(arguments.output).construction.exists():
-        parser.error(f"{arguments.output} exists, and is not an earlier model")
-    for seed, (name, (events, settings)) in enumerate(SAMPLES.items()):
-        simulate(work / name, tables, events, seed, **settings)
-    data = json.dumps([str(work / name) for name in SAMPLES])
-    heptrkx("train", CONFIG, f"--set=data.train={data}", f"--set=output.dir={work / 'run'}")
+    work, tables = arguments.work / arguments.model, find_tables(arguments.particles)[:TABLES]
+    recipe, output = RECIPES[arguments.model], arguments.output or FOLDER / arguments.model
+    if output.exists() and not RunFolder(output).construction.exists():
+        parser.error(f"{output} exists, and is not an earlier model")
+    samples = {"wide": WIDE, "narrow": NARROW}
+    for seed, (name, settings) in enumerate(samples.items()):
+        simulate(work / name, tables, recipe.events[seed], seed, **settings, field=recipe.field)
+    data = json.dumps([str(work / name) for name in samples])
+    heptrkx("train", recipe.config, f"--set=data.train={data}", f"--set=output.dir={work / 'run'}")
     run = RunFolder(work / "run")
     if not (run.summary() or {}).get("finished"):
         sys.exit("training was stopped; run this again to go on")
     shutil.rmtree(work / "packed", ignore_errors=True)
     pack(run, work / "packed")
-    shutil.rmtree(arguments.output, ignore_errors=True)
-    shutil.copytree(work / "packed", arguments.output)
-    size = sum(path.stat().st_size for path in arguments.output.rglob("*") if path.is_file())
+    shutil.rmtree(output, ignore_errors=True)
+    shutil.copytree(work / "packed", output)
+    size = sum(path.stat().st_size for path in output.rglob("*") if path.is_file())
     minutes = (time.monotonic() - began) / 60
-    print(f"wrote {size / 1e6:.2f} MB to {arguments.output} in {minutes:.1f} minutes")
+    print(f"wrote {size / 1e6:.2f} MB to {output} in {minutes:.1f} minutes")
 
 
 if __name__ == "__main__":

@@ -87,3 +87,11 @@ def raw_events(tmp_path_factory):
     realistic = {"simulation.overlaps": 0.3, "simulation.displaced": 0.1}
     heptrkx.simulate(folder, events=5, particles=400, raw=True, overrides=realistic)
     return folder
+
+
+@pytest.fixture(scope="session")
+def telescope(tmp_path_factory):
+    """A folder of five small events' raw hits, from the forward telescope."""
+    folder = tmp_path_factory.mktemp("telescope")
+    heptrkx.simulate(folder, events=5, particles=120, raw=True, generator="telescope")
+    return folder

@@ -11,25 +11,27 @@ from heptrkx.graph import EventGraph
 _MOST = np.array([80_000, 40_000])  # fake and true triplets of an event; their weights make up
 _A_GRAPH, _FEWEST_GRAPHS = 4096, 4  # examples in a graph; graphs of an event
 
+Features = Callable[[np.ndarray], np.ndarray]  # from [T, 2 or 3] hits to [T, F]
+
 
 def generator_for(name: str) -> np.random.Generator:
     return np.random.default_rng(zlib.crc32(name.encode()))
 
 
 def triplet_examples(
-    name: str, search: TripletSearch, particle: np.ndarray
+    name: str, search: TripletSearch, particle: np.ndarray, features_of: Features
 ) -> Iterator[EventGraph]:
     counts = search.sampled(particle, (0, 0))[1]
     shares = np.minimum(1, _MOST / np.maximum(counts, 1))
     triplets = search.sampled(particle, shares.tolist())[0]
-    return example_graphs(name, triplets, particle, search.features_of, 1 / shares)
+    return example_graphs(name, triplets, particle, features_of, 1 / shares)
 
 
 def example_graphs(
     name: str,
     hits: np.ndarray,
     particle: np.ndarray,
-    features_of: Callable[[np.ndarray], np.ndarray],
+    features_of: Features,
     weights: np.ndarray,
 ) -> Iterator[EventGraph]:
     """`hits` is [T, 2 or 3], and `weights` are those of a fake example and of a true one."""

@@ -30,12 +30,14 @@ def fit_geometry(triplets: np.ndarray) -> Geometry:
     follows_axis = kink(axis) < kink(field) + _OTHER_FIELD + noise
     phi = np.arctan2(local[1, :, 1], local[1, :, 0])
     lopsided = max(abs(np.exp(1j * k * phi).mean()) for k in (1, 2, 3, 4)) > _LOPSIDED + noise
+    kinks = np.linalg.norm(turns(local), axis=1)
+    stiff = local[:, kinks <= np.quantile(kinks, 0.75)]  # no order suits those that curl
     step = float(np.median(np.linalg.norm(np.diff(local, axis=0), axis=-1)))
     return Geometry(
         _vector(origin),
         (_vector(axes[0]), _vector(axes[1]), _vector(axes[2])),
         (0.0, 0.0, 1.0) if follows_axis else _vector(axes @ field),
-        max(_ORDERS, key=lambda order: ordered_share(depth_of(local, order))),
+        max(_ORDERS, key=lambda order: ordered_share(depth_of(stiff, order))),
         bool(follows_axis and not lopsided),
         step,
         max(float(np.median(depth_of(local, "radius"))), 1e-3 * step),

@@ -44,6 +44,8 @@ class SimulationSettings(Section):
     """How many of those tables' worth of collisions an event has."""
     vertex_spread: Amount = 55.0
     """Standard deviation, in mm, of where along the beam the collisions are placed."""
+    field: Literal["uniform", "solenoid"] = "uniform"
+    """For `acts`: 2 T throughout, or falling off towards the ends of the coil as TrackML's does."""
     overlaps: Share = 0.0
     """For `builtin`: the share of layer crossings that leave a second hit, on another module."""
     displaced: Share = 0.0
@@ -53,6 +55,8 @@ class SimulationSettings(Section):
     def _consistent(self) -> Self:
         if self.particles_from and self.generator != "acts":
             raise ValueError("simulation.particles_from needs simulation.generator=acts")
+        if self.field != "uniform" and self.generator != "acts":
+            raise ValueError("simulation.field needs simulation.generator=acts")
         if self.pileup != 1 and not self.particles_from:
             raise ValueError("simulation.pileup needs simulation.particles_from")
         if self.displaced and self.particles_from:
@@ -91,6 +95,8 @@ class BuildSettings(Section):
     """For `learned`: the most edges that start at a hit. It wins where both cannot hold."""
     window_efficiency: Annotated[Share, Field(ge=0.5)] = 0.999
     """For `triplets`: the share of those particles' triplets that each window is to keep."""
+    windows_by_layer: bool = False
+    """For `triplets`: fit windows for each middle layer, where the sensors' resolutions differ."""
     second_pass: bool = True
     """For `triplets`: search the unused hits again, for particles born away from the beam."""
     filter_cut: Annotated[Share, Field(gt=0)] = 0.01
@@ -242,7 +248,7 @@ class TrackSettings(Section):
     builder: Literal["components", "junctions", "walk", "layers", "chains"] = "walk"
     """How edges above the cut become tracks. `triplets` implies `layers`, `learned` `chains`."""
     overlap: Amount = 8.0
-    """For `layers`: how far apart, in mm, two hits of a track may be on modules of one layer."""
+    """How far apart, in mm, a track's hits on overlapping modules may be. A fit may raise it."""
     score_cut: Literal["fit"] | Share = 0.5
     """Edges that score above this are used. `fit` chooses it at each validation, and saves it."""
     min_hits: Count = 3

@@ -26,6 +26,7 @@ _PER_VERTEX = 50_000  # an id's `part` has 16 bits, so larger numbers spill into
 # Fatras has no nuclear interactions. A particle that its table gives under this share of the hits
 # that Fatras does had one, and keeps only as many as the table says.
 _STOPPED = 0.7
+_COIL = (1200, 5600)  # mm, its radius and length, fitted to the bending of TrackML's tracks
 
 
 def require_acts() -> None:
@@ -34,13 +35,24 @@ def require_acts() -> None:
 
 
 @functools.cache
-def generic_detector() -> tuple[Any, Any, Any]:
-    """The detector, which must outlive its geometry; that geometry; and the field."""
+def generic_detector() -> tuple[Any, Any]:
+    """The detector, which must outlive its geometry, and that geometry."""
     import acts.examples
 
     detector = acts.examples.GenericDetector(logLevel=acts.logging.FATAL)
-    field = acts.ConstantBField(acts.Vector3(0, 0, FIELD_TESLA * acts.UnitConstants.T))
-    return detector, detector.trackingGeometry(), field
+    return detector, detector.trackingGeometry()
+
+
+@functools.cache
+def magnetic_field(kind: str) -> Any:
+    """As `simulation.field` names it."""
+    import acts
+
+    strength = FIELD_TESLA * acts.UnitConstants.T
+    if kind == "uniform":
+        return acts.ConstantBField(acts.Vector3(0, 0, strength))
+    coil = acts.SolenoidBField(*_COIL, 200, strength)
+    return acts.solenoidFieldMap((0, 1150), (-3400, 3400), (24, 138), coil)
 
 
 def sequencer(folder: str | Path, events: int = 1, threads: int = 1) -> Any:
@@ -75,13 +87,13 @@ def modules() -> pd.DataFrame:
     return surfaces[(surfaces["module_id"] > 0) & (surfaces["boundary_id"] == 0)]
 
 
-def crossings(particles: Particles, rng: np.random.Generator) -> pd.DataFrame:
+def crossings(particles: Particles, kind: str, rng: np.random.Generator) -> pd.DataFrame:
     """A row each time a particle crosses a sensor: its `particle_id`, the `geometry_id`, and the
     position `tx`, `ty`, `tz` and momentum `tpx`, `tpy`, `tpz` there."""
     import acts.examples
     from acts.examples.simulation import addFatras
 
-    _, geometry, field = generic_detector()
+    geometry, field = generic_detector()[1], magnetic_field(kind)
     quiet = acts.logging.FATAL
     with tempfile.TemporaryDirectory() as folder:
         _table(particles, rng).to_csv(Path(folder, "event000000000-particles.csv"), index=False)

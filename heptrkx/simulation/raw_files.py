@@ -56,7 +56,7 @@ def _simulate_and_write(
             particles = particles_from(tables, index, settings, rng)
         else:
             particles = draw_particles(settings, name, rng)
-        crossings = fatras.crossings(particles, rng)
+        crossings = fatras.crossings(particles, settings.field, rng)
         event, cells = digitise(name, crossings, particles, fatras.modules(), settings.noise, rng)
     write_event(event, folder, cells)
     return len(event.hit_id)

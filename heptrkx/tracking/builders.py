@@ -4,7 +4,7 @@ components: all edges above the cut.
 junctions: only those that are their inner hit's one way out and their outer hit's one way in.
 walk: from the best edge down, each that leaves every hit with at most one way in and one way out.
 layers: from the best edge down, each that leaves a track with one crossing of each layer.
-chains: from the best edge down, each that leaves every hit of a track with an edge to the next.
+chains: likewise, each that leaves a track with an edge from each of its crossings to the next.
 """
 
 from collections.abc import Callable
@@ -15,9 +15,10 @@ from scipy.sparse import csgraph, csr_array
 from heptrkx.data.indexing import order_by
 from heptrkx.settings.sections import TrackSettings
 from heptrkx.tracking import chain_builder, layer_builder
-from heptrkx.tracking.layer_builder import Sensors, merged_groups
+from heptrkx.tracking.sensors import Sensors
 
 NO_TRACK = -1
+_MERGERS = {"layers": layer_builder.merged_groups, "chains": chain_builder.chained_groups}
 
 
 def build_tracks(
@@ -28,17 +29,11 @@ def build_tracks(
     sensors: Sensors | None = None,
 ) -> np.ndarray:
     """[N] track ids from 0, given the edges above the cut as [2, E] inner and outer hits."""
-    if settings.builder == "layers":
-        assert sensors and sensors.layer is not None, "check_builder refuses graphs without layers"
+    if merge := _MERGERS.get(settings.builder):
+        assert sensors, "check_builder refuses graphs without positions"
         best_first = ends[:, order_by(-scores, *ends[::-1])]
-        groups, counted = merged_groups(best_first, sensors, settings.overlap)
+        groups, counted = merge(best_first, sensors, settings.overlap)
         sizes = np.bincount(groups, counted)
-    elif settings.builder == "chains":
-        fresh = np.ones(n_hits, bool)
-        if sensors:
-            fresh[1:] = np.diff(sensors.position).any(axis=0)
-        groups = chain_builder.chained_groups(ends[:, order_by(-scores, *ends[::-1])], fresh)
-        sizes = np.bincount(groups, fresh)
     else:
         inner, outer = _BUILDERS[settings.builder](ends, scores)
         links = csr_array((np.ones(len(inner), bool), (inner, outer)), shape=(n_hits, n_hits))

@@ -8,26 +8,14 @@ modules, and within `tracks.overlap` across the beam. Along it they may be that 
 import ctypes
 from ctypes import c_double, c_int64, c_void_p
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from heptrkx.system.compiler import native_library
+from heptrkx.tracking.sensors import Sensors
 
 _MOST_HITS = 256  # of a track, which bounds the time for an edge
 _HIT = np.dtype([("position", np.float64, 3), ("layer", np.int64), ("module", np.int64)])
-
-
-class Sensors(NamedTuple):
-    """Where each hit is."""
-
-    position: np.ndarray  # [3, N] r, phi and z
-    layer: np.ndarray | None  # [N]
-    module: np.ndarray | None  # [N]
-
-    def take(self, rows: np.ndarray) -> "Sensors":
-        ids = (None if each is None else each[rows] for each in (self.layer, self.module))
-        return Sensors(self.position[:, rows], *ids)
 
 
 def library() -> ctypes.CDLL:
@@ -41,7 +29,7 @@ def merged_groups(
 
     `ends` is [2, E] with the best edge first. Hits at one place must be next to each other.
     """
-    (r, phi, z), layer, module = sensors
+    (r, phi, z), layer, module, _ = sensors
     assert layer is not None
     fresh = np.ones(len(r), bool)
     fresh[1:] = np.diff(sensors.position).any(axis=0) | (np.diff(layer) != 0)

@@ -9,7 +9,7 @@ from heptrkx.data.indexing import order_by
 from heptrkx.graph import EventGraph, Signature
 from heptrkx.settings.sections import TrackSettings
 from heptrkx.tracking.builders import build_tracks
-from heptrkx.tracking.layer_builder import Sensors
+from heptrkx.tracking.sensors import Sensors
 
 
 class LinkedHits(ABC):
@@ -17,6 +17,8 @@ class LinkedHits(ABC):
         self.n_hits, self.ends = n_hits, ends
         self.position: np.ndarray | None = None  # [3, N] r, phi and z
         self._order: np.ndarray | None = None  # the hits from the inside out, or by their depth
+        self._depth: np.ndarray | None = None
+        self._short_step = signature.geometry.short_step if signature.geometry else 0.0
         if signature.coordinates or (signature.turns_edges and not signature.node_outputs):
             features = self.features()
             keys = features.T[list(signature.ordering_columns)]
@@ -24,7 +26,8 @@ class LinkedHits(ABC):
                 self.position = signature.coordinates.of(features)
                 keys = self.position[[0, 2, 1]]
                 if geometry := signature.geometry:
-                    keys = np.vstack([geometry.depth(geometry.local(self.position)), keys])
+                    self._depth = geometry.depth(geometry.local(self.position))
+                    keys = np.vstack([self._depth, keys])
             self._order = order_by(*keys)
 
     def ranks(self) -> np.ndarray:
@@ -51,7 +54,9 @@ class LinkedHits(ABC):
         rank, sensors = self.ranks(), None
         if self.position is not None:
             ids = self.column("layer"), self.column("module_id")
-            sensors = Sensors(self.position, *ids).take(self._order)
+            sensors = Sensors(self.position, *ids, self._depth).take(self._order)
+        if self._short_step > settings.overlap:
+            settings = settings.model_copy(update={"overlap": self._short_step})
         one, other = rank[self.ends[:, above]]
         ends = np.stack([np.minimum(one, other), np.maximum(one, other)])
         return build_tracks(self.n_hits, ends, logits[above], settings, sensors)[rank]

@@ -5,9 +5,9 @@ import pytest
 
 from heptrkx.settings.sections import TrackSettings
 from heptrkx.tracking.builders import build_tracks
-from heptrkx.tracking.layer_builder import Sensors
 from heptrkx.tracking.losses import Losses
 from heptrkx.tracking.particles import Particles
+from heptrkx.tracking.sensors import Sensors
 
 LAYERS = TrackSettings(builder="layers")
 

@@ -53,12 +53,12 @@ def allowed_misses(count: int, share: float) -> int:
 
 
 def fit_reach(samples: Iterable[Iterable[tuple[Pairs, np.ndarray]]], efficiency: float) -> Reach:
-    """Each sample has events' pairs at the WIDEST reach, and their true links."""
+    """Each sample has events' pairs at the WIDEST reach, and their true segments."""
     reach = _NARROWEST
     for sample in samples:
         needs = [np.zeros((2, 0))]
-        for pairs, links in sample:
-            rows = rows_in(pairs.ends, links)
+        for pairs, segments in sample:
+            rows = rows_in(pairs.ends, segments)
             needs.append(np.stack([np.append(x, np.inf)[rows] for x in pairs[1:]]))
         distances, ranks = np.sort(np.hstack(needs), axis=1)[:, ::-1]
         if not len(ranks):
@@ -101,7 +101,9 @@ def fit_cut(trial: Trial, settings: BuildSettings, on: str) -> tuple[float, dict
     limits, target = limits_for(settings), settings.segment_efficiency
     own, segments = limits.index(settings.max_edges_per_hit), max(trial.segments, 1)
     efficiency, edges = trial.kept / segments, trial.edges / max(trial.hits, 1)
-    lost = trial.segments - trial.kept[:, own]
+    # Where no cut reaches the target, none is worth many more fakes for the last few segments.
+    best = trial.kept[:, own].max()
+    lost = (trial.segments if best >= target * trial.segments else best) - trial.kept[:, own]
     enough = lost <= allowed_misses(trial.segments, (1 - target) / 2)
     at = int(np.argmax(enough)) if enough.any() else len(_LOGITS) - 1
     rows = [

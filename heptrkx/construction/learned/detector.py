@@ -44,11 +44,12 @@ class Detector:
     radii: list[float]
     lengthwise: list[float]
     layers: list[int]  # the commonest, as in Hits; none if the training hits had no layer ids
-    # [earlier, later, share of the true links]: places in `layers`, and after those any other
+    # [earlier, later, share of the true segments]: places in `layers`, and after those any other
     steps: list[tuple[int, int, float]]
     has_modules: bool
     most_hits: int  # of a training event
-    links: int = 0  # true ones, in the events that it was fitted to
+    segments: int = 0  # true ones, in the events that it was fitted to
+    vertex_spread: float = 0.0  # mm along the axis, if each event has one vertex
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Detector":
@@ -68,6 +69,15 @@ class Detector:
         table, fresh = table[rows], np.ones(len(rows), bool)
         fresh[1:] = np.diff(table["local"], axis=0).any(axis=1)
         return PlacedHits(rows, table, depth[rows], np.flatnonzero(fresh)[np.cumsum(fresh) - 1])
+
+    def shifted(self, hits: PlacedHits, rng: np.random.Generator) -> PlacedHits:
+        """Along the axis, for training. A few events have only a few vertices, and a stage must
+        not learn that tracks come from those."""
+        if not self.vertex_spread:
+            return hits
+        table = hits.table.copy()
+        table["local"][:, 2] += rng.normal(0, self.vertex_spread)
+        return hits._replace(table=table, depth=self.geometry.depth(table["local"]))
 
     def rarity(self) -> np.ndarray:
         """[L + 1, L + 1] from 0 for the commonest steps to about 2 for those that hardly occur."""

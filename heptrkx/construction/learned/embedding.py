@@ -57,10 +57,11 @@ def circle_of(hits: PlacedHits) -> np.ndarray:
     return np.stack([np.cos(phi), np.sin(phi)], axis=1)
 
 
-def pair_features(inputs: np.ndarray, circle: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+def pair_features(hits: PlacedHits, detector: Detector, pairs: np.ndarray) -> np.ndarray:
     """[P, 2 F + 1] of [P, 2] earlier and later hits, as the model is trained on them."""
-    chord = np.linalg.norm(np.subtract(*circle[pairs.T]), axis=1, keepdims=True)
-    return np.hstack([*inputs[pairs.T], chord]).astype(np.float32)
+    ends = [PlacedHits(*(each[rows] for each in hits)) for rows in pairs.T]
+    chord = np.linalg.norm(circle_of(ends[0]) - circle_of(ends[1]), axis=1, keepdims=True)
+    return np.hstack([*(inputs_of(end, detector) for end in ends), chord]).astype(np.float32)
 
 
 def embedded(
@@ -77,12 +78,13 @@ def embedded(
 def neighbours(
     hits: PlacedHits, detector: Detector, weights: Weights, reach: Reach, threads: int
 ) -> Pairs:
-    """By a k-d tree. The second hit of a pair lies deeper than the first."""
+    """By a k-d tree. The second hit of a pair lies deeper than the first, and not beside it."""
     from scipy.spatial import KDTree  # slow to import
 
     usable = np.flatnonzero(hits.usable).astype(np.int32)
     aim, place, zoom = embedded(weights, inputs_of(hits, detector)[usable], circle_of(hits)[usable])
     tree, depth = KDTree(place), np.append(hits.depth[usable], -np.inf)
+    columns = np.ascontiguousarray(hits.table["local"].T)
     parts = [Pairs(np.zeros((2, 0), np.int32), np.zeros(0, np.float32), np.zeros(0, np.int16))]
     for start in range(0, len(usable), _AT_ONCE):
         own = slice(start, min(start + _AT_ONCE, len(usable)))
@@ -92,5 +94,7 @@ def neighbours(
         wanted = (apart <= reach.distance) & (depth[near] > depth[own, None])
         hit, rank = np.nonzero(wanted)
         ends = usable[np.stack([start + hit, near[wanted]])]
-        parts.append(Pairs(ends, apart[wanted].astype(np.float32), rank.astype(np.int16)))
+        lengths = sum(np.square(x[ends[1]] - x[ends[0]]) for x in columns)
+        found = ends, apart[wanted].astype(np.float32), rank.astype(np.int16)
+        parts.append(Pairs(*(x[..., lengths > detector.geometry.short_step**2] for x in found)))
     return Pairs(*(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))

@@ -29,6 +29,7 @@ RARITIES = tuple(f"how rare the {which} pair's layers are" for which in ("first"
 # These are 0 in a symmetric detector.
 SIDES = ("the middle hit's u", "its v", "the line's direction in u", "and in v")
 FEATURES = (*RESIDUALS, *PLACES, *RARITIES, *SIDES)
+VERTEX = len(RESIDUALS)  # the first of the PLACES
 
 
 def fit_scaling(true: np.ndarray, symmetric: bool) -> Scaling:

@@ -9,16 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from heptrkx.construction.learned.detector import Detector, PlacedHits
-from heptrkx.construction.learned.features import fit_scaling
+from heptrkx.construction.learned.features import VERTEX, fit_scaling
 from heptrkx.construction.learned.kernel import Kinks, NeighbourSearch, Scaling
-from heptrkx.construction.learned.paths import FEWEST_HITS, SHORT, paths_of
+from heptrkx.construction.learned.paths import FEWEST_HITS, paths_of
 from heptrkx.construction.method import Events
 from heptrkx.construction.segments import is_target
 from heptrkx.data.geometry_fit import fit_geometry, turns
 from heptrkx.data.hits.raw_event import RawEvent
 from heptrkx.data.indexing import chained, evenly_spaced
 from heptrkx.errors import InputError
-from heptrkx.fitted_geometry import Geometry, cartesian, depth_of
+from heptrkx.fitted_geometry import SHORT, Geometry, cartesian, depth_of
 from heptrkx.settings.sections import BuildSettings
 
 log = logging.getLogger(__name__)
@@ -36,32 +36,31 @@ class Truth(NamedTuple):
 
     particle: np.ndarray  # [N] from 0, or -1
     segments: np.ndarray  # [2, S] of the particles that the construction is fitted for
-    links: np.ndarray  # [2, L] those and more, as in Paths, unless both hits have one depth
 
 
-def truth_of(event: RawEvent, hits: PlacedHits, step: float, pt_target: float | None) -> Truth:
+def truth_of(event: RawEvent, hits: PlacedHits, short: float, pt_target: float | None) -> Truth:
     particle = event.particle_rows()[hits.rows]
     wanted = np.append(is_target(event, pt_target), False)[particle] & hits.usable
-    paths = paths_of(hits.local, np.where(wanted, particle, -1))
-    links = np.sort(paths.links(hits.local, step), axis=0)
-    links = links[:, np.diff(hits.depth[links], axis=0)[0] > 0]
-    return Truth(particle, np.sort(paths.segments(), axis=0), links)
+    segments = paths_of(hits.local, np.where(wanted, particle, -1)).segments(short)
+    return Truth(particle, np.sort(segments, axis=0))
 
 
 def fit_detector(events: Events, settings: BuildSettings) -> tuple[Detector, Kinks, Scaling]:
     geometry = fit_geometry(_true_triplets(events, settings.pt_target))
     log.info("%s", geometry)
     detector = _with_steps(_outline(events, geometry), events, settings)
-    points, features = [], []
+    points, features, vertices = [], [], []
     for hits, truth in _with_truth(events, detector, settings):
-        triplets = chained(truth.links, truth.links)
-        search = NeighbourSearch(hits, detector, None, truth.links, _NO_KINKS, 1)
+        triplets = chained(truth.segments, truth.segments)
+        search = NeighbourSearch(hits, detector, None, truth.segments, _NO_KINKS, 1)
         points.append(hits.local[triplets])
         features.append(search.features_of(triplets.T))
+        vertices += [features[-1][:, VERTEX]] if triplets.size else []
         if sum(map(len, features)) >= _ENOUGH_TRIPLETS:
             break
     if not sum(map(len, features)):
         raise InputError("no training particle's hits lie in a row, so there is nothing to fit")
+    detector = dataclasses.replace(detector, vertex_spread=_vertex_spread(vertices))
     kinks = _fit_kinks(np.concatenate(points, axis=1), geometry, settings.segment_efficiency)
     return detector, kinks, fit_scaling(np.vstack(features), geometry.symmetric)
 
@@ -78,8 +77,10 @@ def _true_triplets(events: Events, pt_target: float | None) -> np.ndarray:
         wanted[np.unique(points, axis=0, return_index=True)[1]] = True
         wanted &= np.append(is_target(event, pt_target), False)[particle]
         paths = paths_of(points, np.where(wanted, particle, -1))
-        found.append(points[paths.triplets()])
-        particles += len(np.unique(particle[paths.hits]))
+        steps = paths.steps[np.isfinite(paths.steps)]
+        triplets = paths.triplets(SHORT * np.quantile(steps, 0.75) if len(steps) else 0)
+        found.append(points[triplets])
+        particles += len(np.unique(particle[triplets]))
         if (count := count + found[-1].shape[1]) >= _ENOUGH_TRIPLETS:
             break
     if particles < _FEWEST_PARTICLES:
@@ -121,9 +122,9 @@ def _outline(events: Events, geometry: Geometry) -> Detector:
 def _with_steps(detector: Detector, events: Events, settings: BuildSettings) -> Detector:
     counts = Counter[tuple[int, int]]()
     for hits, truth in _with_truth(events, detector, settings):
-        counts.update(zip(*hits.table["layer"][truth.links].tolist(), strict=True))
+        counts.update(zip(*hits.table["layer"][truth.segments].tolist(), strict=True))
     steps = [(*pair, count / counts.total()) for pair, count in sorted(counts.items())]
-    return dataclasses.replace(detector, steps=steps, links=counts.total())
+    return dataclasses.replace(detector, steps=steps, segments=counts.total())
 
 
 def _with_truth(
@@ -131,12 +132,19 @@ def _with_truth(
 ) -> Iterator[tuple[PlacedHits, Truth]]:
     for event in events():
         hits = detector.place(event)
-        yield hits, truth_of(event, hits, detector.geometry.step, settings.pt_target)
+        yield hits, truth_of(event, hits, detector.geometry.short_step, settings.pt_target)
+
+
+def _vertex_spread(events: list[np.ndarray]) -> float:
+    """Between events that have one vertex each, given where their tracks pass the axis; or 0."""
+    low, middle, high = np.transpose([np.quantile(each, [0.4, 0.5, 0.6]) for each in events])
+    between = float(np.std(middle))
+    return between if between > 2 * np.median(high - low) else 0.0
 
 
 def _fit_kinks(triplets: np.ndarray, geometry: Geometry, efficiency: float) -> Kinks:
     """Their ratio is that of the usual kinks, and their size is to lose little of the target."""
-    short = SHORT * geometry.step
+    short = geometry.short_step
     room = 1 + (short / np.linalg.norm(np.diff(triplets, axis=0), axis=-1)).sum(axis=0)
     change = turns(triplets) / room[:, None]
     sizes = np.abs([change @ geometry.field, np.linalg.norm(change, axis=1)])

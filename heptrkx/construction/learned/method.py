@@ -9,7 +9,7 @@ import numpy as np
 
 from heptrkx.construction.builder import particle_table, sectors_of
 from heptrkx.construction.edges import best_margins, edges_of
-from heptrkx.construction.examples import triplet_examples
+from heptrkx.construction.examples import generator_for, triplet_examples
 from heptrkx.construction.joining import joined_graph, notes_of
 from heptrkx.construction.learned import cuts
 from heptrkx.construction.learned.detector import Detector, PlacedHits
@@ -86,7 +86,7 @@ class LearnedConstruction:
     @property
     def stages(self) -> list[Stage]:
         # Longer training on few tracks would only learn them by heart.
-        steps = min(self.settings.filter_steps, _FEWEST_STEPS + self.detector.links)
+        steps = min(self.settings.filter_steps, _FEWEST_STEPS + self.detector.segments)
         return [
             Stage("first_embedding", "embedding", None, max(steps // 4, 1)),
             Stage("embedding", "embedding", None, max(steps // 2, 1), "first_embedding"),
@@ -108,7 +108,7 @@ class LearnedConstruction:
                     return
 
         if self.reach is None:
-            samples = (map(self._pairs_and_links, each()) for each in (some_fitting, held_out))
+            samples = (map(self._pairs_and_segments, each()) for each in (some_fitting, held_out))
             reach = cuts.fit_reach(samples, self.settings.segment_efficiency)
             log.info("a hit is paired with up to %d neighbours in the embedding", reach.most)
             return dataclasses.replace(self, reach=reach)
@@ -121,11 +121,17 @@ class LearnedConstruction:
 
     def examples(self, event: RawEvent) -> Iterator[EventGraph]:
         hits = self.detector.place(event)
-        particle, _, links = self._truth(event, hits)
+        particle, segments = self._truth(event, hits)
         if len(self.weights) == _EMBEDDINGS:
-            return triplet_examples(event.name, self.search(hits), particle)
+            search, rng = self.search(hits), generator_for(event.name)
+
+            def features_of(triplets: np.ndarray) -> np.ndarray:
+                shifted = self.detector.shifted(hits, rng)
+                return dataclasses.replace(search, hits=shifted).features_of(triplets)
+
+            return triplet_examples(event.name, search, particle, features_of)
         found = self._pairs(hits, cuts.WIDEST) if self.weights else None
-        return pair_examples(event.name, hits, self.detector, particle, links, found)
+        return pair_examples(event.name, hits, self.detector, particle, segments, found)
 
     def search(self, hits: PlacedHits) -> NeighbourSearch:
         """It is given the placed hits alone, which hold no truth."""
@@ -159,11 +165,11 @@ class LearnedConstruction:
         return neighbours(hits, self.detector, latest, reach, self.threads)
 
     def _truth(self, event: RawEvent, hits: PlacedHits) -> Truth:
-        return truth_of(event, hits, self.detector.geometry.step, self.settings.pt_target)
+        return truth_of(event, hits, self.detector.geometry.short_step, self.settings.pt_target)
 
-    def _pairs_and_links(self, event: RawEvent) -> tuple[Pairs, np.ndarray]:
+    def _pairs_and_segments(self, event: RawEvent) -> tuple[Pairs, np.ndarray]:
         hits = self.detector.place(event)
-        return self._pairs(hits, cuts.WIDEST), self._truth(event, hits).links
+        return self._pairs(hits, cuts.WIDEST), self._truth(event, hits).segments
 
     def _at_each_cut(self, event: RawEvent) -> tuple[list[cuts.Candidates], np.ndarray, int]:
         hits = self.detector.place(event)

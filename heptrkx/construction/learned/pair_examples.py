@@ -1,4 +1,4 @@
-"""The pairs that the embedding is trained on: true links, and fakes that are more or less near."""
+"""The pairs that the embedding is trained on: true segments, and fakes from near and far."""
 
 from collections.abc import Iterator
 
@@ -6,10 +6,10 @@ import numpy as np
 
 from heptrkx.construction.examples import example_graphs, generator_for
 from heptrkx.construction.learned.detector import Detector, PlacedHits
-from heptrkx.construction.learned.embedding import Pairs, circle_of, inputs_of, pair_features
+from heptrkx.construction.learned.embedding import Pairs, circle_of, pair_features
 from heptrkx.graph import EventGraph
 
-_MOST_TRUE, _REPEATS = 30_000, 12  # of an event: a link comes up to so many times
+_MOST_TRUE, _REPEATS = 30_000, 12  # of an event: a segment comes up to so many times
 _FAKES_A_TRUE = 3
 _NEAREST = 24
 
@@ -19,41 +19,40 @@ def pair_examples(
     hits: PlacedHits,
     detector: Detector,
     particle: np.ndarray,
-    links: np.ndarray,
+    segments: np.ndarray,
     found: Pairs | None,
 ) -> Iterator[EventGraph]:
     """`found` are an earlier embedding's pairs, whose fakes are the hard ones."""
     rng, circle = generator_for(name), circle_of(hits)
-    true = rng.permutation(np.tile(links, _REPEATS), axis=1)[:, :_MOST_TRUE]
+    true = rng.permutation(np.tile(segments, _REPEATS), axis=1)[:, :_MOST_TRUE]
     count = _FAKES_A_TRUE * true.shape[1]
     fakes = np.zeros((2, 0), int)
     if found is not None and count and len(found.rank):
         chances = 1 / (found.rank + 4.0)
         fakes = rng.choice(found.ends, 2 * count // 3, p=chances / chances.sum(), axis=1)
     if count:
-        chosen = rng.choice(links, count - fakes.shape[1], axis=1)
+        chosen = rng.choice(segments, count - fakes.shape[1], axis=1)
         fakes = np.hstack([fakes, _astray(chosen, hits, circle, rng)])
     owners = particle[fakes]
     fakes = fakes[:, (owners[0] != owners[1]) | (owners[0] < 0)]
-    inputs = inputs_of(hits, detector)
     return example_graphs(
         name,
         np.hstack([true, fakes]).T,
         particle,
-        lambda pairs: pair_features(inputs, circle, pairs),
+        lambda pairs: pair_features(detector.shifted(hits, rng), detector, pairs),
         np.array([1.0, _FAKES_A_TRUE]),
     )
 
 
 def _astray(
-    links: np.ndarray, hits: PlacedHits, circle: np.ndarray, rng: np.random.Generator
+    segments: np.ndarray, hits: PlacedHits, circle: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """These links with another later hit: one near it in space, or around the axis, or any."""
+    """These segments with another later hit: one near it in space, or around the axis, or any."""
     from scipy.spatial import KDTree
 
-    count, (earlier, later) = len(hits.rows), links
+    count, (earlier, later) = len(hits.rows), segments
     way, most = rng.integers(5, size=len(later)), min(_NEAREST, count)
-    distinct, which = np.unique(links, return_inverse=True)
+    distinct, which = np.unique(segments, return_inverse=True)
     nearest = KDTree(hits.local).query(hits.local[distinct], range(1, most + 1))[1]
     in_space = nearest[which.reshape(2, -1), rng.integers(most, size=len(later))]
     around = np.argsort(np.arctan2(*circle.T), kind="stable")

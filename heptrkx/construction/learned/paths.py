@@ -7,33 +7,32 @@ import numpy as np
 from heptrkx.data.indexing import chained
 
 FEWEST_HITS = 3  # a particle with fewer has no triplet, and so cannot be found
-SHORT = 0.15  # of the usual step: a second hit so near is on a module that overlaps the first
-_MOST_IN_A_CROSSING = 4
+_MOST_IN_A_CROSSING = 6
 
 
 class Paths(NamedTuple):
-    """Particles' hits, one particle after another, and each from one of its ends to the other."""
+    """Particles' hits, one particle after another, and each from one of its ends to the other.
+
+    Where modules overlap or have two sides, a particle leaves several hits close together. Those
+    are one crossing.
+    """
 
     hits: np.ndarray  # [H]
-    goes_on: np.ndarray  # bool [H - 1]: whether the next is the same particle's
+    owner: np.ndarray  # [H] rising
+    steps: np.ndarray  # [H] mm from the particle's last hit, and infinite for its first
 
-    def segments(self) -> np.ndarray:
-        """[2, S]"""
-        return np.stack([self.hits[:-1], self.hits[1:]])[:, self.goes_on]
+    def triplets(self, short: float) -> np.ndarray:
+        """[3, T] the first hits of three crossings in turn."""
+        hits, owner = self.hits[self.steps > short], self.owner[self.steps > short]
+        return np.stack([hits[:-2], hits[1:-1], hits[2:]])[:, owner[:-2] == owner[2:]]
 
-    def triplets(self) -> np.ndarray:
-        """[3, T]"""
-        whole = self.goes_on[:-1] & self.goes_on[1:]
-        return np.stack([self.hits[:-2], self.hits[1:-1], self.hits[2:]])[:, whole]
-
-    def links(self, points: np.ndarray, step: float) -> np.ndarray:
-        """[2, L] the segments, and the pairs that pass over a hit on an overlapping module."""
-        is_long = np.linalg.norm(np.diff(points[self.hits], axis=0), axis=1) > SHORT * step
-        crossing = np.cumsum(np.append(0, is_long + 2 * ~self.goes_on))[: len(self.hits)]
-        few = np.bincount(crossing)[crossing] <= _MOST_IN_A_CROSSING
-        hits, crossing = self.hits[few], crossing[few]
-        across = chained(np.stack([hits, crossing + 1]), np.stack([crossing, hits]))[[0, 2]]
-        return np.unique(np.hstack([self.segments(), across]), axis=1)
+    def segments(self, short: float) -> np.ndarray:
+        """[2, S] from each hit of a crossing to each of the next, for particles with a triplet."""
+        crossing = np.cumsum(self.steps > short) + self.owner
+        wanted = np.bincount(self.owner, self.steps > short)[self.owner] >= FEWEST_HITS
+        wanted &= np.bincount(crossing)[crossing] <= _MOST_IN_A_CROSSING
+        hits, crossing = self.hits[wanted], crossing[wanted]
+        return chained(np.stack([hits, crossing + 1]), np.stack([crossing, hits]))[[0, 2]]
 
 
 def paths_of(points: np.ndarray, particle: np.ndarray) -> Paths:
@@ -54,4 +53,7 @@ def paths_of(points: np.ndarray, particle: np.ndarray) -> Paths:
     sums = np.transpose([np.bincount(own, column, len(sizes)) for column in at.T])
     one_end = furthest_from(sums / sizes[:, None])
     along = (at * (furthest_from(one_end) - one_end)[own]).sum(axis=1)
-    return Paths(hits[np.lexsort((along, own))], np.diff(own) == 0)
+    hits, steps = hits[np.lexsort((along, own))], np.zeros(len(hits))
+    steps[1:] = np.linalg.norm(np.diff(points[hits], axis=0), axis=1)
+    steps[starts] = np.inf
+    return Paths(hits, own, steps)

@@ -10,8 +10,12 @@
 
 namespace heptrkx {
 
-struct Windows {
+struct Limits {
   float bend, angle, z0, kink, resolution;
+};
+
+struct Windows {
+  const Limits* limits;   // for a middle hit on each layer
   const uint8_t* paired;  // [layers, layers]: whether a pair may go from one to the other
 };
 
@@ -91,6 +95,7 @@ class Search {
     const Hit& hit = event_.hits[middle];
     const Layer& own = layers_[event_.layer[middle]];
     if (!usable_[middle] || own.inner.empty()) return true;
+    limits_ = windows_.limits[event_.layer[middle]];
     pair_up(hit, own.outer, 1, outer_);
     if (!outer_.count) return true;
     pair_up(hit, own.inner, -1, inner_);
@@ -129,14 +134,14 @@ class Search {
       if (rate > 0) far = std::min(far, most / rate);
       if (rate < 0) near = std::max(near, most / rate);
     };
-    keep((way * hit.z - windows_.z0) / hit.r, layer.z_high - hit.z + 0.01f);
-    keep((-way * hit.z - windows_.z0) / hit.r, hit.z - layer.z_low + 0.01f);
+    keep((way * hit.z - limits_.z0) / hit.r, layer.z_high - hit.z + 0.01f);
+    keep((-way * hit.z - limits_.z0) / hit.r, hit.z - layer.z_low + 0.01f);
     return near <= far ? far : 0;
   }
 
   void pair_up(const Hit& hit, const std::vector<int32_t>& others, float way, Pairs& pairs) const {
-    const float bend = windows_.bend, angle = windows_.angle, z0 = windows_.z0;
-    const float kink = windows_.kink, resolution = windows_.resolution;
+    const float bend = limits_.bend, angle = limits_.angle, z0 = limits_.z0;
+    const float kink = limits_.kink, resolution = limits_.resolution;
     const float r = hit.r, phi = hit.phi, z = hit.z;
     int count = 0;
     for (const int32_t other : others) {
@@ -190,6 +195,7 @@ class Search {
   const Windows& windows_;
   const uint8_t* usable_;
   const std::vector<Layer>& layers_;
+  Limits limits_{};
   Pairs inner_, outer_;
 };
 

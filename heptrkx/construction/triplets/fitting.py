@@ -50,23 +50,41 @@ def fit_windows(events: Events, settings: BuildSettings) -> tuple[Layers, list[W
     if known := [charge for charge in charges if charge is not None]:
         layers = dataclasses.replace(layers, low_charge=float(np.median(known)))
     keep = settings.window_efficiency
-    prompt = sample.ends[..., sample.prompt] if sample.prompt.any() else sample.ends
-    options = {float(each): _limits(prompt, each, keep) for each in _RESOLUTIONS}
-    resolution = min(options, key=lambda each: _fakes(prompt, options[each], each))
-    first = options[resolution]
-    second = np.maximum(_limits(sample.ends, resolution, keep), np.multiply(first, _WIDER))
+    limits, resolution = _both_passes(sample.ends, sample.prompt, keep)
     passes = [
-        Windows(limits, resolution, _commonest(layers, coverage, settings))
-        for limits, coverage in zip((first, Limits(*second.tolist())), _LAYER_COVERAGE, strict=True)
+        Windows(own, resolution, _commonest(layers, coverage, settings))
+        for own, coverage in zip(limits, _LAYER_COVERAGE, strict=True)
     ]
-    for number, (limits, _, pairs) in enumerate(passes, 1):
+    if settings.windows_by_layer:
+        passes = _by_layer(passes, sample, layers, keep)
+    for number, (usual, _, pairs, _) in enumerate(passes, 1):
         log.info(
             "pass %d, fitted to %d true triplets: %d layer pairs, dphi/dr within %.2g a mm, z0 "
             "within %.0f mm, a kink of %.2g in eta, and %.2g radians off the beam",
-            *(number, len(sample.prompt), len(pairs), limits.bend, limits.z0, limits.kink),
-            limits.angle,
+            *(number, len(sample.prompt), len(pairs), usual.bend, usual.z0, usual.kink),
+            usual.angle,
         )
     return layers, passes if settings.second_pass else passes[:1]
+
+
+def _both_passes(ends: np.ndarray, prompt: np.ndarray, keep: float) -> tuple[list[Limits], float]:
+    """Their limits, and the resolution with which the first lets fewest fakes pass."""
+    first = ends[..., prompt] if prompt.any() else ends
+    options = {float(each): _limits(first, each, keep) for each in _RESOLUTIONS}
+    resolution = min(options, key=lambda each: _fakes(first, options[each], each))
+    second = np.maximum(_limits(ends, resolution, keep), np.multiply(options[resolution], _WIDER))
+    return [options[resolution], Limits(*second.tolist())], resolution
+
+
+def _by_layer(passes: list[Windows], sample: _Sample, layers: Layers, keep: float) -> list[Windows]:
+    """A layer that is in the middle of too few triplets keeps the windows of the whole."""
+    tables = [windows.table(len(layers.each)) for windows in passes]
+    for place, layer in enumerate(layers.each):
+        if (own := sample.layers[1] == layer.number).sum() >= _FEWEST_TRIPLETS:
+            limits, resolution = _both_passes(sample.ends[..., own], sample.prompt[own], keep)
+            for table, each in zip(tables, limits, strict=True):
+                table[place] = *each, resolution
+    return [x._replace(by_layer=table.tolist()) for x, table in zip(passes, tables, strict=True)]
 
 
 def _chosen_hits(event: RawEvent, settings: BuildSettings) -> np.ndarray:

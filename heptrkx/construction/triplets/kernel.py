@@ -2,7 +2,7 @@
 
 import ctypes
 import dataclasses
-from ctypes import byref, c_float, c_int32, c_void_p
+from ctypes import byref, c_int32, c_void_p
 from typing import Any
 
 import numpy as np
@@ -20,10 +20,7 @@ class _Event(ctypes.Structure):
 
 
 class _Windows(ctypes.Structure):
-    _fields_ = (
-        *((name, c_float) for name in ("bend", "angle", "z0", "kink", "resolution")),
-        ("paired", c_void_p),
-    )
+    _fields_ = (("limits", c_void_p), ("paired", c_void_p))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +37,8 @@ class Search(TripletSearch):
     def _start(self, choice: Any, result: Any) -> int:
         windows, usable = self.windows, np.ascontiguousarray(self.usable, bool)
         paired = windows.paired(len(self.hits.rarity))
-        limits = _Windows(*windows.limits, windows.resolution, paired.ctypes.data)
+        table = windows.table(len(paired)).astype(np.float32)
+        limits = _Windows(table.ctypes.data, paired.ctypes.data)
         event = byref(self._event()), byref(limits), c_void_p(usable.ctypes.data)
         return library().find_triplets(*event, choice, self.threads, result)
 

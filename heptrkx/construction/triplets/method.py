@@ -44,7 +44,7 @@ class TripletConstruction:
 
     INHERITED: ClassVar[tuple[str, ...]] = (
         *("detector", "layer_pairs", "pt_target", "window_efficiency"),
-        *("second_pass", "filter_hidden"),
+        *("windows_by_layer", "second_pass", "filter_hidden"),
     )
     FITTING_HITS: ClassVar[int] = 6_000_000
     has_cuts = True  # the settings give them
@@ -105,7 +105,8 @@ class TripletConstruction:
         with about(event.name):
             hits = sort_hits(event, self.layers)
             *_, (search, _) = self.passes(hits)
-            return triplet_examples(event.name, search, event.particle_rows()[hits.rows])
+            particle = event.particle_rows()[hits.rows]
+            return triplet_examples(event.name, search, particle, search.features_of)
 
     def graphs(self, event: RawEvent, report: Report) -> Iterator[EventGraph]:
         """Its nodes are the hits that have an edge, and any others at the very same place."""

@@ -25,7 +25,8 @@ def surviving_links(search: Search, particle: np.ndarray) -> list[np.ndarray]:
     rows = rows[np.bincount(particle[rows])[particle[rows]] <= _MOST_HITS]
     pairs = chained(np.stack([rows, particle[rows]]), np.stack([particle[rows], rows]))[[0, 2]]
     paired = pairs[:, windows.paired(len(hits.rarity))[tuple(hits.layer[pairs])]]
-    within = paired[:, windows.passed_by(position[:, paired])]
+    as_either = [windows.passed_by(position[:, paired], hits.layer[end]) for end in paired]
+    within = paired[:, np.any(as_either, axis=0)]
     triplets = chained(within, within)
-    triplets = triplets[:, windows.passed_by(position[:, triplets])]
+    triplets = triplets[:, windows.passed_by(position[:, triplets], hits.layer[triplets[1]])]
     return [paired, within, np.hstack([triplets[:2], triplets[1:]])]

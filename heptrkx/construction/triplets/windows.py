@@ -28,14 +28,20 @@ class Windows(NamedTuple):
     limits: Limits
     resolution: float  # mm
     pairs: list[tuple[int, int]]  # inner and outer places in Layers.each
+    # By a middle hit's place in Layers.each: the four limits and the resolution for it.
+    by_layer: list[list[float]] | None = None
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Windows":
         pairs = [(inner, outer) for inner, outer in saved["pairs"]]
-        return cls(Limits(**saved["limits"]), saved["resolution"], pairs)
+        return cls(Limits(**saved["limits"]), saved["resolution"], pairs, saved.get("by_layer"))
 
     def to_json(self) -> dict[str, Any]:
         return self._asdict() | {"limits": self.limits._asdict()}
+
+    def table(self, n_layers: int) -> np.ndarray:
+        """[layers, 5] as `by_layer`."""
+        return np.array(self.by_layer or [[*self.limits, self.resolution]] * n_layers)
 
     def paired(self, n_layers: int) -> np.ndarray:
         """bool [inner, outer]"""
@@ -43,10 +49,13 @@ class Windows(NamedTuple):
         table[tuple(np.transpose(self.pairs))] = True
         return table
 
-    def passed_by(self, ends: np.ndarray) -> np.ndarray:
-        """Of pairs or triplets, as [3, 2 or 3, T] r, phi and z. Layers are not looked at."""
-        needs = needed(ends, self.resolution, self.limits.bend)
-        within = [need <= limit for need, limit in zip(needs, self.limits, strict=True)]
+    def passed_by(self, ends: np.ndarray, middle: np.ndarray | None = None) -> np.ndarray:
+        """Of pairs or triplets, as [3, 2 or 3, T] r, phi and z, in the windows of these layers."""
+        *limits, resolution = *self.limits, self.resolution
+        if self.by_layer:
+            *limits, resolution = np.array(self.by_layer)[middle].T
+        needs = needed(ends, resolution, limits[0])
+        within = [need <= limit for need, limit in zip(needs, limits, strict=True)]
         return np.all(within, axis=0) & (np.diff(ends[0], axis=0) > 0).all(axis=0)
 
 
