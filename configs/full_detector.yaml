@@ -5,7 +5,7 @@ build:
   detector: full
   pt_target: 0.9
   windows_by_layer: true # a long strip measures 200 times less finely than a pixel
-  window_efficiency: 0.997
+  window_efficiency: 0.9995
   filter_cut: 0.01
   filter_hidden: 48
   filter_steps: 8000

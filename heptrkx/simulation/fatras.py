@@ -12,6 +12,7 @@ import pandas as pd
 from heptrkx.data.hits.detector import FIELD_TESLA
 from heptrkx.errors import InputError
 from heptrkx.simulation.particles import Particles, as_columns
+from heptrkx.simulation.solenoid import field_map
 
 # By the PDG's number: the mass in GeV, the charge of the particle with that number, and the share
 # of the particles of unknown type that are given this one.
@@ -26,7 +27,6 @@ _PER_VERTEX = 50_000  # an id's `part` has 16 bits, so larger numbers spill into
 # Fatras has no nuclear interactions. A particle that its table gives under this share of the hits
 # that Fatras does had one, and keeps only as many as the table says.
 _STOPPED = 0.7
-_COIL = (1200, 5600)  # mm, its radius and length, fitted to the bending of TrackML's tracks
 
 
 def require_acts() -> None:
@@ -48,11 +48,11 @@ def magnetic_field(kind: str) -> Any:
     """As `simulation.field` names it."""
     import acts
 
-    strength = FIELD_TESLA * acts.UnitConstants.T
     if kind == "uniform":
-        return acts.ConstantBField(acts.Vector3(0, 0, strength))
-    coil = acts.SolenoidBField(*_COIL, 200, strength)
-    return acts.solenoidFieldMap((0, 1150), (-3400, 3400), (24, 138), coil)
+        return acts.ConstantBField(acts.Vector3(0, 0, FIELD_TESLA * acts.UnitConstants.T))
+    with tempfile.TemporaryDirectory() as folder:
+        np.savetxt(file := f"{folder}/field.txt", field_map())
+        return acts.MagneticFieldMapRz(file)
 
 
 def sequencer(folder: str | Path, events: int = 1, threads: int = 1) -> Any:

@@ -1,0 +1,30 @@
+"""The field of TrackML's coil, as the sum of the fields of its turns.
+
+ACTS's own SolenoidBField is not used: in pyacts 48 it is 5% too weak at r = 300 mm in the central
+plane, and its radial part is several times what a field without sources can have.
+"""
+
+import numpy as np
+from scipy.special import ellipe, ellipk
+
+from heptrkx.data.hits.detector import FIELD_TESLA
+
+_RADIUS, _LENGTH = 1200.0, 5500.0  # mm, fitted to the bending of TrackML's tracks
+_TURNS = np.linspace(-_LENGTH / 2, _LENGTH / 2, 200)
+
+
+def field_map() -> np.ndarray:
+    """Rows of r and z in mm, and the field's radial part and its part along z in tesla."""
+    grid = np.meshgrid(np.arange(0, 1151, 50), np.arange(-3400, 3401, 50))  # r runs fastest
+    r, z = (each.ravel().astype(float) for each in grid)
+    strength = FIELD_TESLA / _of_all_turns(np.zeros(1), np.zeros(1))[1]
+    return np.stack([r, z, *(_of_all_turns(r, z) * strength)], axis=1)
+
+
+def _of_all_turns(r: np.ndarray, z: np.ndarray) -> np.ndarray:
+    r, z = r[:, None], z[:, None] - _TURNS
+    far, near = (_RADIUS + r) ** 2 + z**2, (_RADIUS - r) ** 2 + z**2
+    k, e = (integral(4 * _RADIUS * r / far) for integral in (ellipk, ellipe))
+    along = k + e * (_RADIUS**2 - r**2 - z**2) / near
+    radial = (e * (_RADIUS**2 + r**2 + z**2) / near - k) * z / np.maximum(r, 1)
+    return (np.stack([radial, along]) / np.sqrt(far)).sum(axis=2)
