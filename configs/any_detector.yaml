@@ -10,4 +10,5 @@ train:
   epochs: auto
   validate_epochs: auto
 tracks:
+  score_cut: 0.6
   fake: impure

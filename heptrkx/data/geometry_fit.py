@@ -32,7 +32,7 @@ def fit_geometry(triplets: np.ndarray) -> Geometry:
     lopsided = max(abs(np.exp(1j * k * phi).mean()) for k in (1, 2, 3, 4)) > _LOPSIDED + noise
     kinks = np.linalg.norm(turns(local), axis=1)
     stiff = local[:, kinks <= np.quantile(kinks, 0.75)]  # no order suits those that curl
-    step = float(np.median(np.linalg.norm(np.diff(local, axis=0), axis=-1)))
+    step = float(np.median(np.linalg.norm(np.diff(stiff, axis=0), axis=-1)))
     return Geometry(
         _vector(origin),
         (_vector(axes[0]), _vector(axes[1]), _vector(axes[2])),

@@ -20,6 +20,7 @@ _GRAPHS, _LARGEST = 40, 2_000_000  # the most that are read, and their most node
 _FEWEST_TRIPLETS, _ENOUGH_TRIPLETS = 30, 3000
 _MOST_TRUE_EDGES = 30  # at a hit; it is no track's if it has more
 _OUTWARDS = 0.9  # of the triplets run outwards in r, in any barrel
+_ASKEW = 0.3  # the sine of the angle between a track and the plane through it and z
 _STRAIGHT = 0.1  # radians at a hit; if tracks typically turn by more, they are not tracks
 
 
@@ -39,13 +40,21 @@ def geometry_for(
                 f"true edges that follow each other, and {train.label} has {triplets.shape[1]}"
             )
         return None
-    if model.inputs == "auto":
-        are_tracks = np.median(np.linalg.norm(turns(triplets), axis=1)) < _STRAIGHT
-        if not are_tracks or ordered_share(depth_of(triplets, "radius")) >= _OUTWARDS:
-            return None
+    if model.inputs == "auto" and not _are_of_another_geometry(triplets):
+        return None
     geometry = fit_geometry(triplets)
     log.info("the model's inputs are fitted to this detector: %s", geometry)
     return geometry
+
+
+def _are_of_another_geometry(triplets: np.ndarray) -> bool:
+    """Whether these are smooth tracks, and do not run outwards from z as those of a barrel do."""
+    if np.median(np.linalg.norm(turns(triplets), axis=1)) > _STRAIGHT:
+        return False
+    radius, chord = depth_of(triplets, "radius"), triplets[2] - triplets[0]
+    sideways = np.abs(np.cross(triplets[1], chord)[:, 2])
+    askew = sideways > _ASKEW * radius[1] * np.linalg.norm(chord, axis=1)
+    return bool(ordered_share(radius) < _OUTWARDS or askew.mean() > 0.5)
 
 
 def _true_triplets(dataset: Dataset, frame: Frame) -> np.ndarray:

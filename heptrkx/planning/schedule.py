@@ -19,7 +19,7 @@ Share = list[list[int]]  # a replica's batches in one step, each a list of rows 
 _PACKS_TO_FIT = 2000  # enough epochs' packs for the ladder to suit later epochs too
 _VALIDATIONS = 5
 # `train.epochs=auto` shows the model about so many graphs, and no more edges or epochs than these.
-_ENOUGH_GRAPHS, _MOST_EDGES, _MOST_EPOCHS = 3000, 200_000_000, 100
+_ENOUGH_GRAPHS, _MOST_EDGES, _MOST_EPOCHS = 3000, 200_000_000, 40
 
 
 def _suitable_epochs(subgraphs: Subgraphs) -> int:

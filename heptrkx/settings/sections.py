@@ -99,6 +99,8 @@ class BuildSettings(Section):
     """For `triplets`: fit windows for each middle layer, where the sensors' resolutions differ."""
     second_pass: bool = True
     """For `triplets`: search the unused hits again, for particles born away from the beam."""
+    second_efficiency: Annotated[Share, Field(ge=0.5)] | None = None
+    """The share of triplets that the second pass's windows keep. Null makes them generous."""
     filter_cut: Annotated[Share, Field(gt=0)] = 0.01
     """For `triplets`: those that the filter scores above this give the graph its edges."""
     filter_hidden: Count = 32

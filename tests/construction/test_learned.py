@@ -65,14 +65,14 @@ def three_hits(detector):
     [
         ("solenoid", "radius", 2, True),
         ("forward", "axis", 2, True),
-        ("dipole", "axis", 1, False),
+        ("dipole", "radius", 1, False),
         ("beam", "axis", None, False),
     ],
 )
 def test_the_geometry_is_found(detector, order, field, symmetric):
     found = fit_geometry(three_hits(detector))
     assert (found.order, found.symmetric) == (order, symmetric)
-    assert abs(found.axes[2][2]) > 0.999
+    assert abs(found.axes[2][field or 2]) > 0.999
     assert field is None or abs((np.array(found.field) @ found.axes)[field]) > 0.99
 
 

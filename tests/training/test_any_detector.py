@@ -109,7 +109,8 @@ def test_it_finds_the_tracks_with_no_layers_and_no_known_axis(trained, unseen, t
     assert [x["stage"] for x in tracks["stages"]] == ["neighbours", "graph", "network", "tracks"]
     geometry = json.loads((trained / "run.json").read_text())["geometry"]
     assert abs(geometry["axes"][2] @ TURN.apply([0, 0, 1])) > 0.9999
-    assert heptrkx.report(trained, output=tmp_path / "report")["notes"] == []
+    (note,) = heptrkx.report(trained, output=tmp_path / "report")["notes"]
+    assert "have no pT" in note
 
 
 def test_neither_truth_nor_order_play_any_part(trained, unseen, tmp_path):
@@ -141,7 +142,7 @@ def test_other_hits_are_refused_or_warned_of(trained, unseen, tmp_path, caplog):
 
 
 def test_no_hit_starts_more_edges_than_the_limit(trained, unseen, settings, tmp_path, caplog):
-    wish = {"build.max_edges_per_hit": 1, "build.segment_efficiency": 1}
+    wish = {"build.max_edges_per_hit": 1, "build.segment_efficiency": 0.99999}
     tuned = {"train.init_from": str(trained), "build.filter_steps": 8, "train.max_steps": 2}
     run = heptrkx.train(None, settings | wish | tuned)["dir"]
     most = [

@@ -77,7 +77,7 @@ def _true_triplets(events: Events, pt_target: float | None) -> np.ndarray:
         wanted[np.unique(points, axis=0, return_index=True)[1]] = True
         wanted &= np.append(is_target(event, pt_target), False)[particle]
         paths = paths_of(points, np.where(wanted, particle, -1))
-        steps = paths.steps[np.isfinite(paths.steps)]
+        steps = paths.steps()[np.isfinite(paths.steps())]
         triplets = paths.triplets(SHORT * np.quantile(steps, 0.75) if len(steps) else 0)
         found.append(points[triplets])
         particles += len(np.unique(particle[triplets]))

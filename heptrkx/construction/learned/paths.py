@@ -4,10 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from heptrkx.data.geometry_fit import turns
 from heptrkx.data.indexing import chained
 
 FEWEST_HITS = 3  # a particle with fewer has no triplet, and so cannot be found
 _MOST_IN_A_CROSSING = 6
+_SHARPEST = 0.75  # the change of a unit direction at a hit, which is 44 degrees
 
 
 class Paths(NamedTuple):
@@ -19,20 +21,34 @@ class Paths(NamedTuple):
 
     hits: np.ndarray  # [H]
     owner: np.ndarray  # [H] rising
-    steps: np.ndarray  # [H] mm from the particle's last hit, and infinite for its first
+    points: np.ndarray  # [H, 3]
+
+    def steps(self) -> np.ndarray:
+        """[H] mm from the particle's last hit, and infinite for its first."""
+        steps = np.linalg.norm(np.diff(self.points, axis=0, prepend=np.nan), axis=1)
+        return np.where(np.diff(self.owner, prepend=-1) > 0, np.inf, steps)
 
     def triplets(self, short: float) -> np.ndarray:
         """[3, T] the first hits of three crossings in turn."""
-        hits, owner = self.hits[self.steps > short], self.owner[self.steps > short]
-        return np.stack([hits[:-2], hits[1:-1], hits[2:]])[:, owner[:-2] == owner[2:]]
+        return self.hits[self._triplets(short)]
 
     def segments(self, short: float) -> np.ndarray:
-        """[2, S] from each hit of a crossing to each of the next, for particles with a triplet."""
-        crossing = np.cumsum(self.steps > short) + self.owner
-        wanted = np.bincount(self.owner, self.steps > short)[self.owner] >= FEWEST_HITS
-        wanted &= np.bincount(crossing)[crossing] <= _MOST_IN_A_CROSSING
-        hits, crossing = self.hits[wanted], crossing[wanted]
-        return chained(np.stack([hits, crossing + 1]), np.stack([crossing, hits]))[[0, 2]]
+        """[2, S] from each hit of a crossing to each of the next.
+
+        Those that are in no triplet are left out, and so are those where a particle curls so
+        tightly that the order of its hits is unknown.
+        """
+        crossing, triplets = np.cumsum(self.steps() > short), self._triplets(short)
+        smooth = np.linalg.norm(turns(self.points[triplets]), axis=1) < _SHARPEST
+        few = np.bincount(crossing)[crossing] <= _MOST_IN_A_CROSSING
+        starts = few & np.isin(crossing, crossing[triplets[:2, smooth]])
+        earlier, later = np.stack([self.hits, crossing + 1]), np.stack([crossing, self.hits])
+        return chained(earlier[:, starts], later[:, few])[[0, 2]]
+
+    def _triplets(self, short: float) -> np.ndarray:
+        first = np.flatnonzero(self.steps() > short)
+        triplets = np.stack([first[:-2], first[1:-1], first[2:]])
+        return triplets[:, self.owner[triplets[0]] == self.owner[triplets[2]]]
 
 
 def paths_of(points: np.ndarray, particle: np.ndarray) -> Paths:
@@ -53,7 +69,5 @@ def paths_of(points: np.ndarray, particle: np.ndarray) -> Paths:
     sums = np.transpose([np.bincount(own, column, len(sizes)) for column in at.T])
     one_end = furthest_from(sums / sizes[:, None])
     along = (at * (furthest_from(one_end) - one_end)[own]).sum(axis=1)
-    hits, steps = hits[np.lexsort((along, own))], np.zeros(len(hits))
-    steps[1:] = np.linalg.norm(np.diff(points[hits], axis=0), axis=1)
-    steps[starts] = np.inf
-    return Paths(hits, own, steps)
+    hits = hits[np.lexsort((along, own))]
+    return Paths(hits, own, points[hits])

@@ -49,14 +49,13 @@ def fit_windows(events: Events, settings: BuildSettings) -> tuple[Layers, list[W
     charges = (layers.low_charge_of(event) for _, event in zip(range(5), events(), strict=False))
     if known := [charge for charge in charges if charge is not None]:
         layers = dataclasses.replace(layers, low_charge=float(np.median(known)))
-    keep = settings.window_efficiency
-    limits, resolution = _both_passes(sample.ends, sample.prompt, keep)
+    limits, resolution = _both_passes(sample.ends, sample.prompt, settings)
     passes = [
         Windows(own, resolution, _commonest(layers, coverage, settings))
         for own, coverage in zip(limits, _LAYER_COVERAGE, strict=True)
     ]
     if settings.windows_by_layer:
-        passes = _by_layer(passes, sample, layers, keep)
+        passes = _by_layer(passes, sample, layers, settings)
     for number, (usual, _, pairs, _) in enumerate(passes, 1):
         log.info(
             "pass %d, fitted to %d true triplets: %d layer pairs, dphi/dr within %.2g a mm, z0 "
@@ -67,21 +66,30 @@ def fit_windows(events: Events, settings: BuildSettings) -> tuple[Layers, list[W
     return layers, passes if settings.second_pass else passes[:1]
 
 
-def _both_passes(ends: np.ndarray, prompt: np.ndarray, keep: float) -> tuple[list[Limits], float]:
+def _both_passes(
+    ends: np.ndarray, prompt: np.ndarray, settings: BuildSettings
+) -> tuple[list[Limits], float]:
     """Their limits, and the resolution with which the first lets fewest fakes pass."""
-    first = ends[..., prompt] if prompt.any() else ends
+    first, keep = ends[..., prompt] if prompt.any() else ends, settings.window_efficiency
     options = {float(each): _limits(first, each, keep) for each in _RESOLUTIONS}
     resolution = min(options, key=lambda each: _fakes(first, options[each], each))
+    if settings.second_efficiency:
+        return [
+            options[resolution],
+            _limits(ends, resolution, settings.second_efficiency),
+        ], resolution
     second = np.maximum(_limits(ends, resolution, keep), np.multiply(options[resolution], _WIDER))
     return [options[resolution], Limits(*second.tolist())], resolution
 
 
-def _by_layer(passes: list[Windows], sample: _Sample, layers: Layers, keep: float) -> list[Windows]:
+def _by_layer(
+    passes: list[Windows], sample: _Sample, layers: Layers, settings: BuildSettings
+) -> list[Windows]:
     """A layer that is in the middle of too few triplets keeps the windows of the whole."""
     tables = [windows.table(len(layers.each)) for windows in passes]
     for place, layer in enumerate(layers.each):
         if (own := sample.layers[1] == layer.number).sum() >= _FEWEST_TRIPLETS:
-            limits, resolution = _both_passes(sample.ends[..., own], sample.prompt[own], keep)
+            limits, resolution = _both_passes(sample.ends[..., own], sample.prompt[own], settings)
             for table, each in zip(tables, limits, strict=True):
                 table[place] = *each, resolution
     return [x._replace(by_layer=table.tolist()) for x, table in zip(passes, tables, strict=True)]

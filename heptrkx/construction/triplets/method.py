@@ -44,7 +44,7 @@ class TripletConstruction:
 
     INHERITED: ClassVar[tuple[str, ...]] = (
         *("detector", "layer_pairs", "pt_target", "window_efficiency"),
-        *("windows_by_layer", "second_pass", "filter_hidden"),
+        *("windows_by_layer", "second_pass", "second_efficiency", "filter_hidden"),
     )
     FITTING_HITS: ClassVar[int] = 6_000_000
     has_cuts = True  # the settings give them
