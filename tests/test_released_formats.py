@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -34,6 +35,20 @@ def test_a_run_scores_as_it_did_and_resumes(tmp_path, version):
     }
     assert heptrkx.train(tmp_path / "run/config.yaml", places)["finished"]
     assert losses(tmp_path / "run") == pytest.approx(expected["losses"], rel=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["triplets", "learned"])
+def test_a_run_in_stages_reconstructs_as_it_did_and_resumes(tmp_path, monkeypatch, method):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / "v2" / method, tmp_path / method))
+    expected = json.loads(Path("expected.json").read_text())
+    assert heptrkx.evaluate("run", "hits.csv.gz")["loss"] == pytest.approx(
+        expected["loss"], rel=0.01
+    )
+    found = heptrkx.reconstruct("run", "hits.csv.gz", "tracks.csv")
+    assert found["tracks"] == pytest.approx(expected["tracks"], abs=2)
+    assert heptrkx.train("run/config.yaml")["finished"]
+    assert losses("run")[-3:] == pytest.approx(expected["last_losses"], rel=1e-3)
 
 
 def test_a_newer_run_is_refused(tmp_path):

@@ -19,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--spread", type=float, help="of the logarithm of the particle count; default 0.25"
     )
-    parser.add_argument("--raw", action="store_true", help="write TrackML CSV into the folder -o")
+    parser.add_argument("--raw", action="store_true", help="hits: a folder of events, or one .csv")
     parser.add_argument(
         "--generator",
         choices=("builtin", "acts", "telescope"),

@@ -1,6 +1,7 @@
 """Scoring the edges of one graph after another, each of which is in memory and in no store."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 import tensorflow as tf
@@ -14,11 +15,14 @@ from heptrkx.loading.scoring_cuts import pieces_that_fit
 from heptrkx.loading.splitting import Splitter
 from heptrkx.loading.subgraph import Subgraph
 from heptrkx.planning.ladder import Shape
+from heptrkx.planning.memory import MemoryPlan
 from heptrkx.specs.memory import SCORING
 
 log = logging.getLogger(__name__)
 
 _ROOM = 1.25  # that a static shape leaves for later graphs, since each shape is compiled
+_BYTES_A_HIT, _BYTES_AN_EDGE = 600, 120  # measured, with what reading leaves in the allocator
+_LEAST_FOR_PIECES = 50_000_000  # bytes; smaller pieces would be mostly halo
 
 
 class GraphScorer:
@@ -29,28 +33,41 @@ class GraphScorer:
         self._layout = Layout.of(self._footprint.signature, runtime.model.spec, graphs=1)
         self._function = BatchFunction(runtime, self._layout, self._logits)
         self._shapes: list[Shape] = []
-        self._has_split = False
+        self._has_split = self._has_warned = False
 
-    def __call__(self, graph: EventGraph) -> np.ndarray:
+    def __call__(self, graph: EventGraph, event_hits: int) -> np.ndarray:
         """[E] logits. A graph that is over the memory budget is done in pieces, to the same end."""
         if not graph.n_edges:
             return np.zeros(0, np.float32)
-        if (
-            self._footprint.peak(graph.n_nodes, graph.n_edges, SCORING)
-            <= self._runtime.memory.budget
-        ):
+        memory = self._beside_the_event(graph, event_hits)
+        if self._footprint.peak(graph.n_nodes, graph.n_edges, SCORING) <= memory.budget:
             logits = self._whole(graph)
         else:
-            logits = self._in_pieces(graph)
+            logits = self._in_pieces(graph, memory)
         if not np.isfinite(logits).all():
             raise InputError(f"the model's scores of {graph.name} are not finite")
         return logits
 
-    def _in_pieces(self, graph: EventGraph) -> np.ndarray:
+    def _beside_the_event(self, graph: EventGraph, event_hits: int) -> MemoryPlan:
+        """What is left for the network, while the host holds the event's hits and its graph."""
         memory = self._runtime.memory
+        if not self._footprint.on_host:
+            return memory
+        held = _BYTES_A_HIT * event_hits + _BYTES_AN_EDGE * graph.n_edges
+        least = int(self._footprint.peak(0, 0, SCORING)) + _LEAST_FOR_PIECES
+        if held > _LEAST_FOR_PIECES and memory.budget - held < least and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "the %d hits of %s leave too little of runtime.memory_budget=%.0fMB for the "
+                "network, so the process may take up to about %.0f MB",
+                *(event_hits, graph.name, memory.budget / 1e6, (least + held) / 1e6),
+            )
+        return replace(memory, budget=max(memory.budget - held, min(least, memory.budget)))
+
+    def _in_pieces(self, graph: EventGraph, memory: MemoryPlan) -> np.ndarray:
         problem = (
             f"{graph.name} has {graph.n_edges:,} edges, too many to score whole in "
-            f"runtime.memory_budget={memory.budget / 1e6:.0f}MB"
+            f"runtime.memory_budget={self._runtime.memory.budget / 1e6:.0f}MB"
         )
         if self._halo is None:
             raise InputError(f"{problem}, and splitting it needs data.halo")

@@ -50,7 +50,9 @@ class Reconstructor:
         run, graph = self._run, self._graph(event)
         assert run.task.score_cut is not None
         linked = LinkedGraph(graph, run.signature)
-        found = linked.tracks(self._score(graph), run.task.score_cut, run.config.tracks)
+        found = linked.tracks(
+            self._score(graph, len(event.hit_id)), run.task.score_cut, run.config.tracks
+        )
         track_id = np.zeros(len(event.hit_id), np.int32)
         track_id[graph.node_columns["hit_id"]] = found + 1
         return track_id
@@ -65,7 +67,7 @@ class Reconstructor:
             write_store([encode(graph)], Path(folder, "first.h5"), notes)
             with closing(Dataset([Store(Path(folder, "first.h5"))], event.name)) as dataset:
                 self._run.check(dataset, None, built=True)
-        self._score(graph)
+        self._score(graph, len(event.hit_id))
         return graph.n_edges >= TELLING_EDGES
 
     def _graph(self, event: RawEvent) -> EventGraph:

@@ -1,6 +1,7 @@
 """Simulated events as TrackML's CSV files, made on all cores."""
 
 import functools
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,8 @@ def write_raw(settings: SimulationSettings, folder: Path, overwrite: bool) -> di
         tables = find_tables(settings.particles_from) if settings.particles_from else []
     if any(path.parent.resolve() == folder.resolve() for path in tables):
         raise InputError(f"{folder}: holds the tables of particles; write to another folder")
+    if folder.suffix.lower() == ".csv" and not folder.is_dir():
+        return _write_table(settings, folder, overwrite)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         if not overwrite and any(folder.glob("event*-hits.csv")):
@@ -41,6 +44,26 @@ def write_raw(settings: SimulationSettings, folder: Path, overwrite: bool) -> di
     except OSError as error:
         raise InputError(f"{folder}: cannot write: {cause_of(error)}") from None
     return {"events": settings.events, "hits": hits}
+
+
+def _write_table(settings: SimulationSettings, path: Path, overwrite: bool) -> dict[str, Any]:
+    """All events in one plain table, with particle ids and no more truth."""
+    if path.exists() and not overwrite:
+        raise InputError(f"{path}: exists; give --overwrite to replace it")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory() as folder, replacing(path) as partial:
+            counts = write_raw(settings, Path(folder), overwrite)
+            with partial.open("w") as file:
+                for index in range(settings.events):
+                    stem = Path(folder, event_name(index))
+                    hits, truth = (pd.read_csv(f"{stem}-{x}.csv") for x in ("hits", "truth"))
+                    hits.insert(0, "event_id", index)
+                    hits["particle_id"] = truth["particle_id"]
+                    hits.to_csv(file, index=False, header=not index)
+    except OSError as error:
+        raise InputError(f"{path}: cannot write: {cause_of(error)}") from None
+    return counts
 
 
 def _simulate_and_write(

@@ -142,7 +142,11 @@ class StagedJob:
             train["init_from"] = str(Stages(RunFolder(source)).run(stage.name).path)
             train["learning_rate"] = _FINE_TUNING_RATE
         elif stage.starts_from:
-            train["init_from"] = str(self._stages.run(stage.starts_from).path.resolve())
+            # One that has begun keeps the path that it began with, since the folder may have moved.
+            own, earlier = self._stages.run(stage.name), self._stages.run(stage.starts_from)
+            train["init_from"] = (
+                own.manifest().config.train.init_from if own.is_run else earlier.path
+            )
         tree = config.model_dump(include={"batching", "runtime", "distributed", "output"})
         tree["runtime"] |= {"activations": "auto", "profile": False}
         tree["output"] |= {"dir": str(self._stages.run(stage.name).path), "keep_checkpoints": 2}

@@ -62,7 +62,6 @@ class TrainingHits:
         config, usual = self._config, BuildSettings()
         settings = {f"build.{k}": v for k, v in config.build if v != getattr(usual, k)}
         settings |= {"train.seed": config.train.seed, "train.init_from": config.train.init_from}
-        settings["batching.graphs_per_step"] = config.batching.graphs_per_step
         return settings | {
             key: fingerprint + dataset.truth_fingerprint(np.arange(len(dataset)), team)
             for (key, fingerprint), dataset in zip(

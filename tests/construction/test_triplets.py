@@ -193,3 +193,22 @@ def test_other_builds_pass_these_tests(flags, tmp_path):
     files += [ROOT / "tests/construction/test_learned.py", ROOT / "tests/tracking/test_chains.py"]
     statuses, output = launch(None, ["-m", "pytest", "-p", "no:cacheprovider", *files], env=env)
     assert statuses == [0], output
+
+
+def test_each_middle_layer_can_have_windows_of_its_own(events):
+    def blurred(event):
+        r, phi, z, layer = event.hits
+        noise = np.random.default_rng(0).normal(0, 3, len(z)) * (layer == 80008)
+        return event._replace(hits=Hits(r, phi, z + noise, layer))
+
+    settings = BuildSettings(pt_target=0.5, windows_by_layer=True, second_efficiency=0.9)
+    layers, (own, second) = fit_windows(lambda: map(blurred, events), settings)
+    assert second.limits.z0 < own.limits.z0, "the second pass is no longer made wider"
+    hits = sort_hits(blurred(events[0]), layers)
+    found, shared = (
+        every_triplet(hits, x, hits.usable) for x in (own, own._replace(by_layer=None))
+    )
+    assert own.passed_by(hits.position[:, found.T], hits.layer[found[:, 1]]).mean() > 0.999
+    owners = [events[0].particle_rows()[hits.rows][each] for each in (found, shared)]
+    true = [(np.ptp(each, axis=1) == 0).sum() for each in owners]
+    assert true[0] > 0.97 * true[1] and len(found) - true[0] < 0.7 * (len(shared) - true[1])

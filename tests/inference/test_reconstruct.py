@@ -50,8 +50,9 @@ def save(folder, *events):
     return folder / "raw"
 
 
-def test_the_model_is_small_and_names_no_machine():
-    files = [path for path in (FOLDER / "trackml-pixel").rglob("*") if path.is_file()]
+@pytest.mark.parametrize("name", ["trackml-pixel", "trackml-full"])
+def test_the_model_is_small_and_names_no_machine(name):
+    files = [path for path in (FOLDER / name).rglob("*") if path.is_file()]
     assert sum(path.stat().st_size for path in files) < 2_000_000
     texts = [path.read_text() for path in files if path.suffix != ".npz"]
     assert {x for text in texts for x in re.findall(r"[ \"](/\w[\w/]*)", text)} == {"/dev/shm"}
@@ -85,6 +86,20 @@ def test_neither_truth_nor_ids_nor_order_play_any_part(hits_file, real_tracks, t
     assert found[real_tracks["hit_id"].map(new_id)].tolist() == real_tracks["track_id"].tolist()
 
 
+def test_the_whole_detector_without_truth_ids_or_order(hits_file, tmp_path):
+    hits, cells = (read(hits_file, kind) for kind in ("hits", "cells"))
+    for kind, table in (("hits", hits), ("cells", cells)):
+        table = table.assign(hit_id=10**6 - table["hit_id"]).sample(frac=1, random_state=1)
+        table.to_csv(tmp_path / f"event7-{kind}.csv", index=False)
+    heptrkx.reconstruct("pretrained:trackml-full", tmp_path / "event7-hits.csv", tmp_path / "t.csv")
+    tracks = pd.read_csv(tmp_path / "t.csv").eval("hit_id = 1000000 - hit_id")
+    targets = outcomes(hits_file, tracks, whole=True)
+    found, every = figures(reported_half(targets)), figures(targets)
+    assert found.efficiency >= 0.95 and found.fake_rate <= 0.01
+    ours = heptrkx.evaluate("pretrained:trackml-full", hits_file.parent)["tracks"]
+    assert (ours["particles"], ours["efficiency"]) == (every.targets, every.efficiency)
+
+
 def test_truth_files_are_not_even_opened(tmp_path):
     raw = save(tmp_path, helix(1.0))
     for kind in ("truth", "particles"):
@@ -94,7 +109,7 @@ def test_truth_files_are_not_even_opened(tmp_path):
 
 def test_a_tight_budget_means_sectors_and_the_same_tracks(hits_file, real_tracks, tmp_path, caplog):
     found = reconstructed(hits_file.parent, tmp_path, **{"runtime.memory_budget": "900MB"})
-    assert "scored in sectors" in caplog.text
+    assert "scored in sectors" in caplog.text and "the process may take up to" in caplog.text
     pd.testing.assert_frame_equal(found, real_tracks)
 
 

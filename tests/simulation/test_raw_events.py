@@ -9,6 +9,8 @@ import pytest
 
 import heptrkx
 from heptrkx.data.hits.detector import bending_radius
+from heptrkx.simulation.fatras import magnetic_field
+from heptrkx.simulation.solenoid import field_map
 from tests.support import command, launch, needs, read_raw
 
 
@@ -109,3 +111,44 @@ def test_without_pyacts_the_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda _: None)
     with pytest.raises(heptrkx.InputError, match=r"pip install 'heptrkx\[acts\]'"):
         heptrkx.simulate(tmp_path, 1, raw=True, generator="acts")
+
+
+def test_the_coils_field_has_no_sources_and_falls_off():
+    r, z, radial, along = field_map().T.reshape(4, -1, 24)  # [z, r]
+    assert along[z == 0][0] == pytest.approx(2) and along[z == 2750][0] == pytest.approx(
+        1.06, abs=0.02
+    )
+    outflow = np.gradient(r * radial, 50, axis=1)[1:-1, 4:16] / r[1:-1, 4:16]
+    fall = np.gradient(along, 50, axis=0)[1:-1, 4:16]
+    assert np.abs(outflow + fall).max() < 0.02 * np.abs(fall).max()
+
+
+def test_acts_is_given_that_field():
+    needs(importlib.util.find_spec("acts"), "pyacts")
+    import acts
+
+    field = magnetic_field("solenoid")
+    found = field.getField(acts.Vector3(300, 0, 2000), field.makeCache(acts.MagneticFieldContext()))
+    (wanted,) = (rows := field_map())[(rows[:, 0] == 300) & (rows[:, 1] == 2000), 2:]
+    assert [found[at] / acts.UnitConstants.T for at in (0, 2)] == pytest.approx(wanted, rel=1e-3)
+
+
+def test_the_telescopes_tracks_are_straight_and_run_both_ways(telescope):
+    event = read_raw(telescope)[0]
+    r, _, z, layer = event.hits
+    assert len(np.unique(z)) == len(np.unique(layer)) > 40
+    assert 0.1 < (event.particles["eta"] < 0).mean() < 0.4
+    particle = event.particle_rows()
+    own = particle >= 0
+    wanted = (z - event.particles["vz"][particle]) / np.sinh(event.particles["eta"][particle])
+    assert np.median(np.abs(r - wanted)[own]) < 0.1 < np.median(np.abs(r - wanted)[~own])
+
+
+def test_a_table_has_the_events_of_a_folder(telescope, tmp_path):
+    options = {"events": 2, "particles": 120, "raw": True, "generator": "telescope"}
+    heptrkx.simulate(tmp_path / "hits.csv", **options)
+    for one, other in zip(read_raw(tmp_path / "hits.csv"), read_raw(telescope)[:2], strict=True):
+        np.testing.assert_allclose(one.hits, other.hits, atol=1e-9)
+        np.testing.assert_array_equal(one.particle_id, other.particle_id)
+    with pytest.raises(heptrkx.InputError, match="exists; give --overwrite"):
+        heptrkx.simulate(tmp_path / "hits.csv", **options)

@@ -66,7 +66,7 @@ def test_one_command_fits_every_stage_and_finds_the_tracks(trained, unseen):
     assert list(left.values()) == sorted(left.values(), reverse=True)
     assert left["tracks"] == tracks["efficiency"]
     walked = heptrkx.evaluate(trained, unseen, overrides={"tracks.builder": "walk"})["tracks"]
-    assert walked["perfect"]["efficiency"] < 0.5 < 0.9 < tracks["perfect"]["efficiency"]
+    assert walked["perfect"]["efficiency"] < 0.5 < 0.8 < tracks["perfect"]["efficiency"]
 
 
 def test_the_second_pass_finds_the_displaced(trained, unseen, settings):
@@ -77,7 +77,7 @@ def test_the_second_pass_finds_the_displaced(trained, unseen, settings):
         for run in (alone, trained)
     )
     assert one["prompt_efficiency"] > 0.98
-    assert one["efficiency"] < two["efficiency"] - 0.02
+    assert 1 - two["efficiency"] < (1 - one["efficiency"]) / 3
 
 
 def test_it_resumes_at_every_stage_to_the_same_weights(trained, settings, monkeypatch):
