@@ -22,7 +22,7 @@ train:
   low_pt: 0.9
   low_pt_weight: 0.33
 tracks:
-  score_cut: 0.3
+  score_cut: 0.8
   overlap: 25
   particle_min_pt: 1
   scored: targets

@@ -23,6 +23,7 @@ from heptrkx.system.team import Team
 # The stages before the network are small, and see only some events: so many, or more if that is
 # what it takes to have so many hits. The network gets all.
 _FITTING, _VALIDATING = (40, 200_000), (2, 20_000)
+_MORE_EVENTS = 15  # times, at most
 _WITHOUT_CELLS = 4  # one training event in so many loses its cells, so that a model needs none
 
 Events = tuple[Dataset, np.ndarray]  # hits, and which of their events
@@ -124,4 +125,4 @@ def _first(
 ) -> np.ndarray:
     before = np.cumsum(dataset.n_nodes[events]) - dataset.n_nodes[events]
     wanted = (np.arange(len(events)) < count) | (before < fewest_hits)
-    return events[wanted & (before < most_hits)]
+    return events[wanted & (before < most_hits)][: _MORE_EVENTS * count]

@@ -1,0 +1,136 @@
+data:
+  train:
+  - simulated events
+  valid: null
+  coordinates: auto
+  attributes:
+    nodes: null
+    edge_index: null
+    senders: null
+    receivers: null
+    edge_features: null
+    labels: null
+    edge_weight: null
+    node_labels: null
+    particle_id: null
+    hit_id: null
+    hit_weight: null
+    pt: null
+    eta: null
+  node_features: null
+  columns: null
+  noise_id: null
+  units:
+    length: null
+    momentum: null
+  cells: true
+  edge_feature_layout: auto
+  skip_bad: false
+  edge_features: true
+  max_nodes: null
+  max_edges: null
+  oversize: drop
+  halo: null
+  store: disk
+  feature_store: null
+  shared_dir: /dev/shm
+  node_target: auto
+  pt_cut: null
+simulation:
+  events: 80
+  particles: 500
+  spread: 0.25
+  noise: 0.05
+  seed: 0
+  generator: builtin
+  particles_from: null
+  pileup: 1.0
+  vertex_spread: 55.0
+  field: uniform
+  overlaps: 0.0
+  displaced: 0.0
+build:
+  method: triplets
+  detector: full
+  layer_pairs: null
+  phi_slope_max: 0.0006
+  z0_max: 15000.0
+  max_length: 300.0
+  pt_min: null
+  phi_sectors: 4
+  eta_sectors: 1
+  field_tesla: 2.0
+  pt_target: 0.9
+  segment_efficiency: 0.995
+  max_edges_per_hit: 8
+  window_efficiency: 0.9995
+  windows_by_layer: true
+  second_pass: true
+  second_efficiency: 0.995
+  filter_cut: 0.02
+  filter_hidden: 48
+  filter_steps: 8000
+batching:
+  mode: bucket
+  graphs_per_step: 1
+  max_shapes: 6
+sampling:
+  fanout: null
+  batch_size: 1024
+model:
+  name: interaction
+  task: edge
+  hidden: 32
+  steps: 5
+  heads: null
+  reversible: false
+  coupling: additive
+  directed: true
+  inputs: auto
+  dropout: 0.0
+  options: {}
+train:
+  epochs: 24
+  max_steps: null
+  time_limit: null
+  seed: 0
+  learning_rate: 0.006
+  schedule: linear
+  clip_norm: 0.3
+  true_edge_weight: 3.0
+  fake_edge_weight: 1.0
+  validate_epochs: 8
+  patience: null
+  average_steps: null
+  augment: []
+  low_pt: 0.9
+  low_pt_weight: 0.33
+  init_from: null
+tracks:
+  builder: layers
+  overlap: 25.0
+  score_cut: 0.8
+  min_hits: 3
+  particle_min_hits: 3
+  particle_min_pt: 1.0
+  particle_max_eta: null
+  scored: targets
+  fake: impure
+runtime:
+  engine: auto
+  activations: auto
+  memory_budget: null
+  precision: float32
+  threads: null
+  profile: false
+distributed:
+  mode: auto
+  replicas: null
+  tpu: null
+  zone: null
+  stall_timeout: 600.0
+output:
+  dir: null
+  checkpoint_steps: 200
+  checkpoint_seconds: 300.0
+  keep_checkpoints: 3
