@@ -28,7 +28,7 @@ from scripts.make_pretrained import TABLES
 
 EVENTS = 6
 OURS = functools.partial(ours, model="pretrained:trackml-full")
-FOR_SPEED = {"whole": True, "min_pt": 0.9, "shared_hits": 3}
+FOR_SPEED = {"whole": True, "min_pt": 0.9, "shared_hits": 1}
 FOR_EFFICIENCY = FOR_SPEED | {"impact": 10, "sigma_scattering": 3, "seeds_per_hit": 1, "chi2": 30}
 
 
