@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from heptrkx.distributed.direct_call import called_directly
 from heptrkx.distributed.watchdog import Watchdog
 from heptrkx.errors import RankLost
 from heptrkx.system.team import Team
@@ -39,11 +40,12 @@ class Backend(Team):
 
     def on_replicas(self, function: Any) -> Callable[[Sequence[Any]], Sequence[Any]]:
         """A tf.function of one argument, lifted to take and return one for each local replica."""
-        return lambda arguments: [function(arguments[0])]
+        call = called_directly(function)
+        return lambda arguments: [call(arguments[0])]
 
-    def allreduce(self, vectors: Sequence[tf.Tensor]) -> np.ndarray:
-        """The sum of one vector from each replica of every rank."""
-        return vectors[0].numpy()
+    def allreduce(self, vectors: Sequence[tf.Tensor], more: np.ndarray) -> np.ndarray:
+        """The sum of one vector from each replica of every rank, and then of each rank's `more`."""
+        return np.concatenate([vectors[0].numpy(), more])
 
     def regroup(self) -> None:
         """Where `elastic`: join the ranks that there are now."""

@@ -37,9 +37,9 @@ class HorovodBackend(Backend):
                 "`heptrkx install-horovod --force` with the launcher's MPI on the PATH."
             )
 
-    def allreduce(self, vectors: Sequence[tf.Tensor]) -> np.ndarray:
+    def allreduce(self, vectors: Sequence[tf.Tensor], more: np.ndarray) -> np.ndarray:
         with tf.device("/CPU:0"):
-            own = tf.identity(vectors[0])
+            own = tf.constant(super().allreduce(vectors, more))
             with self._collective():
                 return self._hvd.allreduce(own, op=self._hvd.Sum, name="step").numpy()
 

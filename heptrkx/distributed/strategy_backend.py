@@ -47,9 +47,11 @@ class StrategyBackend(Backend):
         signature = spec and [list(spec) * self.local_replicas]
         return tf.function(run, input_signature=signature, autograph=False)
 
-    def allreduce(self, vectors: Sequence[tf.Tensor]) -> np.ndarray:
+    def allreduce(self, vectors: Sequence[tf.Tensor], more: np.ndarray) -> np.ndarray:
+        tails = [more, *[np.zeros_like(more)] * (len(vectors) - 1)]
+        joined = [tf.concat(both, 0) for both in zip(vectors, tails, strict=True)]
         with self._collective():
-            return self._sum(list(vectors)).numpy()
+            return self._sum(joined).numpy()
 
     def allgather(self, value: T) -> list[T]:
         """By two sums, of lengths and then of words, where each rank fills its own stretch."""

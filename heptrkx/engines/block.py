@@ -10,7 +10,7 @@ ends, so models multiply the nodes first and the block gathers the products:
     scores = out . head
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 import tensorflow as tf
@@ -21,6 +21,8 @@ NORM_EPSILON = 1e-5
 
 Tensors = Sequence[tf.Tensor]
 Weights = Mapping[str, tf.Tensor]
+# Columns of an edge from those of its receiver and its sender. formula.py lists the ops it may use.
+Formula = Callable[[Tensors, Tensors], Tensors]
 
 
 class Links(NamedTuple):
@@ -31,11 +33,25 @@ class Links(NamedTuple):
     real: tf.Tensor | None = None  # bool [E], false on padding; None where there is none
 
 
+class Permutation(NamedTuple):
+    rows: tf.Tensor  # int32, the given index of each new one
+    places: tf.Tensor  # int32, the reverse
+
+
+class Arrangement(NamedTuple):
+    """The same graph under other numbers."""
+
+    links: Links
+    nodes: Permutation
+    edges: Permutation
+
+
 class BlockOptions(NamedTuple):
     activation: Literal["relu", "silu"]
     finish: Literal["linear", "relu", "norm"]
     residual: bool = False
     summed: bool = False
+    fixed_inputs: bool = False  # they are data, so an engine may leave out their gradients
 
 
 class Operands(NamedTuple):
@@ -90,6 +106,12 @@ class Engine(Protocol):
     def sum(self, values: tf.Tensor, links: Links) -> Tensors:
         """Edge values summed by receiver and by sender."""
 
+    def on_edges(self, formula: Formula, columns: Tensors, links: Links) -> tf.Tensor:
+        """[E, results] from [N] columns of data, which get no gradient."""
+
+    def arrange(self, links: Links, angles: Tensors, n_node: tf.Tensor) -> Arrangement | None:
+        """An order in which this engine is faster, if any. `angles` is one [N], or none."""
+
 
 def at_ends(engine: Engine, weights: Weights, name: str, nodes: tf.Tensor) -> Tensors:
     """The `gathered` operand of the edge block `name`."""
@@ -103,6 +125,10 @@ def edge_gradient(upstream: Results, links: Links) -> tf.Tensor:
         spread = tf.gather(d_sum, end)
         total += spread if links.real is None else tf.where(links.real[:, None], spread, 0.0)
     return total
+
+
+def side_by_side(columns: Tensors) -> tf.Tensor:
+    return tf.transpose(tf.stack(columns))  # far faster on a CPU than stacking along axis 1
 
 
 def shaped_like(values: Tensors, models: Tensors) -> list[tf.Tensor]:

@@ -12,7 +12,7 @@ from heptrkx.system.compiler import cpu_type, require_compiler, run_compiler, ta
 log = logging.getLogger(__name__)
 
 SOURCES = Path(__file__).parent / "src"
-ARITHMETIC = ("forward.cc", "backward.cc", "linear.cc")
+ARITHMETIC = ("backward.cc", "products.cc", "forward.cc", "linear.cc", "formula.cc", "arrange.cc")
 # Fused multiply-adds are allowed. Reordering sums (-ffast-math) is not.
 ARITHMETIC_FLAGS = ("-std=c++17", "-O3", "-ffp-contract=fast", "-fno-math-errno")
 

@@ -1,13 +1,25 @@
 """Blocks on the fused op."""
 
+import ctypes
 import functools
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
-from heptrkx.engines.block import BlockOptions, Links, Operands, Results, Tensors, shaped_like
+from heptrkx.engines.block import (
+    Arrangement,
+    BlockOptions,
+    Formula,
+    Links,
+    Operands,
+    Permutation,
+    Results,
+    Tensors,
+    shaped_like,
+)
 from heptrkx.engines.build import library
+from heptrkx.engines.formula import as_attributes
 from heptrkx.errors import InputError
 from heptrkx.planning.execution import Execution
 
@@ -22,22 +34,34 @@ def ops() -> Any:
         raise InputError(f"{path}: cannot load the fused op: {error.message}") from None
 
 
+def bfloat16_method() -> str:
+    """What multiplies in that type here: AMX, AVX512-BF16 or emulation."""
+    ops()
+    ask = ctypes.CDLL(str(library())).heptrkx_bfloat16_method
+    ask.restype = ctypes.c_char_p
+    if (name := ask()) is None:
+        raise InputError("the fused op's products in bfloat16 fail their check on this CPU")
+    return name.decode()
+
+
 class FusedEngine:
-    def __init__(self, recompute: bool = False) -> None:
-        self.recompute, self._ops = recompute, ops()
+    def __init__(self, recompute: bool = False, precision: str = "float32") -> None:
+        self.recompute, self._precision, self._ops = recompute, precision, ops()
 
     @classmethod
     def of(cls, execution: Execution, recompute: bool) -> "FusedEngine":
-        return cls(recompute)
+        return cls(recompute, execution.precision)
 
     def project(self, values: tf.Tensor, weights: Tensors) -> Tensors:
         @tf.custom_gradient
         def fused(values: tf.Tensor, *weights: tf.Tensor) -> tuple[Tensors, Callable[..., Any]]:
             def backward(*d_outs: tf.Tensor) -> Tensors:
-                d_values, d_weights = self._ops.heptrkx_project_grad(values, weights, d_outs)
+                d_values, d_weights = self._ops.heptrkx_project_grad(
+                    values, weights, d_outs, precision=self._precision
+                )
                 return shaped_like([d_values, *d_weights], [values, *weights])
 
-            outs = self._ops.heptrkx_project(values, weights)
+            outs = self._ops.heptrkx_project(values, weights, precision=self._precision)
             for out, matrix in zip(outs, weights, strict=True):
                 out.set_shape([values.shape[0], matrix.shape[1]])
             return outs, backward
@@ -53,6 +77,22 @@ class FusedEngine:
             return sums, lambda *d_sums: tf.add_n(list(map(tf.gather, d_sums, links.ends)))
 
         return fused(values)
+
+    def on_edges(self, formula: Formula, columns: Tensors, links: Links) -> tf.Tensor:
+        attributes = as_attributes(formula, len(columns))
+        out = self._ops.heptrkx_formula(columns, links.ends, links.n_nodes, **attributes)
+        out.set_shape([None, len(attributes["results"])])
+        return out
+
+    def arrange(self, links: Links, angles: Tensors, n_node: tf.Tensor) -> Arrangement:
+        found = self._ops.heptrkx_arrange(links.ends, links.n_nodes, angles, n_node)
+        for indices in tf.nest.flatten(found):
+            indices.set_shape([None])
+        return Arrangement(
+            links._replace(ends=tuple(found.new_ends)),
+            Permutation(found.node_rows, found.node_places),
+            Permutation(found.edge_rows, found.edge_places),
+        )
 
     def run(self, options: BlockOptions, operands: Operands, links: Links) -> Results:
         assert links.real is None, "the fused op takes no padding"
@@ -90,6 +130,7 @@ class FusedEngine:
             **_arguments(
                 options, operands, links, linked=bool(options.summed or operands.gathered)
             ),
+            precision=self._precision,
             sums_parts=2 if options.summed else 0,
             scores_parts=len(operands.head),
             kept_parts=0 if self.recompute else kept_parts,
@@ -115,6 +156,7 @@ class FusedEngine:
         needed = operands if rewind else operands._replace(base=())
         if kept:
             needed = needed._replace(addend=(), gathered=())
+        learning = operands._replace(inputs=()) if options.fixed_inputs else operands
         d = self._ops.heptrkx_block_grad(
             **_arguments(options, needed, links, linked=bool(upstream.sums or operands.gathered)),
             d_out=upstream.out,
@@ -122,13 +164,16 @@ class FusedEngine:
             d_scores=upstream.scores,
             d_addend_so_far=upstream.addend,
             kept=kept,
+            precision=self._precision,
+            d_inputs_parts=len(learning.inputs),
             d_addend_parts=len(operands.addend),
             d_gathered_parts=len(operands.gathered),
             d_base_parts=len(operands.base),
             rewound_parts=int(rewind),
         )
         flat = tf.nest.flatten([getattr(d, f"d_{name}") for name in Operands._fields])
-        gradients = shaped_like(flat, tf.nest.flatten(operands))
+        gradients = [None] * (len(operands.inputs) - len(learning.inputs))
+        gradients += shaped_like(flat, tf.nest.flatten(learning))
         return d.rewound, tf.nest.pack_sequence_as(operands, gradients)
 
 

@@ -8,12 +8,14 @@ import tensorflow as tf
 from heptrkx.engines.block import (
     NORM_EPSILON,
     BlockOptions,
+    Formula,
     Links,
     Operands,
     Results,
     Tensors,
     edge_gradient,
     shaped_like,
+    side_by_side,
 )
 from heptrkx.planning.execution import Execution
 
@@ -40,6 +42,14 @@ class PlainEngine:
 
     def sum(self, values: tf.Tensor, links: Links) -> Tensors:
         return [sum_rows(values, end, links) for end in links.ends]
+
+    def on_edges(self, formula: Formula, columns: Tensors, links: Links) -> tf.Tensor:
+        rows = side_by_side(columns)  # a gather costs as much for a row as for one value
+        ends = [tf.unstack(tf.transpose(tf.gather(rows, end))) for end in links.ends]
+        return side_by_side(formula(*ends))
+
+    def arrange(self, links: Links, angles: Tensors, n_node: tf.Tensor) -> None:
+        return None
 
     def run(self, options: BlockOptions, operands: Operands, links: Links) -> Results:
         if self.recompute:

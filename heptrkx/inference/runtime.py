@@ -1,5 +1,6 @@
 """A network made ready to run here, as the plan has settled it."""
 
+import logging
 import os
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ import tensorflow as tf
 
 from heptrkx.distributed.backend import Backend
 from heptrkx.distributed.devices import visible_gpus
-from heptrkx.engines.fused import ops
+from heptrkx.engines.fused import bfloat16_method, ops
 from heptrkx.errors import InputError
 from heptrkx.graph import Signature
 from heptrkx.models.network import Network, build_network
@@ -21,6 +22,8 @@ from heptrkx.system.gpus import gpu_memory
 from heptrkx.system.launch import detect
 from heptrkx.system.machine import memory_limit
 from heptrkx.tasks.task import Task
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,16 @@ def reserve_memory(runtime: Runtime, peak: int) -> None:
             tf.raw_ops.Empty(shape=[megabytes, 1 << 18], dtype=tf.float32, init=False)
 
 
+def _announce_bfloat16(method: str) -> None:
+    if method == "emulation":
+        log.warning(
+            "runtime.precision=bfloat16 is emulated, which is slower than float32: this CPU, or "
+            "the compiler's target, has no AVX512-BF16"
+        )
+    else:
+        log.info("runtime.precision=bfloat16 multiplies by %s", method)
+
+
 def _try_model(
     model: ModelSettings, settings: RuntimeSettings, signature: Signature, device: str
 ) -> str | None:
@@ -83,6 +96,8 @@ def _try_model(
     try:
         if first.needs_kernel:
             ops()
+            if settings.precision == "bfloat16":
+                _announce_bfloat16(bfloat16_method())
     except InputError as error:
         if not others:
             raise InputError(f"runtime.engine={first.name}: {error}") from None

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from heptrkx.engines.block import Engine, Weights
 from heptrkx.graph import Signature
+from heptrkx.models.arranged import run_arranged
 from heptrkx.models.canonical import canonical, standard_signature
 from heptrkx.models.graph_tensors import GraphTensors
 from heptrkx.models.weights import Arrays
@@ -34,12 +35,19 @@ class BuiltInModel:
         kind = pkgutil.resolve_name(settings.spec.implementation)
         self._architecture: Architecture = kind(settings, standard_signature(signature))
         self._signature = signature
+        self._has_edge_state = settings.spec.scores_edges and not settings.spec.node_messages
         self.initial_weights = self._architecture.initial_weights
 
     def __call__(
         self, weights: Weights, graph: GraphTensors, engine: Engine
     ) -> Sequence[tf.Tensor]:
-        return self._architecture(weights, canonical(graph, self._signature), engine)
+        def logits(graph: GraphTensors) -> Sequence[tf.Tensor]:
+            return self._architecture(weights, graph, engine)
+
+        graph = canonical(graph, self._signature, engine)
+        if not self._has_edge_state:
+            return logits(graph)
+        return run_arranged(logits, graph, standard_signature(self._signature), engine)
 
 
 def layer_weights(weights: Weights, prefix: str) -> list[Weights]:

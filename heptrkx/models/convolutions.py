@@ -38,7 +38,7 @@ class Convolution:
     def __call__(
         self, weights: Weights, graph: GraphTensors, engine: Engine
     ) -> Sequence[tf.Tensor]:
-        nodes, edges = derive(graph, self._signature)
+        nodes, edges = derive(graph, self._signature, engine)
         links, wanted = graph.links, None
         hops = [messages.whole_hop(graph)] * self._hops
         degrees = (

@@ -35,7 +35,9 @@ class Embedding:
     ) -> Sequence[tf.Tensor]:
         def outputs(inputs: tf.Tensor) -> list[tf.Tensor]:
             first = Operands.of(weights, "first", [inputs])
-            hidden = engine.run(BlockOptions("relu", "relu"), first, graph.links).out
+            hidden = engine.run(
+                BlockOptions("relu", "relu", fixed_inputs=True), first, graph.links
+            ).out
             second = Operands.of(weights, "second", [hidden])
             out = engine.run(BlockOptions("relu", "linear"), second, graph.links).out
             return tf.split(out, [DIMENSIONS, DIMENSIONS, 1], axis=1)

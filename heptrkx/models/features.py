@@ -4,11 +4,13 @@ For a barrel none depends on phi itself, only on differences, so no direction is
 fitted geometry two of a node's and two of an edge's do, unless it is symmetric.
 """
 
+import functools
 import math
+from typing import NamedTuple
 
 import tensorflow as tf
 
-from heptrkx.engines.block import Links
+from heptrkx.engines.block import Engine, Formula, Tensors, side_by_side
 from heptrkx.fitted_geometry import Geometry
 from heptrkx.graph import Frame, Signature
 from heptrkx.models.graph_tensors import GraphTensors
@@ -21,6 +23,12 @@ _NODE_FEATURES, _EDGE_FEATURES = 3, 9
 Columns = list[tf.Tensor]
 
 
+class _Features(NamedTuple):
+    of_nodes: Columns
+    of_edges: Formula
+    at_ends: Columns  # the values of the nodes that it reads
+
+
 def derived_widths(signature: Signature) -> tuple[int, int]:
     """Of the nodes and edges that `derive` returns."""
     if signature.coordinates is None:
@@ -30,7 +38,9 @@ def derived_widths(signature: Signature) -> tuple[int, int]:
     return nodes + more, signature.edge_features + _EDGE_FEATURES + more
 
 
-def derive(graph: GraphTensors, signature: Signature) -> tuple[tf.Tensor, tf.Tensor]:
+def derive(
+    graph: GraphTensors, signature: Signature, engine: Engine
+) -> tuple[tf.Tensor, tf.Tensor]:
     """Node and edge inputs. Features that are not coordinates pass through."""
     if (coordinates := signature.coordinates) is None:
         return graph.nodes, graph.edge_features
@@ -38,11 +48,12 @@ def derive(graph: GraphTensors, signature: Signature) -> tuple[tf.Tensor, tf.Ten
     position = [columns[at] for at in coordinates.columns]
     if signature.geometry:
         local = in_geometry(position, coordinates, signature.geometry)
-        of_nodes, of_edges = _for_any_detector(local, signature.geometry, graph.links)
+        features = _for_any_detector(local, signature.geometry)
     else:
-        of_nodes, of_edges = _for_a_barrel(position, coordinates, graph.links)
+        features = _for_a_barrel(position, coordinates)
     others = [column for at, column in enumerate(columns) if at not in coordinates.columns]
-    nodes, edges = _side_by_side([*of_nodes, *others]), _side_by_side(of_edges)
+    nodes = side_by_side([*features.of_nodes, *others])
+    edges = engine.on_edges(features.of_edges, features.at_ends, graph.links)
     if graph.edge_features.shape[1]:
         edges = tf.concat([edges, graph.edge_features], axis=1)
     return nodes, edges
@@ -56,11 +67,18 @@ def in_geometry(position: Columns, coordinates: Frame, geometry: Geometry) -> Co
     return [x * axis[0] + y * axis[1] + z * axis[2] for axis in geometry.axes]
 
 
-def _for_any_detector(local: Columns, geometry: Geometry, links: Links) -> tuple[Columns, Columns]:
-    (u, v, w), step, width, reach = local, geometry.step, geometry.width, geometry.reach
+def _for_any_detector(local: Columns, geometry: Geometry) -> _Features:
+    (u, v, w), width = local, geometry.width
     r = tf.sqrt(u * u + v * v + _TINY**2)
-    nodes = [_asinh(r / width), w / reach, _asinh(w / r) / 2]
-    (u2, v2, w2, r2), (u1, v1, w1, r1) = columns_at_ends([u, v, w, r], links)
+    nodes = [_asinh(r / width), w / geometry.reach, _asinh(w / r) / 2]
+    if not geometry.symmetric:
+        nodes += [_asinh(u / width), _asinh(v / width)]
+    return _Features(nodes, functools.partial(_edge_in_any_detector, geometry), [u, v, w, r])
+
+
+def _edge_in_any_detector(geometry: Geometry, receiver: Tensors, sender: Tensors) -> Columns:
+    (u2, v2, w2, r2), (u1, v1, w1, r1) = receiver, sender
+    step, width, reach = geometry.step, geometry.width, geometry.reach
     du, dv, dw = u2 - u1, v2 - v1, w2 - w1
     per_chord = tf.math.rsqrt(du * du + dv * dv + _TINY**2)  # across the axis
     per_length = tf.math.rsqrt(du * du + dv * dv + dw * dw + _TINY**2)
@@ -77,18 +95,21 @@ def _for_any_detector(local: Columns, geometry: Geometry, links: Links) -> tuple
         outwards / r1,
     ]
     if not geometry.symmetric:
-        nodes += [_asinh(u / width), _asinh(v / width)]
         edges += [_asinh(each * per_length * (reach / width)) for each in (du, dv)]
-    return nodes, edges
+    return edges
 
 
-def _for_a_barrel(position: Columns, coordinates: Frame, links: Links) -> tuple[Columns, Columns]:
+def _for_a_barrel(position: Columns, coordinates: Frame) -> _Features:
     r, phi, z = position
-    r_scale, phi_scale, z_scale = coordinates.scales
+    r_scale, _, z_scale = coordinates.scales
     eta = _asinh(z * z_scale / tf.maximum(r * r_scale, _TINY))
     nodes = [r * (r_scale / _LENGTH), z * (z_scale / (5 * _LENGTH)), eta / 2]
+    return _Features(nodes, functools.partial(_edge_in_a_barrel, coordinates), [r, phi, z, eta])
 
-    (r2, phi2, z2, eta2), (r1, phi1, z1, eta1) = columns_at_ends([r, phi, z, eta], links)
+
+def _edge_in_a_barrel(coordinates: Frame, receiver: Tensors, sender: Tensors) -> Columns:
+    (r2, phi2, z2, eta2), (r1, phi1, z1, eta1) = receiver, sender
+    r_scale, phi_scale, z_scale = coordinates.scales
     # Subtract before scaling: a small dr is then exact, however a compiler fuses the arithmetic.
     dr, dz, dphi = (r2 - r1) * r_scale, (z2 - z1) * z_scale, (phi2 - phi1) * phi_scale
     r1, z1 = r1 * r_scale, z1 * z_scale
@@ -96,29 +117,17 @@ def _for_a_barrel(position: Columns, coordinates: Frame, links: Links) -> tuple[
     per_dr = dr / (tf.square(dr) + _TINY**2)  # 1 / dr, but finite at 0
     across = dphi * (r1 + dr / 2)
     per_length = tf.math.rsqrt(tf.square(dr) + tf.square(dz) + tf.square(across) + _TINY**2)
-    return nodes, (
-        [
-            dr / _LENGTH,
-            dz / (2 * _LENGTH),
-            dphi * 50,
-            _asinh((eta2 - eta1) * 5),
-            _asinh(dphi * per_dr / _PHI_SLOPE),
-            _asinh((z1 - r1 * dz * per_dr) / _LENGTH),  # z0: where the segment meets the beam
-            dr * per_length,
-            dz * per_length,
-            across * per_length * 20,
-        ]
-    )
-
-
-def columns_at_ends(columns: list[tf.Tensor], links: Links) -> list[list[tf.Tensor]]:
-    """Each of these values of the nodes, at the receivers and then at the senders."""
-    rows = _side_by_side(columns)  # a gather costs as much for a row as for one value
-    return [tf.unstack(tf.transpose(tf.gather(rows, end))) for end in links.ends]
-
-
-def _side_by_side(columns: list[tf.Tensor]) -> tf.Tensor:
-    return tf.transpose(tf.stack(columns))  # far faster on a CPU than stacking along axis 1
+    return [
+        dr / _LENGTH,
+        dz / (2 * _LENGTH),
+        dphi * 50,
+        _asinh((eta2 - eta1) * 5),
+        _asinh(dphi * per_dr / _PHI_SLOPE),
+        _asinh((z1 - r1 * dz * per_dr) / _LENGTH),  # z0: where the segment meets the beam
+        dr * per_length,
+        dz * per_length,
+        across * per_length * 20,
+    ]
 
 
 def _asinh(x: tf.Tensor) -> tf.Tensor:

@@ -23,3 +23,4 @@ class GraphTensors(NamedTuple):
     dropout: Dropout = Dropout()
     invert: bool = False  # rebuild a reversible model's states in the backward pass
     neighbours: Neighbours | None = None  # None for one whole graph
+    n_node: tf.Tensor | None = None  # int32, of each graph in the batch; None for one graph

@@ -16,6 +16,7 @@ from heptrkx.models.weights import Arrays, perceptron, stacked
 from heptrkx.settings.sections import ModelSettings
 
 _PLAIN = BlockOptions("silu", "norm")
+_ENCODER = _PLAIN._replace(fixed_inputs=True)
 
 
 class Interaction:
@@ -77,12 +78,12 @@ class Interaction:
     def _encode(
         self, weights: Weights, graph: GraphTensors, engine: Engine
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        nodes, edges = derive(graph, self._signature)
-        nodes = engine.run(_PLAIN, Operands.of(weights, "encode_node", [nodes]), graph.links).out
+        nodes, edges = derive(graph, self._signature, engine)
+        nodes = engine.run(_ENCODER, Operands.of(weights, "encode_node", [nodes]), graph.links).out
         encode = Operands.of(weights, "encode_edge", [edges] if edges.shape[1] else [])
         if self._signature.coordinates is None:
             encode = encode._replace(gathered=at_ends(engine, weights, "encode_edge", nodes))
-        return nodes, engine.run(_PLAIN, encode, graph.links).out
+        return nodes, engine.run(_ENCODER, encode, graph.links).out
 
     @staticmethod
     def _hop(
@@ -99,5 +100,7 @@ class Interaction:
         edges, sums, *_ = engine.run(
             _PLAIN._replace(residual=True, summed=True), update, graph.links
         )
-        update = Operands.of(weights, "steps/node", [seen, *sums], base=[nodes])
-        return engine.run(_PLAIN, update, graph.links).out, edges
+        update = Operands.of(weights, "steps/node", [seen, *sums])
+        if seen is nodes:  # as a residual, their two gradients need no separate sum
+            return engine.run(_PLAIN._replace(residual=True), update, graph.links).out, edges
+        return engine.run(_PLAIN, update._replace(base=[nodes]), graph.links).out, edges

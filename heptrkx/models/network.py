@@ -75,6 +75,7 @@ class _BuiltIn:
             Links((batch.receivers, batch.senders), n_nodes, real),
             Dropout(self._dropout if training else 0.0, batch.node_keys),
             invert=activations == "invert",
+            n_node=batch.n_node,
         )
         if self._node_messages:
             neighbours = Neighbours(batch.message_mask, batch.degrees, batch.target_mask)

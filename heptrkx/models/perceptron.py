@@ -28,7 +28,7 @@ class Perceptron:
     def __call__(
         self, weights: Weights, graph: GraphTensors, engine: Engine
     ) -> Sequence[tf.Tensor]:
-        first = Operands.of(weights, "first", [derive(graph, self._signature)[0]])
-        hidden = engine.run(BlockOptions("relu", "relu"), first, graph.links).out
+        first = Operands.of(weights, "first", [derive(graph, self._signature, engine)[0]])
+        hidden = engine.run(BlockOptions("relu", "relu", fixed_inputs=True), first, graph.links).out
         second = Operands.of(weights, "second", [graph.dropout(hidden, 0)])
         return [engine.run(BlockOptions("relu", "linear"), second, graph.links).out]

@@ -275,7 +275,7 @@ class RuntimeSettings(Section):
     memory_budget: Size | None = None
     """Per process, such as `4GB`. Null shares the cgroup's or machine's limit, or is the GPU's."""
     precision: Literal["float32", "bfloat16"] = "float32"
-    """`bfloat16` multiplies in that type on XLA. Weights and sums stay float32."""
+    """`bfloat16` multiplies in that type, on `fused` or `xla`. Weights and sums stay float32."""
     threads: Count | None = None
     """Compute threads per process. Null shares the cores among local ranks."""
     profile: bool = False

@@ -22,7 +22,15 @@ _FUSED, _PLAIN = "heptrkx.engines.fused:FusedEngine", "heptrkx.engines.plain:Pla
 ENGINES = {
     spec.name: spec
     for spec in (
-        EngineSpec("fused", _FUSED, ("CPU",), 800 * _MB, 5 * _MB, needs_kernel=True),
+        EngineSpec(
+            "fused",
+            _FUSED,
+            ("CPU",),
+            800 * _MB,
+            5 * _MB,
+            precisions=("float32", "bfloat16"),
+            needs_kernel=True,
+        ),
         EngineSpec("tf", _PLAIN, ("CPU", "GPU"), 850 * _MB, 15 * _MB),
         EngineSpec(
             "xla",

@@ -28,12 +28,11 @@ class Totals(NamedTuple):
 
 def exchange(backend: Backend, sums: Sequence[tf.Tensor], status: Status) -> Totals:
     """`sums` has what `Gradients` gives, for each local replica."""
-    extra = np.zeros((len(sums), 3 + 2 * backend.size), np.float32)
-    extra[0, :3] = status[:3]
+    extra = np.zeros(3 + 2 * backend.size, np.float32)
+    extra[:3] = status[:3]
     # Slots for each rank, since only sums are taken and float32 counts exactly only so far.
-    extra[0, 3 + backend.rank :: backend.size] = status.busy, status.edges
-    vectors = [tf.concat([own, more], 0) for own, more in zip(sums, extra, strict=True)]
-    total, extra = np.split(backend.allreduce(vectors), [-extra.shape[1]])
+    extra[3 + backend.rank :: backend.size] = status.busy, status.edges
+    total, extra = np.split(backend.allreduce(sums, extra), [-len(extra)])
     stop, failed, compiled = (extra[:3] > 0).tolist()
     weight, (busy, edges) = total[-1], extra[3:].reshape(2, -1)
     mean = total / weight if weight else total

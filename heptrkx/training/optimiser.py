@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
+from heptrkx.distributed.direct_call import called_directly
 from heptrkx.settings.sections import TrainSettings
 
 _BETAS, _EPSILON = (0.9, 0.999), 1e-8
@@ -29,7 +30,8 @@ class Adam:
         self.moments = {
             name: tf.Variable(tf.zeros(sum(self._sizes))) for name in ("mean", "square")
         }
-        self._apply = tf.function(self._update, autograph=False)
+        signature = [tf.TensorSpec([sum(self._sizes)]), tf.TensorSpec([2])]
+        self._apply = called_directly(tf.function(self._update, signature, autograph=False))
 
     def apply(self, gradient: np.ndarray, rate: float, step: int) -> float:
         """Take `step`, counted from 1, and return the gradient's norm before clipping."""

@@ -1,5 +1,6 @@
 // The kernel's own tests, with no TensorFlow, so that they can run under sanitizers.
 // Every buffer has its exact size, so any overrun is caught.
+#include <algorithm>
 #include <atomic>
 #include <cmath>
 #include <cstdio>
@@ -8,7 +9,7 @@
 #include <random>
 #include <thread>
 
-#include "kernel.h"
+#include "inputs.h"
 
 using namespace heptrkx;
 using Buffers = std::deque<std::vector<float>>;
@@ -70,7 +71,7 @@ std::vector<double> plain_row(const Block& b, int64_t row) {
 }
 
 // Everything that the kernel computes for one random case.
-Buffers run_case(int seed, int64_t rows, int threads, bool keep) {
+Buffers run_case(int seed, int64_t rows, int threads, bool keep, Precision precision) {
   std::mt19937 random(seed);
   const int sizes[] = {1, 5, 16, 17, 32, 34, 64, 67};
   Buffers given, found;
@@ -80,10 +81,11 @@ Buffers run_case(int seed, int64_t rows, int threads, bool keep) {
   std::vector<int32_t> ends[kEnds];
   for (auto& end : ends)
     for (int64_t row = 0; row < rows; ++row) end.push_back(random() % nodes);
+  if (seed % 4 < 2) std::sort(ends[0].begin(), ends[0].end());  // then tasks own many nodes
   for (auto& end : ends) end.shrink_to_fit();
 
   Block b{};
-  b.rows = rows;
+  b.rows = rows, b.precision = precision;
   const int hidden = b.hidden = sizes[random() % 8], width = b.width = sizes[random() % 8];
   int depth = 0;
   for (int k = seed % 2; k < 2; ++k) {
@@ -106,10 +108,19 @@ Buffers run_case(int seed, int64_t rows, int threads, bool keep) {
   if (keep)
     r.first = make(given, rows * hidden), r.second = norm ? make(given, rows * width) : nullptr;
   forward(b, r, workers(threads));
-  for (int64_t row = 0; row < rows; row += 1 + rows / 100) {
+  for (int64_t row = 0; precision == Precision::kFloat32 && row < rows; row += 1 + rows / 100) {
     const std::vector<double> expected = plain_row(b, row);
     for (int c = 0; c < width; ++c)
       expect(std::abs(r.out[row * width + c] - expected[c]) < 1e-3, "wrong output", seed);
+  }
+  for (int end = 0; end < kEnds; ++end) {
+    std::vector<double> sums(nodes * width), sizes(nodes * width);
+    for (int64_t i = 0; i < rows * width; ++i) {
+      const size_t at = ends[end][i / width] * width + i % width;
+      sums[at] += r.out[i], sizes[at] += std::abs(r.out[i]);
+    }
+    for (size_t at = 0; at < sums.size(); ++at)
+      expect(std::abs(r.sums[end][at] - sums[at]) <= 1e-4 * sizes[at], "wrong sum", seed);
   }
 
   const Upstream up{in(rows * width),
@@ -119,7 +130,8 @@ Buffers run_case(int seed, int64_t rows, int threads, bool keep) {
                     r.first,
                     keep && relu ? r.out : r.second};
   Gradients g{{}, out(depth * hidden), out(hidden), out(hidden * width), out(width)};
-  for (const Matrix& input : b.inputs) g.inputs.push_back(out(rows * input.width));
+  for (const Matrix& input : b.inputs)
+    if (seed % 5) g.inputs.push_back(out(rows * input.width));
   if (norm) g.gain = out(width), g.shift = out(width);
   g.addend = out(rows * hidden);
   for (auto& table : g.gathered) table = out(nodes * hidden);
@@ -135,9 +147,11 @@ Buffers run_case(int seed, int64_t rows, int threads, bool keep) {
   const Matrix input = b.inputs[0];
   const std::vector<Matrix> weights{{in(input.width * hidden), hidden},
                                     {in(input.width * width), width}};
-  project(input, rows, weights, {out(rows * hidden), out(rows * width)}, workers(threads));
+  project(input, rows, weights, {out(rows * hidden), out(rows * width)}, precision,
+          workers(threads));
   project_backward(input, rows, weights, {up.addend, up.out}, out(rows * input.width),
-                   {out(input.width * hidden), out(input.width * width)}, workers(threads));
+                   {out(input.width * hidden), out(input.width * width)}, precision,
+                   workers(threads));
   float* const sums[kEnds] = {out(nodes * input.width), out(nodes * input.width)};
   sum_edges(input, rows, b.edges, sums, workers(threads));
   expect(first_bad_edge(b.edges, rows) == -1, "a good edge was refused", seed);
@@ -146,20 +160,75 @@ Buffers run_case(int seed, int64_t rows, int threads, bool keep) {
   return found;
 }
 
+// On small whole numbers both precisions are exact, so their products must be equal.
+void compare_precisions(int seed, int64_t rows) {
+  Buffers found[2];
+  for (Precision precision : {Precision::kFloat32, Precision::kBfloat16}) {
+    std::mt19937 random(seed);
+    Buffers given;
+    auto in = [&](size_t size) {
+      float* values = make(given, size);
+      std::generate_n(values, size, [&] { return int(random() % 15) - 7; });
+      return values;
+    };
+    auto out = [&](size_t size) { return make(found[int(precision)], size); };
+    const int sizes[] = {32, 33, 48, 64, 96, 128};
+    const int depth = sizes[random() % 6], width = sizes[random() % 6];
+    const Matrix input{in(rows * depth), depth}, weight{in(depth * width), width};
+    project(input, rows, {weight}, {out(rows * width)}, precision, workers(2));
+    project_backward(input, rows, {weight}, {in(rows * width)}, out(rows * depth),
+                     {out(depth * width)}, precision, workers(2));
+  }
+  expect(found[0] == found[1], "a product in bfloat16 is wrong", seed);
+}
+
+void check_inputs(int seed, int64_t rows) {
+  std::mt19937 random(seed);
+  const int32_t nodes = 2 + random() % 200;
+  Buffers buffers;
+  float* const angles = make(buffers, nodes, &random);
+  angles[0] = seed % 3 ? 0 : NAN;
+  using Indices = std::vector<int32_t>;
+  Indices receivers(rows), senders(rows), node_rows(nodes), node_places(nodes);
+  Indices edge_rows(rows), edge_places(rows), new_receivers(rows), new_senders(rows);
+  for (int64_t i = 0; i < rows; ++i) receivers[i] = random() % nodes, senders[i] = random() % nodes;
+  const Edges edges{{receivers.data(), senders.data()}, nodes};
+  arrange(edges, rows, angles, {1, 0, nodes - 1},
+          {node_rows.data(), node_places.data(), edge_rows.data(), edge_places.data(),
+           {new_receivers.data(), new_senders.data()}});
+  expect(std::is_sorted(new_receivers.begin(), new_receivers.end()), "edges are unsorted", seed);
+  for (int64_t i = 0; i < rows; ++i)
+    expect(edge_rows[edge_places[i]] == i && node_rows[new_senders[edge_places[i]]] == senders[i],
+           "an edge was lost", seed);
+
+  angles[0] = 0;
+  const Formula formula{1, {2}, {{Operation::kSubtract, 0, 1}, {Operation::kDivide, 3, 2}}, {4, 1}};
+  float* const out = make(buffers, 2 * rows);
+  evaluate(formula, {angles}, edges, rows, out, workers(2));
+  for (int64_t i = 0; i < rows; ++i)
+    expect(out[2 * i] == (angles[receivers[i]] - angles[senders[i]]) / 2, "wrong formula", seed);
+}
+
 }  // namespace
 
 int main() {
   int seed = 0;
-  for (int64_t rows : {0, 1, 7, 95, 96, 97, 385, 1540, 12289, 25000})
+  for (int64_t rows : {0, 1, 7, 95, 96, 97, 385, 1540, 12289, 70000})
     for (int repeat = 0; repeat < (rows < 2000 ? 6 : 2); ++repeat, ++seed) {
+      const Precision precision = Precision(rows < 2000 && repeat % 4 == 1);
       Buffers runs[3];
-      std::thread([&] { runs[0] = run_case(seed, rows, 1, true); }).join();
-      std::thread([&] { runs[1] = run_case(seed, rows, 2, false); }).join();
-      std::thread([&] { runs[2] = run_case(seed, rows, 9, true); }).join();
+      std::thread([&] { runs[0] = run_case(seed, rows, 1, true, precision); }).join();
+      std::thread([&] { runs[1] = run_case(seed, rows, 2, false, precision); }).join();
+      std::thread([&] { runs[2] = run_case(seed, rows, 9, true, precision); }).join();
       // Buffers start as NaN, which equals nothing, so one left unwritten fails here too.
       expect(runs[0] == runs[2], "the bits depend on the threads", seed);
       expect(runs[0] == runs[1], "the bits depend on whether values were kept", seed);
+      if (rows < 2000) std::thread(compare_precisions, seed, rows).join();
+      std::thread(check_inputs, seed, rows).join();
     }
-  std::printf("%d cases, %d failures, %d lanes\n", seed, failures, vector_lanes());
+  const char* method = bfloat16_method();
+  expect(method, "bfloat16 fails its own check", seed);
+  std::printf("%d cases, %d failures, %d lanes, bfloat16 by %s\n", seed, failures, vector_lanes(),
+              method ? method : "nothing");
   return failures != 0;
 }

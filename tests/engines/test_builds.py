@@ -44,12 +44,26 @@ def test_the_kernels_own_tests_pass_under_address_sanitizer(tmp_path):
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize(("lanes", "panel"), [(16, 4), (4, 4)], ids=["AVX-512", "NEON"])
-def test_the_tile_layouts_of_other_cpus(tmp_path, lanes, panel):
-    """The compiler emulates their vectors, which tests all of our code for them."""
-    layout = [f"-DHEPTRKX_VECTOR_LANES={lanes}", f"-DHEPTRKX_PANEL_VECTORS={panel}"]
+@pytest.mark.parametrize(
+    ("lanes", "method"),
+    [(16, "emulation"), (16, "AMX"), (4, "emulation")],
+    ids=["AVX-512", "AMX", "NEON"],
+)
+def test_the_tile_layouts_of_other_cpus(tmp_path, lanes, method):
+    """Their vectors and AMX's registers are emulated, which tests all but the instructions."""
+    layout = [f"-DHEPTRKX_VECTOR_LANES={lanes}", "-DHEPTRKX_PANEL_VECTORS=4"]
+    layout += ["-DHEPTRKX_EMULATED_AMX", "-fsanitize=address"] * (method == "AMX")
     done = compile_self_test(tmp_path, *layout, "-O1", "-w")
-    assert f"0 failures, {lanes} lanes" in done.stdout, done.stdout
+    assert f" 0 failures, {lanes} lanes, bfloat16 by {method}" in done.stdout, done.stdout
+
+
+@pytest.mark.extended
+@pytest.mark.skipif(not X86, reason="the instructions are x86")
+def test_the_build_for_a_cpu_with_bfloat16_has_its_instructions(tmp_path):
+    cxx = [*compiler(), *build.ARITHMETIC_FLAGS, "-march=sapphirerapids", "-c"]
+    subprocess.run([*cxx, *(build.SOURCES / x for x in build.ARITHMETIC)], cwd=tmp_path, check=True)
+    code = subprocess.check_output(["objdump", "-d", tmp_path / "products.o"], text=True)
+    assert all(name in code for name in ("vcvtne2ps2bf16", "vdpbf16ps", "tdpbf16ps"))
 
 
 @pytest.mark.extended

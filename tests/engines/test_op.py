@@ -1,5 +1,8 @@
 """The fused op against plain TensorFlow. test_builds.py runs this file again on other builds."""
 
+import os
+import subprocess
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -7,15 +10,16 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from heptrkx.engines.block import BlockOptions, Links, Operands, Results
-from heptrkx.engines.fused import FusedEngine
+from heptrkx.engines.fused import FusedEngine, bfloat16_method
 from heptrkx.engines.plain import PlainEngine
+from heptrkx.system.compiler import compiler, target_flags
 
 pytestmark = pytest.mark.cpu
 
-# Around a register panel (6), a tile (96), a task (384) and a wave (12,288).
+# Around a register panel (6), a tile (48 or 96) and a task (384). A wave has 4 million floats.
 ROWS = st.sampled_from([0, 1, 5, 6, 7, 95, 96, 97, 191, 193, 383, 385, 1537])
 WIDTHS = st.sampled_from([1, 3, 7, 8, 15, 16, 17, 32, 33, 34, 64, 70, 128])
-SHAPES = st.sampled_from(["random", "hub", "loops"])
+SHAPES = st.sampled_from(["random", "sorted", "hub", "loops"])
 
 
 def links_for(rng, rows, shape):
@@ -23,6 +27,8 @@ def links_for(rng, rows, shape):
     receivers, senders = rng.integers(n_nodes, size=(2, rows), dtype=np.int32)
     if shape == "hub":
         receivers[:] = n_nodes - 1
+    if shape == "sorted":
+        receivers.sort()
     ends = receivers, receivers if shape == "loops" else senders
     return Links(tuple(map(tf.constant, ends)), n_nodes)
 
@@ -78,6 +84,7 @@ def assert_close(found, expected):
 @given(ROWS, WIDTHS, WIDTHS, SHAPES, st.booleans(), st.integers(0, 10_000))
 @example(12_289, 17, 9, "random", False, 1)
 @example(30_000, 32, 32, "hub", True, 2)
+@example(33_000, 128, 8, "sorted", False, 3)
 def test_block(rows, hidden, width, shape, recompute, seed):
     rng = np.random.default_rng(seed)
     links = links_for(rng, rows, shape)
@@ -112,11 +119,100 @@ def test_projections_and_sums(rows, depth, widths, shape, seed):
     assert_close(found, expected)
 
 
+def in_bfloat16(values):
+    return tf.cast(tf.cast(values, tf.bfloat16), tf.float64).numpy()
+
+
+@settings(max_examples=30)
+@given(ROWS, *[st.sampled_from([32, 33, 64, 70, 128])] * 2, st.integers(0, 10_000))
+def test_bfloat16_rounds_the_factors_and_nothing_else(rows, depth, width, seed):
+    rng = np.random.default_rng(seed)
+    left, right, upstream = (
+        tf.constant(rng.normal(size=shape), tf.float32)
+        for shape in ((rows, depth), (depth, width), (rows, width))
+    )
+    with tf.GradientTape() as tape:
+        tape.watch([left, right])
+        (out,) = FusedEngine(precision="bfloat16").project(left, [right])
+    found = [out, *tape.gradient(out, [left, right], upstream)]
+    left, right, upstream = map(in_bfloat16, (left, right, upstream))
+    assert_close(found, [left @ right, upstream @ right.T, left.T @ upstream])
+
+
+def test_bfloat16_uses_the_instructions_that_this_cpu_has():
+    asked = subprocess.run(
+        [*compiler(), *target_flags(), "-dM", "-E", "-xc++", os.devnull],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    has_them = "__AVX512BF16__" in asked.stdout
+    assert bfloat16_method() in (["AMX", "AVX512-BF16"] if has_them else ["emulation"])
+
+
+def test_fixed_inputs_change_no_other_gradient():
+    rng = np.random.default_rng(0)
+    block = Operands([values(rng, 99, 9)], *(values(rng, *s) for s in ((9, 8), (8,), (8, 8), (8,))))
+    found, expected = (
+        with_gradients(lambda given, o=options: FusedEngine().run(o, given, Links((), 0)), block, 0)
+        for options in (BlockOptions("silu", "linear", fixed_inputs=x) for x in (True, False))
+    )
+    assert np.any(expected.pop(1)) and not np.any(found.pop(1))
+    assert_close(found, expected)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        *(tf.add, tf.subtract, tf.multiply, tf.divide, lambda a, b: tf.cast(a > b, tf.float32)),
+        *(
+            lambda a, _, op=op: op(a)
+            for op in (tf.square, tf.sqrt, tf.math.rsqrt, tf.abs, tf.sign, tf.math.log, tf.floor)
+        ),
+    ],
+)
+def test_each_step_of_a_formula_is_tensorflows(step):
+    rng = np.random.default_rng(0)
+    special = [0, 1, -1, 0.5, -0.5, 2.5, -2.5, 2**23 + 1, -3e9, np.inf, -np.inf, np.nan]
+    drawn = rng.normal(size=500) * 10.0 ** rng.integers(-8, 8, 500)
+    column = tf.constant([*special, *drawn, *rng.uniform(0.99, 1.01, 50)], tf.float32)
+    links = Links(tuple(rng.integers(len(column), size=(2, 9000), dtype=np.int32)), len(column))
+    found, expected = (
+        engine.on_edges(lambda r, s: [step(r[0], s[0]), s[0] * 3], [column], links)
+        for engine in (FusedEngine(), PlainEngine())
+    )
+    np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
+@settings(max_examples=30)
+@given(ROWS, st.lists(st.integers(0, 40), max_size=3), st.booleans(), st.integers(0, 10_000))
+def test_arranging_keeps_the_graph_and_sorts_it(rows, more_graphs, has_angles, seed):
+    rng = np.random.default_rng(seed)
+    n_node = np.array([30, *more_graphs], np.int32)
+    angles = rng.uniform(-1, 1, n_node.sum()).astype(np.float32)
+    ends = rng.integers(len(angles), size=(2, rows), dtype=np.int32)
+    order = FusedEngine().arrange(Links(tuple(ends), len(angles)), [angles] * has_angles, n_node)
+    for rows_of, places in (order.nodes, order.edges):
+        np.testing.assert_array_equal(np.argsort(rows_of), places)
+    nodes, new_ends = order.nodes.rows.numpy(), np.array(order.links.ends)
+    np.testing.assert_array_equal(nodes[new_ends], ends[:, order.edges.rows])
+    assert np.all(np.diff(new_ends[0]) >= 0)
+    if has_angles:  # to within a bin
+        assert sorted(nodes[:30]) == list(range(30))
+        assert np.diff(angles[nodes[:30]]).min() > -2 / 29
+    else:
+        np.testing.assert_array_equal(nodes, np.arange(len(angles)))
+
+
 @pytest.mark.parametrize("index", [-1, 4, 2**31 - 1])
 def test_an_index_out_of_range_is_refused(index):
     links = Links((tf.constant([0, 3]), tf.constant([1, index])), 4)
     with pytest.raises(tf.errors.InvalidArgumentError, match=f"edge 1 joins {index} to 3"):
         FusedEngine().sum(tf.ones([2, 3]), links)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="out of range for 4 nodes"):
+        FusedEngine().arrange(links, [], [4])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="out of range for 4 nodes"):
+        FusedEngine().on_edges(lambda receiver, _: receiver, [tf.ones(4)], links)
     block = Operands([], tf.ones([0, 3]), tf.ones(3), tf.ones([3, 2]), tf.ones(2))
     with pytest.raises(tf.errors.InvalidArgumentError, match="out of range for 4 nodes"):
         FusedEngine().run(

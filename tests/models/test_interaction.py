@@ -45,11 +45,14 @@ def test_padding_changes_no_logit_or_gradient(model, spare):
 
 
 @pytest.mark.slow
-def test_bfloat16_is_close_and_keeps_float32_gradients():
+@pytest.mark.parametrize("engine", ["fused", "xla"])
+def test_bfloat16_is_close_and_keeps_float32_gradients(engine):
     graph = random_graph(50, 400)
-    batch = batch_of(graph, Shape(51, 400))
+    batch = batch_of(graph, Shape(51, 400) if engine == "xla" else None)
     (exact, gradients), (rough, rough_gradients) = (
-        logits_and_gradients(network_for(graph, "xla", precision, steps=1), batch, jit=True)
+        logits_and_gradients(
+            network_for(graph, engine, precision, steps=1), batch, jit=engine == "xla"
+        )
         for precision in ("float32", "bfloat16")
     )
     assert 1e-4 < relative_error(rough, exact) < 0.05

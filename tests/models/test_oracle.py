@@ -8,6 +8,8 @@ import tensorflow as tf
 
 import heptrkx
 from heptrkx.engines.block import Links
+from heptrkx.engines.fused import FusedEngine
+from heptrkx.engines.plain import PlainEngine
 from heptrkx.graph import Signature
 from heptrkx.models.features import derive
 from heptrkx.models.graph_tensors import GraphTensors
@@ -21,7 +23,8 @@ def weights_of(network):
     return {name: variable.numpy().astype(float) for name, variable in network.variables.items()}
 
 
-def test_each_derived_feature_on_a_real_event(real_data):
+@pytest.mark.parametrize("engine", [PlainEngine, FusedEngine])
+def test_each_derived_feature_on_a_real_event(real_data, engine):
     graph = next(heptrkx.read_graphs(real_data / "trackml-1gev/valid"))
     r, phi, z = graph.coordinates.of(graph.nodes)
     # Below a millimetre of dr the model's guard against dividing by zero starts to show.
@@ -30,7 +33,7 @@ def test_each_derived_feature_on_a_real_event(real_data):
     assert (r[graph.receivers] < r[graph.senders]).sum() > 10
     links = Links((graph.receivers, graph.senders), graph.n_nodes)
     signature = Signature(3, 0, graph.coordinates)
-    found = derive(GraphTensors(graph.nodes, tf.zeros([0, 0]), links), signature)
+    found = derive(GraphTensors(graph.nodes, tf.zeros([0, 0]), links), signature, engine())
     expected = oracle.derived(r, phi, z, graph.senders, graph.receivers)
     for own, theirs in zip(found, expected, strict=True):
         assert own.shape == theirs.shape

@@ -4,60 +4,56 @@
 namespace heptrkx {
 namespace {
 
-void activate(const Block& block, const Tile& tile, int rows, float* kept) {
-  const int hidden = block.hidden;
-  const bool silu = block.activation == Activation::kSilu;
-  with_width(hidden, [&](auto hidden) {
-    for (int i = 0; i < rows; ++i) {
-      float* at = tile.row(i);
-      float* keep = kept ? kept + size_t(i) * hidden : nullptr;
-      across(hidden, [&] HEPTRKX_LANES {
-        const Vec x = load(at + c);
-        if (keep) lanes.put(keep + c, x);
-        store(at + c, silu ? x * sigmoid(x) : relu(x));
-      });
-    }
+HEPTRKX_STAGE void activate(Activation activation, Tile tile, int rows) {
+  with_width(tile.width, [=](auto hidden) {
+    for (int i = 0; i < rows; ++i)
+      for (int c = 0; c < hidden; c += kLanes) {
+        const Vec x = load(tile.row(i) + c);
+        store(tile.row(i) + c, activation == Activation::kSilu ? x * sigmoid(x) : relu(x));
+      }
   });
 }
 
 template <Finish kFinish>
-void finish(const Block& block, const Layers& layers, const Results& results, const Tile& tile,
+void finish(const Block& block, const Layers& layers, const Results& results, Tile tile,
             int64_t row, int rows) {
-  const int width = block.width;
   const float *gain = layers.gain.data(), *shift = layers.shift.data(), *head = layers.head.data();
-  const float* bases = block.residual ? block.inputs[0].data : block.base;
+  const float* base = block.residual ? block.inputs[0].data : block.base;
+  if (base) base += row * tile.width;
+  float* const out = results.out + row * tile.width;
   float scales[kTileRows];
-  if (kFinish == Finish::kNorm) layers.normalise(tile, rows, scales);
-  with_width(width, [&](auto width) {
+  RowSums scores;
+  if (kFinish == Finish::kNorm) Layers::scales_of(tile, rows, scales);
+  with_width(tile.width, [=, &scales, &scores](auto width) {
     for (int i = 0; i < rows; ++i) {
-      const float* at = tile.row(i);
-      const float* base = bases ? bases + (row + i) * width : nullptr;
-      float* out = results.out + (row + i) * width;
       const float scale = kFinish == Finish::kNorm ? scales[i] : 1.f;
       Vec score{};
       across(width, [&] HEPTRKX_LANES {
-        Vec y = load(at + c);
+        Vec y = load(tile.row(i) + c);
         if (kFinish == Finish::kNorm) y = y * scale * load(gain + c) + load(shift + c);
         if (kFinish == Finish::kRelu) {
           y = relu(y);
           score += y * load(head + c);
         }
-        if (base) y += lanes.get(base + c);
-        lanes.put(out + c, y);
+        if (base) y += lanes.get(base + i * width + c);
+        lanes.put(out + i * width + c, y);
       });
-      if (results.scores) results.scores[row + i] = total(score);
+      if (kFinish == Finish::kRelu) scores.parts[i] = score;
     }
   });
+  if (kFinish == Finish::kRelu && results.scores)
+    scores.each(rows, [&](int i, Vec sums) {
+      Tail{std::min(kLanes, rows - i)}.put(results.scores + row + i, sums);
+    });
 }
 
 void look_ahead(const Block& block, const Results& results, int64_t begin, int64_t end,
                 Lookahead& ahead) {
   ahead.clear();
   ahead.add(block.addend, begin, end, block.hidden);
-  for (const Matrix& input : block.inputs) ahead.add(input.data, begin, end, input.width);
+  for (const Matrix& input : block.inputs)
+    if (input.data != results.out) ahead.add(input.data, begin, end, input.width);
   if (block.base != results.out) ahead.add(block.base, begin, end, block.width);
-  ahead.add(results.first, begin, end, block.hidden);
-  ahead.add(results.second, begin, end, block.width);
   ahead.add(results.out, begin, end, block.width);
 }
 
@@ -65,22 +61,26 @@ void look_ahead(const Block& block, const Results& results, int64_t begin, int64
 
 void forward(const Block& block, const Results& results, const Workers& workers) {
   const Layers layers(block);
-  const NodeSums sums{block.edges, {results.sums[0], results.sums[1]}, block.width, results.out};
-  Sweep(block.rows).run(workers, results.sums[0] ? &sums : nullptr, [&](const Task& task) {
+  const NodeTables tables{block.edges, {results.sums[0], results.sums[1]}, block.width};
+  const auto finisher = block.finish == Finish::kNorm   ? finish<Finish::kNorm>
+                        : block.finish == Finish::kRelu ? finish<Finish::kRelu>
+                                                        : finish<Finish::kLinear>;
+  const Sweep sweep(block.rows, layers.widest());
+  sweep.run(workers, results.sums[0] ? &tables : nullptr, [&](const Task& task) {
     float* memory = scratch<Tile>(Tile::floats(block.hidden) + Tile::floats(block.width));
     const Tile first = Tile::carve(memory, block.hidden), second = Tile::carve(memory, block.width);
     Lookahead ahead;
-    task.tiles([&](int64_t row, int rows) {
-      look_ahead(block, results, row + rows, std::min(row + 2 * rows, task.horizon), ahead);
+    task.tiles([&](int64_t row, int rows, int64_t next_end) {
+      look_ahead(block, results, row + rows, next_end, ahead);
       layers.first(row, rows, first, ahead);
-      activate(block, first, rows, results.first ? results.first + row * block.hidden : nullptr);
+      if (results.first) keep_tile(first, results.first + row * block.hidden, rows);
+      activate(block.activation, first, rows);
       layers.second(first, rows, second, ahead);
-      if (results.second) write_tile(second, results.second + row * block.width, rows, block.width);
-      const auto finisher = block.finish == Finish::kNorm   ? finish<Finish::kNorm>
-                            : block.finish == Finish::kRelu ? finish<Finish::kRelu>
-                                                            : finish<Finish::kLinear>;
+      if (results.second) keep_tile(second, results.second + row * block.width, rows);
       finisher(block, layers, results, second, row, rows);
+      if (task.sums) task.sums->add(row, Rows::of(results.out, row, rows, block.width));
     });
+    end_streams();
   });
 }
 

@@ -29,6 +29,11 @@ struct Edges {
   int64_t nodes;
 };
 
+// In kBfloat16 the factors of a product are rounded to that type, where the weight matrix has at
+// least kLeastForBfloat16 rows and columns. Sums, and all that is stored, stay float32.
+enum class Precision { kFloat32, kBfloat16 };
+constexpr int kLeastForBfloat16 = 32;
+
 enum class Activation { kRelu, kSilu };
 enum class Finish { kLinear, kRelu, kNorm };
 constexpr float kNormEpsilon = 1e-5f;
@@ -52,10 +57,11 @@ struct Block {
   Activation activation;
   Finish finish;
   bool residual;
+  Precision precision;
 };
 
 struct Results {
-  float* out;  // may be the memory of `base`
+  float* out;  // may be the memory of `base`, or of inputs[0] if that is as wide
   float* sums[kEnds];
   float* scores;
   float* first;   // [rows, hidden], kept for the backward pass
@@ -73,7 +79,7 @@ struct Upstream {
 
 // inputs[0] or `base` may be the memory of upstream.out, and `addend` that of upstream.addend.
 struct Gradients {
-  std::vector<float*> inputs;
+  std::vector<float*> inputs;  // empty where none is wanted
   float *w1, *b1, *w2, *b2, *gain, *shift, *head;
   float* addend;
   float* gathered[kEnds];
@@ -96,11 +102,16 @@ void sum_edges(Matrix values, int64_t rows, const Edges& edges, float* const sum
 
 // outs[k] = input weights[k], and its gradients. upstream[k] is [rows, weights[k].width].
 void project(Matrix input, int64_t rows, const std::vector<Matrix>& weights,
-             const std::vector<float*>& outs, const Workers& workers);
+             const std::vector<float*>& outs, Precision precision, const Workers& workers);
 void project_backward(Matrix input, int64_t rows, const std::vector<Matrix>& weights,
                       const std::vector<const float*>& upstream, float* d_input,
-                      const std::vector<float*>& d_weights, const Workers& workers);
+                      const std::vector<float*>& d_weights, Precision precision,
+                      const Workers& workers);
 
 int vector_lanes();
+
+// What multiplies in bfloat16 here: "AMX", "AVX512-BF16" or "emulation". Null if the instructions
+// do not give the product that they should.
+const char* bfloat16_method();
 
 }  // namespace heptrkx

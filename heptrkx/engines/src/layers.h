@@ -1,131 +1,144 @@
 // The parts of a Block's forward pass over one tile, which the backward pass repeats.
+//
+// A norm's first step, taking each row's mean away, is linear. So it is done once to w2 and b2, and
+// to their gradients, and never to a row.
 #pragma once
 
-#include <cmath>
+#include <numeric>
 
+#include "products.h"
 #include "sweep.h"
 
 namespace heptrkx {
 
-// A bias or other per-column vector, padded with zeros. All zeros if `values` is null.
-class Row {
- public:
-  Row(const float* values, int width) : storage_(padded(width), 0.f) {
-    if (values) std::copy(values, values + width, storage_.begin());
+inline void centre_rows(float* matrix, int rows, int width) {
+  for (float* row = matrix; row < matrix + size_t(rows) * width; row += width) {
+    const float mean = float(std::accumulate(row, row + width, 0.) / width);
+    for (int c = 0; c < width; ++c) row[c] -= mean;
   }
-  const float* data() const { return storage_.data(); }
+}
+
+// A copy of a matrix or a vector, padded with zeros at its end. All zeros if `values` is null.
+class Copy {
+ public:
+  Copy(const float* values, int rows, int width, bool centred = false)
+      : storage_(ceil_div(size_t(rows) * width, kLanes), Vec{}) {
+    float* const to = reinterpret_cast<float*>(storage_.data());
+    if (values) std::copy_n(values, size_t(rows) * width, to);
+    if (centred) centre_rows(to, rows, width);
+  }
+  const float* data() const { return reinterpret_cast<const float*>(storage_.data()); }
 
  private:
-  std::vector<float> storage_;
+  std::vector<Vec> storage_;
 };
 
-// Rows of node tables, looked up by each edge's ends, and fetched some edges before their use.
-struct Lookup {
-  const float* const* tables;
-  const Edges& edges;
-  int64_t rows;
+// Rows of node tables, looked up by the ends of the edges from one on.
+class Lookup {
+ public:
+  Lookup(const float* const* tables, const Edges& edges, int64_t first, int64_t rows)
+      : of_receivers_(tables[0]), of_senders_(tables[1]), last_(rows - first - 1) {
+    if (tables[0]) receivers_ = edges.ends[0] + first, senders_ = edges.ends[1] + first;
+  }
+  explicit operator bool() const { return of_receivers_; }
 
-  HEPTRKX_INLINE const float* operator()(int end, int64_t row, int width) const {
-    constexpr int kAhead = 8;
-    const float* later = at(end, std::min(row + kAhead, rows - 1), width);
+  HEPTRKX_INLINE const float* receiver(int i, int width) const {
+    return of_receivers_ + int64_t(receivers_[i]) * width;
+  }
+  // Senders are in no order, so each is fetched some edges before its use.
+  HEPTRKX_INLINE const float* sender(int i, int width) const {
+    constexpr int kAhead = 12;
+    const float* later = of_senders_ + int64_t(senders_[std::min<int64_t>(i + kAhead, last_)]) * width;
     for (int c = 0; c < width; c += kLine / 4) __builtin_prefetch(later + c);
-    return at(end, row, width);
+    return of_senders_ + int64_t(senders_[i]) * width;
   }
-  HEPTRKX_INLINE const float* at(int end, int64_t row, int width) const {
-    return tables[end] + int64_t(edges.ends[end][row]) * width;
-  }
+
+ private:
+  const float *of_receivers_, *of_senders_;
+  const int32_t *receivers_ = nullptr, *senders_ = nullptr;
+  int64_t last_;
 };
 
 class Layers {
  public:
   explicit Layers(const Block& block)
-      : gain(block.gain, block.width),
-        shift(block.shift, block.width),
-        head(block.head, block.width),
+      : method{block.precision, block.activation == Activation::kRelu},
+        gain(block.gain, 1, block.width),
+        shift(block.shift, 1, block.width),
+        head(block.head, 1, block.width),
+        w2(block.w2, block.hidden, block.width, block.finish == Finish::kNorm),
         block_(block),
-        b1_(block.b1, block.hidden),
-        b2_(block.b2, block.width),
-        w2_(rows_of(block.w2, block.width), block.hidden, block.width) {
+        b1_(block.b1, 1, block.hidden),
+        b2_(block.b2, 1, block.width, block.finish == Finish::kNorm),
+        w2_(Weight::of(w2.data(), block.hidden, block.width, method)) {
     const float* w1 = block.w1;
     for (const Matrix& input : block.inputs) {
-      w1_.emplace_back(rows_of(w1, block.hidden), input.width, block.hidden);
+      w1_.push_back(Weight::of(w1, input.width, block.hidden, method));
       w1 += size_t(input.width) * block.hidden;
     }
   }
 
   // The first layer, before its activation.
-  void first(int64_t row, int rows, const Tile& tile, Lookahead& ahead) const {
-    const int hidden = block_.hidden;
-    const float* bias = b1_.data();
+  HEPTRKX_STAGE void first(int64_t row, int rows, Tile tile, Lookahead& ahead) const {
+    const float* const bias = b1_.data();
     Start start{bias, 0};
     if (block_.addend || block_.gathered[0] || block_.inputs.empty()) {
-      const bool gathers = block_.gathered[0];
-      const Lookup lookup{block_.gathered, block_.edges, block_.rows};
-      with_width(hidden, [&](auto hidden) {
+      const Lookup lookup(block_.gathered, block_.edges, row, block_.rows);
+      const float* const addend = block_.addend ? block_.addend + row * tile.width : nullptr;
+      with_width(tile.width, [=](auto hidden) {
         for (int i = 0; i < rows; ++i) {
-          float* to = tile.row(i);
-          const float* addend = block_.addend ? block_.addend + (row + i) * hidden : nullptr;
-          const float* receiver = gathers ? lookup(0, row + i, hidden) : nullptr;
-          const float* sender = gathers ? lookup(1, row + i, hidden) : nullptr;
+          const float* receiver = lookup ? lookup.receiver(i, hidden) : nullptr;
+          const float* sender = lookup ? lookup.sender(i, hidden) : nullptr;
           across(hidden, [&] HEPTRKX_LANES {
             Vec sum = load(bias + c);
-            if (addend) sum += lanes.get(addend + c);
-            if (gathers) sum += lanes.get(receiver + c) + lanes.get(sender + c);
-            store(to + c, sum);
+            if (addend) sum += lanes.get(addend + i * hidden + c);
+            if (lookup) sum += lanes.get(receiver + c) + lanes.get(sender + c);
+            store(tile.row(i) + c, sum);
           });
         }
       });
-      start = tile.itself();
+      start = Start::of(tile);
     }
-    for (size_t k = 0; k < w1_.size(); ++k, start = tile.itself()) {
+    for (size_t k = 0; k < w1_.size(); ++k, start = Start::of(tile)) {
       const Matrix& input = block_.inputs[k];
-      Factor<Values>(input.data + row * input.width, input.width, rows, input.width)
-          .times(w1_[k], start, tile.data, tile.stride, ahead);
+      w1_[k].multiply(Rows::of(input.data, row, rows, input.width), start, tile.data, tile.stride,
+                      ahead);
     }
   }
 
-  // The second layer, before its finish.
-  void second(const Tile& active, int rows, const Tile& tile, Lookahead& ahead) const {
-    Factor<Values>(active.data, active.stride, rows, block_.hidden)
-        .times(w2_, {b2_.data(), 0}, tile.data, tile.stride, ahead);
+  // The second layer, before its finish. For kNorm each row has a mean of zero.
+  void second(Tile active, int rows, Tile tile, Lookahead& ahead) const {
+    w2_.multiply(active.rows(rows), {b2_.data(), 0}, tile.data, tile.stride, ahead);
   }
 
-  // Gives each row zero mean and unit variance, and leaves the factor used in `scales`.
-  // Separate loops let the rows' long chains of dependent steps overlap.
-  void normalise(const Tile& tile, int rows, float* scales) const {
-    const int width = block_.width;
-    const float share = 1.f / width;
-    with_width(width, [&](auto width) {
+  // The factor that gives each row of the second layer unit variance.
+  HEPTRKX_STAGE static void scales_of(Tile second, int rows, float* scales) {
+    RowSums squares;
+    with_width(second.width, [&, second, rows](auto width) {
       for (int i = 0; i < rows; ++i) {
-        const float* at = tile.row(i);
-        Vec sum{};
-        across(width, [&] HEPTRKX_LANES { sum += load(at + c); });
-        scales[i] = total(sum) * share;
+        const float* at = second.row(i);
+        Vec sum = load(at) * load(at);
+        for (int c = kLanes; c < width; c += kLanes) sum += load(at + c) * load(at + c);
+        squares.parts[i] = sum;
       }
     });
-    with_width(width, [&](auto width) {
-      for (int i = 0; i < rows; ++i) {
-        float* at = tile.row(i);
-        const float mean = scales[i];
-        Vec squares{};
-        across(width, [&] HEPTRKX_LANES {
-          const Vec centred = lanes.mask(load(at + c) - mean);
-          squares += centred * centred;
-          store(at + c, centred);
-        });
-        scales[i] = total(squares) * share;
-      }
+    const float share = 1.f / second.width;
+    squares.each(rows, [=](int i, Vec sums) {
+      store(scales + i, 1.f / square_root(sums * share + kNormEpsilon));
     });
-    for (int i = 0; i < rows; ++i) scales[i] = 1.f / std::sqrt(scales[i] + kNormEpsilon);
   }
 
-  const Row gain, shift, head;
+  // The width that tiles and tasks are sized for.
+  int widest() const { return std::max(block_.hidden, block_.width); }
+
+  const Method method;
+  const Copy gain, shift, head, w2;
 
  private:
   const Block& block_;
-  const Row b1_, b2_;
-  const Packed w2_;
-  std::vector<Packed> w1_;
+  const Copy b1_, b2_;
+  const Weight w2_;
+  std::vector<Weight> w1_;
 };
 
 }  // namespace heptrkx

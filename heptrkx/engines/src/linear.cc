@@ -1,4 +1,5 @@
 // The linear operations around a Block: projections of rows, and sums of edges into nodes.
+#include "products.h"
 #include "sweep.h"
 
 namespace heptrkx {
@@ -18,49 +19,53 @@ int64_t first_bad_edge(const Edges& edges, int64_t rows) {
 
 void sum_edges(Matrix values, int64_t rows, const Edges& edges, float* const sums[kEnds],
                const Workers& workers) {
-  const NodeSums adder{edges, {sums[0], sums[1]}, values.width, values.data};
-  Sweep(rows).run(workers, &adder, [](const Task&) {});
+  const NodeTables tables{edges, {sums[0], sums[1]}, values.width};
+  Sweep(rows, values.width).run(workers, &tables, [&](const Task& task) {
+    task.sums->add(task.begin,
+                   Rows::of(values.data, task.begin, int(task.end - task.begin), values.width));
+  });
 }
 
 void project(Matrix input, int64_t rows, const std::vector<Matrix>& weights,
-             const std::vector<float*>& outs, const Workers& workers) {
-  std::vector<Packed> packed;
-  int widest = 1;
+             const std::vector<float*>& outs, Precision precision, const Workers& workers) {
+  std::vector<Weight> packed;
+  int widest = input.width;
   for (const Matrix& w : weights) {
-    packed.emplace_back(rows_of(w.data, w.width), input.width, w.width);
+    packed.push_back(Weight::of(w.data, input.width, w.width, {precision, true}));
     widest = std::max(widest, w.width);
   }
-  Sweep(rows).run(workers, nullptr, [&](const Task& task) {
+  Sweep(rows, widest).run(workers, nullptr, [&](const Task& task) {
     float* memory = scratch<Tile>(Tile::floats(widest));
-    const Tile product = Tile::carve(memory, widest);
+    const Tile spare = Tile::carve(memory, widest);
     Lookahead ahead;
-    task.tiles([&](int64_t row, int count) {
-      const int64_t next = row + count, stop = std::min(next + count, task.horizon);
+    task.tiles([&](int64_t row, int count, int64_t next_end) {
       ahead.clear();
-      ahead.add(input.data, next, stop, input.width);
-      for (size_t k = 0; k < weights.size(); ++k) ahead.add(outs[k], next, stop, weights[k].width);
-      const Factor<Values> values(input.data + row * input.width, input.width, count, input.width);
+      ahead.add(input.data, row + count, next_end, input.width);
       for (size_t k = 0; k < weights.size(); ++k)
-        multiply_out(values, packed[k], count, kFromZero, outs[k] + row * weights[k].width,
-                     weights[k].width, product, ahead);
+        ahead.add(outs[k], row + count, next_end, weights[k].width);
+      for (size_t k = 0; k < weights.size(); ++k)
+        packed[k].multiply_out(Rows::of(input.data, row, count, input.width), kFromZero,
+                               outs[k] + row * weights[k].width, spare, ahead);
     });
   });
 }
 
 void project_backward(Matrix input, int64_t rows, const std::vector<Matrix>& weights,
                       const std::vector<const float*>& upstream, float* d_input,
-                      const std::vector<float*>& d_weights, const Workers& workers) {
-  const Sweep sweep(rows);
-  std::vector<Packed> transposed;
+                      const std::vector<float*>& d_weights, Precision precision,
+                      const Workers& workers) {
+  const Method method{precision, true};
+  std::vector<Weight> transposed;
   std::vector<size_t> offsets;
   Accumulators sums;
-  int widest = 1;
+  int widest = input.width;
   for (size_t k = 0; k < weights.size(); ++k) {
     const Matrix& w = weights[k];
-    transposed.emplace_back(columns_of(w.data, w.width), w.width, input.width);
+    transposed.push_back(Weight::transposed(w.data, input.width, w.width, method));
     offsets.push_back(sums.reserve(d_weights[k], input.width, w.width));
     widest = std::max(widest, w.width);
   }
+  const Sweep sweep(rows, widest);
   sums.allocate(sweep.slots());
   sweep.run(workers, nullptr, [&](const Task& task) {
     float* memory = scratch<Tile>(Tile::floats(widest) + Tile::floats(input.width));
@@ -68,23 +73,24 @@ void project_backward(Matrix input, int64_t rows, const std::vector<Matrix>& wei
     const Tile d_in = Tile::carve(memory, input.width);
     float* slot = sums.of(task);
     Lookahead ahead;
-    task.tiles([&](int64_t row, int count) {
-      const int64_t next = row + count, stop = std::min(next + count, task.horizon);
+    task.tiles([&](int64_t row, int count, int64_t next_end) {
       ahead.clear();
       for (size_t k = 0; k < weights.size(); ++k)
-        ahead.add(upstream[k], next, stop, weights[k].width);
-      ahead.add(input.data, next, stop, input.width);
-      ahead.add(d_input, next, stop, input.width);
-      const Factor<Values> values(input.data + row * input.width, input.width, count, input.width);
+        ahead.add(upstream[k], row + count, next_end, weights[k].width);
+      ahead.add(input.data, row + count, next_end, input.width);
+      ahead.add(d_input, row + count, next_end, input.width);
       for (size_t k = 0; k < weights.size(); ++k) {
-        const int width = weights[k].width;
-        d_out.width = padded(width);
-        read_tile(d_out, upstream[k] + row * width, count, width);
-        values.add_transposed_times(d_out, slot + offsets[k], Tile::stride_for(width), ahead);
-        Factor<Derivatives>(d_out.data, d_out.stride, count, width)
-            .times(transposed[k], k ? d_in.itself() : kFromZero, d_in.data, d_in.stride, ahead);
+        d_out.width = weights[k].width;
+        read_tile(d_out, upstream[k] + row * d_out.width, count);
+        add_outer_products(Rows::of(input.data, row, count, input.width), d_out.rows(count),
+                           slot + offsets[k], method, ahead);
+        const Start start = k ? Start::of(d_in) : kFromZero;
+        if (k + 1 < weights.size())
+          transposed[k].multiply(d_out.rows(count), start, d_in.data, d_in.stride, ahead);
+        else
+          transposed[k].multiply_out(d_out.rows(count), start, d_input + row * input.width, d_in,
+                                     ahead);
       }
-      write_tile(d_in, d_input + row * input.width, count, input.width);
     });
   });
   sums.finish(workers);

@@ -1,202 +1,181 @@
-// Matrix products on tiles that fit in cache.
+// Dense matrix products, a panel of registers at a time.
 #pragma once
 
-#include <algorithm>
-#include <cstddef>
-#include <vector>
-
-#include "simd.h"
+#include "products.h"
 
 namespace heptrkx {
 
 constexpr int kPanelRows = 6;
 constexpr int kPanelWidth = kPanelVectors * kLanes;
-constexpr int kLine = 64;  // bytes of a cache line
 
-// Memory that the next tile will touch. The products fetch it a line at a time as they run, so
-// that waiting for memory overlaps arithmetic.
-class Lookahead {
- public:
-  void clear() { count_ = next_ = 0; }
-  void add(const float* data, int64_t begin, int64_t end, int width) {
-    if (!data || begin >= end || count_ == kMost) return;
-    spans_[count_++] = {reinterpret_cast<uintptr_t>(data + begin * width),
-                        reinterpret_cast<uintptr_t>(data + end * width)};
-  }
-  // Where to fetch `lines` from; `idle` once nothing is left.
-  HEPTRKX_INLINE uintptr_t take(int lines, const void* idle) {
-    if (next_ == count_) return reinterpret_cast<uintptr_t>(idle);
-    Span& span = spans_[next_];
-    const uintptr_t at = span.begin;
-    span.begin += lines * kLine;
-    next_ += span.begin >= span.end;
-    return at;
-  }
-
- private:
-  struct Span {
-    uintptr_t begin, end;
-  };
-  static constexpr int kMost = 16;
-  Span spans_[kMost];
-  int count_ = 0, next_ = 0;
+// c[rows, width] = start + a[rows, depth] b[depth, width], where `width` is whole vectors.
+// Element (k, j) of b is b[j / kPanelWidth * b_panel + k * b_step + j % kPanelWidth].
+struct Product {
+  const float* a;
+  ptrdiff_t a_stride;
+  const float* b;
+  ptrdiff_t b_step, b_panel;
+  int rows, depth, width;
+  Start start;
+  float* c;
+  ptrdiff_t c_stride;
 };
 
-// The left factor: element (i, k) is data[i * row + k * depth].
-struct Left {
-  const float* data;
-  ptrdiff_t row, depth;
+// One step of a sum, on floats. bfloat16.h has the other kind.
+struct Singles {
+  HEPTRKX_INLINE static Vec add_product(Vec sum, Vec a, Vec b) { return sum + a * b; }
 };
-inline Left rows_of(const float* data, int stride) { return {data, stride, 1}; }
-inline Left columns_of(const float* data, int stride) { return {data, 1, stride}; }
-
-// The right factor, in panels of kPanelWidth columns: element (k, j) is
-// data[j / kPanelWidth * panel + k * depth + j % kPanelWidth]. Its width is padded with zeros.
-struct Right {
-  const float* data;
-  ptrdiff_t depth, panel;
-  int width;
-};
-
-// A weight matrix, or its transpose, laid out as a Right.
-class Packed {
- public:
-  Packed(Left source, int depth, int width) : depth_(depth), width_(padded(width)) {
-    const int panels = (width + kPanelWidth - 1) / kPanelWidth;
-    storage_.assign(size_t(panels) * depth * kPanelVectors, Vec{});
-    float* to = reinterpret_cast<float*>(storage_.data());
-    for (int j = 0; j < width; j += kPanelWidth)
-      for (int k = 0; k < depth; ++k, to += kPanelWidth)
-        for (int c = 0; c < std::min(kPanelWidth, width - j); ++c)
-          to[c] = source.data[k * source.row + (j + c) * source.depth];
-  }
-  operator Right() const {
-    return {reinterpret_cast<const float*>(storage_.data()), kPanelWidth,
-            ptrdiff_t(depth_) * kPanelWidth, width_};
-  }
-
- private:
-  std::vector<Vec> storage_;
-  int depth_, width_;
-};
-
-// What a product is added to: element (i, j) is data[i * stride + j]. Stride 0 gives a bias.
-struct Start {
-  const float* data;
-  ptrdiff_t stride;
-  Start from(int i, int j) const { return {data ? data + i * stride + j : nullptr, stride}; }
-};
-constexpr Start kFromZero{nullptr, 0};
 
 namespace detail {
-
-constexpr int kDepthPerLine = 4;
 
 // Hides a value's history from the compiler, which would otherwise spend more instructions on
 // deriving addresses from one another than on arithmetic.
 template <class T>
 HEPTRKX_INLINE void opaque(T& value) {
-  asm("" : "+r"(value));
+  asm volatile("" : "+r"(value));
 }
 
-// A pointer to each row of the left factor, so that one index reads a column.
-template <int Rows>
-struct RowPointers {
-  const float* at[Rows];
-
-  HEPTRKX_INLINE RowPointers(const float* data, ptrdiff_t stride) {
-#pragma GCC unroll 6
-    for (int i = 0; i < Rows; ++i) {
-      at[i] = data + i * stride;
-      opaque(at[i]);
-    }
-  }
-};
+// Keeps a vector in a register, where the compiler would load it again for each row.
+HEPTRKX_INLINE void held([[maybe_unused]] Vec& value) {
+#if defined(__x86_64__) && !defined(HEPTRKX_VECTOR_LANES)
+  asm("" : "+v"(value));
+#endif
+}
 
 // A panel of sums that the compiler keeps in vector registers.
-template <int Rows, int Vectors>
+template <int kRows, int kVectors>
 struct Registers {
-  Vec at[Rows][Vectors];
+  Vec at[kRows][kVectors];
+
+  template <class Body>
+  HEPTRKX_INLINE void each(Body body) {
+#pragma GCC unroll 12
+    for (int i = 0; i < kRows; ++i)
+#pragma GCC unroll 4
+      for (int j = 0; j < kVectors; ++j) body(at[i][j], i, j * kLanes);
+  }
 
   HEPTRKX_INLINE explicit Registers(Start start) {
-#pragma GCC unroll 6
-    for (int i = 0; i < Rows; ++i)
-#pragma GCC unroll 4
-      for (int j = 0; j < Vectors; ++j)
-        at[i][j] = start.data ? load(start.data + i * start.stride + j * kLanes) : Vec{};
+    if (!start.data) {
+      each([](Vec& sum, int, int) { sum = Vec{}; });
+      return;
+    }
+    each([&](Vec& sum, int i, int c) {
+      if (i && !c) opaque(start.data += start.stride);
+      sum = load(start.data + c);
+    });
   }
 
-  HEPTRKX_INLINE void add_outer(const RowPointers<Rows>& a, ptrdiff_t k, const float* row) {
-    Vec right[Vectors];
+  // Adds left(i) times `row` to each row i.
+  template <class Kind, class Left>
+  HEPTRKX_INLINE void add_outer(Left left, const float* row) {
+    Vec right[kVectors];
 #pragma GCC unroll 4
-    for (int j = 0; j < Vectors; ++j) right[j] = load(row + j * kLanes);
-#pragma GCC unroll 6
-    for (int i = 0; i < Rows; ++i) {
-      const Vec left = splat(a.at[i][k]);
+    for (int j = 0; j < kVectors; ++j) right[j] = load(row + j * kLanes), held(right[j]);
+#pragma GCC unroll 12
+    for (int i = 0; i < kRows; ++i) {
+      const Vec factor = left(i);
 #pragma GCC unroll 4
-      for (int j = 0; j < Vectors; ++j) at[i][j] += left * right[j];
+      for (int j = 0; j < kVectors; ++j)
+        at[i][j] = Kind::add_product(at[i][j], factor, right[j]), held(at[i][j]);
     }
   }
 
-  HEPTRKX_INLINE void put(float* to, ptrdiff_t stride) const {
-#pragma GCC unroll 6
-    for (int i = 0; i < Rows; ++i)
-#pragma GCC unroll 4
-      for (int j = 0; j < Vectors; ++j) store(to + i * stride + j * kLanes, at[i][j]);
+  HEPTRKX_INLINE void put(float* to, ptrdiff_t stride) {
+    each([&](Vec& sum, int i, int c) {
+      if (i && !c) opaque(to += stride);
+      store(to + c, sum);
+    });
   }
 };
 
-template <int Rows, int Vectors>
-struct Panel {
-  __attribute__((noinline)) static void run(const float* a, ptrdiff_t a_row, ptrdiff_t a_step,
-                                            const float* b, ptrdiff_t b_step, int depth,
-                                            Start start, float* c, ptrdiff_t stride,
-                                            uintptr_t ahead) {
-    Registers<Rows, Vectors> sum(start);
-    const RowPointers<Rows> rows(a, a_row);
-    ptrdiff_t k = 0;
-    auto step = [&]() __attribute__((always_inline)) {
-      sum.add_outer(rows, k, b);
-      opaque(k += a_step);
+// A panel's rows of the left factor, from one step of the sum on.
+template <int kRows, bool kTransposed>
+class Cursor {
+ public:
+  HEPTRKX_INLINE Cursor(const float* a, ptrdiff_t stride, int first) : bytes_(4 * stride) {
+#pragma GCC unroll 4
+    for (int g = 0; g < kGroups; ++g)
+      at_[g] = reinterpret_cast<const char*>(a + (kTransposed ? first : (first + 3 * g) * stride));
+  }
+  // Row i at the current step. `step` counts those taken since `advance`.
+  HEPTRKX_INLINE Vec get(int i, int step) const {
+    const char* from = kTransposed ? at_[0] + 4 * i : at_[i / 3] + i % 3 * bytes_ + 4 * step;
+    return broadcast(reinterpret_cast<const float*>(from));
+  }
+  HEPTRKX_INLINE void end_step() {
+    if (kTransposed) opaque(at_[0] += bytes_);
+    opaque(bytes_);
+  }
+  HEPTRKX_INLINE void advance(int steps) {
+#pragma GCC unroll 4
+    for (int g = 0; g < kGroups && !kTransposed; ++g) opaque(at_[g] += 4 * steps);
+  }
+
+ private:
+  static constexpr int kGroups = kTransposed ? 1 : (kRows + 2) / 3;  // one address reaches three
+  const char* at_[kGroups];
+  ptrdiff_t bytes_;
+};
+
+// Panels of kRows rows from row `first` on, in the columns from j, while `stop` leaves room.
+template <class Kind, bool kTransposed, int kRows, int kVectors>
+__attribute__((noinline)) int run_panels(const Product& p, int first, int stop, int j,
+                                         Lookahead& ahead) {
+  constexpr int kUnrolled = 4, kLines = kRows > kPanelRows ? 4 : 2;  // fetched in so many steps
+  const float* const columns = p.b + j / kPanelWidth * p.b_panel;
+  const ptrdiff_t b_step = p.b_step;
+  for (; first + kRows <= stop; first += kRows) {
+    uintptr_t fetch = ahead.take(p.depth / kUnrolled * kLines, columns);
+    Registers<kRows, kVectors> sum(p.start.from(first, j));
+    Cursor<kRows, kTransposed> a(p.a, p.a_stride, first);
+    const float* b = columns;
+    auto step = [&](int u) __attribute__((always_inline)) {
+      sum.template add_outer<Kind>([&](int i) { return a.get(i, u); }, b);
+      a.end_step();
       opaque(b += b_step);
     };
-    for (; depth >= kDepthPerLine; depth -= kDepthPerLine, ahead += kLine) {
-      __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
+    int left = p.depth;
+    for (; left >= kUnrolled; left -= kUnrolled, fetch += kLines * kLine) {
 #pragma GCC unroll 4
-      for (int u = 0; u < kDepthPerLine; ++u) step();
+      for (int u = 0; u < kUnrolled; ++u) {
+        if (u * kLines % kUnrolled == 0)
+          __builtin_prefetch(reinterpret_cast<const char*>(fetch) + u * kLines / kUnrolled * kLine,
+                             0, 2);
+        step(u);
+      }
+      a.advance(kUnrolled);
     }
 #pragma GCC unroll 1
-    for (; depth > 0; --depth) step();
-    sum.put(c, stride);
+    for (; left > 0; --left) step(0), a.advance(1);
+    sum.put(p.c + first * p.c_stride + j, p.c_stride);
   }
-};
+  return first;
+}
 
-// Runs the Kernel for the largest panel that fits in `rows` and `vectors`.
-template <template <int, int> class Kernel, int Rows = kPanelRows, int Vectors = kPanelVectors,
-          class... Args>
-HEPTRKX_INLINE void sized(int rows, int vectors, Args... args) {
-  if constexpr (Rows > 1)
-    if (rows < Rows) return sized<Kernel, Rows - 1, Vectors>(rows, vectors, args...);
-  if constexpr (Vectors > 1)
-    if (vectors < Vectors) return sized<Kernel, Rows, Vectors - 1>(rows, vectors, args...);
-  Kernel<Rows, Vectors>::run(args...);
+// The columns from j on that one panel holds. A narrow one is twice as tall.
+template <class Kind, bool kTransposed, int kVectors = kPanelVectors>
+void run_columns(const Product& p, int j, Lookahead& ahead) {
+  if constexpr (kVectors > 1)
+    if (p.width - j < kVectors * kLanes)
+      return run_columns<Kind, kTransposed, kVectors - 1>(p, j, ahead);
+  constexpr int kTall = 2 * kVectors > kPanelVectors ? kPanelRows : 2 * kPanelRows;
+  constexpr int kShort = kTall * 2 / 3;
+  // Two short panels keep the multipliers busier than a tall one and a stub.
+  const int stop = p.rows % kTall == kShort / 2 ? p.rows - 2 * kShort : p.rows;
+  int row = run_panels<Kind, kTransposed, kTall, kVectors>(p, 0, stop, j, ahead);
+  if (row < p.rows) row = run_panels<Kind, kTransposed, kShort, kVectors>(p, row, p.rows, j, ahead);
+  if (row < p.rows) row = run_panels<Kind, kTransposed, 3, kVectors>(p, row, p.rows, j, ahead);
+  if (row < p.rows) run_panels<Kind, kTransposed, 1, kVectors>(p, row, p.rows, j, ahead);
 }
 
 }  // namespace detail
 
-// c[rows, b.width] = start + a[rows, depth] b. Each element sums over k in order.
-inline void multiply(Left a, Right b, int rows, int depth, Start start, float* c, ptrdiff_t stride,
-                     Lookahead& ahead) {
-  for (int j = 0; j < b.width; j += kPanelWidth, b.data += b.panel) {
-    for (int i = 0, height; i < rows; i += height) {
-      // Two panels of four rows keep the multipliers busier than one of six and one of two.
-      height = rows - i == 8 || rows - i == 7 ? 4 : std::min(kPanelRows, rows - i);
-      detail::sized<detail::Panel>(height, (b.width - j) / kLanes, a.data + i * a.row, a.row,
-                                   a.depth, b.data, b.depth, depth, start.from(i, j),
-                                   c + i * stride + j, stride,
-                                   ahead.take(depth / detail::kDepthPerLine, b.data));
-    }
-  }
+// Each element sums over k in order. With kTransposed, `a` is stored as [depth, rows].
+template <class Kind, bool kTransposed>
+void multiply_dense(const Product& p, Lookahead& ahead) {
+  for (int j = 0; j < p.width; j += kPanelWidth)
+    detail::run_columns<Kind, kTransposed>(p, j, ahead);
 }
 
 }  // namespace heptrkx

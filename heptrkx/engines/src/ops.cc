@@ -2,139 +2,30 @@
 //
 // An optional tensor is a list of one or none, and a tensor for each end of an edge a list of two
 // or none. Attributes that end in `parts` give those lengths.
-#include <sys/mman.h>
-
-#include <atomic>
-#include <memory>
-#include <thread>
-
-#include "kernel.h"
+#include "inputs.h"
+#include "pool.h"
 #include "tensorflow/core/framework/common_shape_fns.h"
 #include "tensorflow/core/framework/op.h"
-#include "tensorflow/core/framework/op_kernel.h"
-#include "tensorflow/core/platform/denormal.h"
-#include "tensorflow/core/platform/threadpool.h"
+#include "tensors.h"
 
 namespace heptrkx {
 namespace {
 
-namespace tf = tensorflow;
-
-// The calling thread works too, and helpers from the intra-op pool join as they wake.
-Workers pool_of(tf::OpKernelContext* context) {
-  const auto* pool = context->device()->tensorflow_cpu_worker_threads();
-  const int count = std::max(1, pool->num_threads);
-  return {count, [pool, count](int tasks, const std::function<void(int)>& task) {
-            struct Progress {
-              std::atomic<int> taken{0}, done{0};
-            };
-            // A late helper finds every task taken and touches nothing but this.
-            const auto progress = std::make_shared<Progress>();
-            const auto work = [progress, tasks, &task] {
-              tsl::port::ScopedFlushDenormal same_bits_on_every_thread;
-              for (int i; (i = progress->taken++) < tasks; ++progress->done) task(i);
-            };
-            for (int i = 1; i < std::min(count, tasks); ++i) pool->workers->Schedule(work);
-            work();
-            while (progress->done < tasks) std::this_thread::yield();  // for one task at most
-          }};
-}
-
-// Reads a kernel's tensors by name. After the first problem `ok()` is false and results are null.
-class Tensors {
+class MultiplyingKernel : public tf::OpKernel {
  public:
-  explicit Tensors(tf::OpKernelContext* context) : context_(context) {}
-
-  bool ok() const { return context_->status().ok(); }
-
-  template <class... Words>
-  void require(bool condition, Words... words) {
-    if (!condition && ok()) context_->SetStatus(absl::InvalidArgumentError(absl::StrCat(words...)));
+  explicit MultiplyingKernel(tf::OpKernelConstruction* context) : OpKernel(context) {
+    std::string name;
+    OP_REQUIRES_OK(context, context->GetAttr("precision", &name));
+    precision_ = name == "bfloat16" ? Precision::kBfloat16 : Precision::kFloat32;
   }
 
-  int count(const char* name) const {
-    int start = 0, stop = 0;
-    return context_->op_kernel().InputRange(name, &start, &stop).ok() ? stop - start : 0;
-  }
-
-  int64_t size(const char* name, int k, int axis) {
-    const bool exists = k < count(name) && axis < context_->input(index(name, k)).dims();
-    require(exists, name, " has too few members or dimensions");
-    return exists ? context_->input(index(name, k)).dim_size(axis) : 0;
-  }
-
-  // Member k of a list, which must have this shape. Null if the list is empty.
-  template <class T = float>
-  const T* in(const char* name, int k, std::initializer_list<int64_t> dims) {
-    if (count(name) == 0 || !ok()) return nullptr;
-    require(k < count(name), name, " has too few members");
-    if (!ok()) return nullptr;
-    const tf::Tensor& tensor = context_->input(index(name, k));
-    const tf::TensorShape shape(dims);
-    require(tensor.shape() == shape, name, " must have shape ", shape.DebugString(), ", not ",
-            tensor.shape().DebugString());
-    return ok() ? present(tensor.flat<T>().data()) : nullptr;
-  }
-
-  // Member k of an output list, in the memory of input `reuse` if nothing else needs that.
-  float* out(const char* name, int k, std::initializer_list<int64_t> dims,
-             const char* reuse = nullptr) {
-    int start = 0, stop = 0;
-    if (!ok() || !context_->op_kernel().OutputRange(name, &start, &stop).ok()) return nullptr;
-    if (start + k >= stop) return nullptr;
-    std::vector<int> candidates;
-    if (reuse && count(reuse)) candidates.push_back(index(reuse, 0));
-    tf::Tensor* tensor = nullptr;
-    const absl::Status status = context_->forward_input_or_allocate_output(
-        candidates, start + k, tf::TensorShape(dims), &tensor);
-    if (!status.ok()) context_->SetStatus(status);
-    if (!ok()) return nullptr;
-    prefer_huge_pages(tensor->data(), tensor->TotalBytes());
-    return present(tensor->flat<float>().data());
-  }
-
-  Edges edges(int64_t rows) {
-    const int32_t* nodes = in<int32_t>("nodes", 0, {});
-    const Edges edges{{in<int32_t>("ends", 0, {rows}), in<int32_t>("ends", 1, {rows})},
-                      nodes ? *nodes : 0};
-    require(edges.nodes >= 0, "the number of nodes is negative");
-    const int64_t bad = ok() && edges.ends[0] ? first_bad_edge(edges, rows) : -1;
-    if (bad >= 0)
-      require(false, "edge ", bad, " joins ", edges.ends[1][bad], " to ", edges.ends[0][bad],
-              ", out of range for ", edges.nodes, " nodes");
-    return ok() ? edges : Edges{};
-  }
-
- private:
-  int index(const char* name, int k) const {
-    int start = 0, stop = 0;
-    context_->op_kernel().InputRange(name, &start, &stop).IgnoreError();
-    return start + k;
-  }
-
-  // An empty tensor has no memory, but is not absent.
-  template <class T>
-  static T* present(T* data) {
-    static std::remove_const_t<T> nothing;
-    return data ? data : &nothing;
-  }
-
-  // First touches of small pages would cost as much as the arithmetic on a large event.
-  static void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
-#ifdef MADV_HUGEPAGE
-    constexpr uintptr_t kHuge = 2 << 20;
-    const uintptr_t begin = (uintptr_t(data) + kHuge - 1) / kHuge * kHuge;
-    const uintptr_t end = (uintptr_t(data) + bytes) / kHuge * kHuge;
-    if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
-#endif
-  }
-
-  tf::OpKernelContext* context_;
+ protected:
+  Precision precision_;
 };
 
-class BlockKernel : public tf::OpKernel {
+class BlockKernel : public MultiplyingKernel {
  public:
-  explicit BlockKernel(tf::OpKernelConstruction* context) : OpKernel(context) {
+  explicit BlockKernel(tf::OpKernelConstruction* context) : MultiplyingKernel(context) {
     OP_REQUIRES_OK(context, context->GetAttr("activation", &activation_));
     OP_REQUIRES_OK(context, context->GetAttr("finish", &finish_));
     OP_REQUIRES_OK(context, context->GetAttr("residual", &residual_));
@@ -170,6 +61,7 @@ class BlockKernel : public tf::OpKernel {
                : finish_ == "relu" ? Finish::kRelu
                                    : Finish::kLinear;
     b.residual = residual_;
+    b.precision = precision_;
     t.require(b.hidden > 0 && b.width > 0, "w2 is empty");
     t.require(!b.gathered[0] || b.edges.ends[0], "gathered needs ends");
     t.require((b.finish == Finish::kNorm) == (b.gain != nullptr), "norm goes with finish=norm");
@@ -193,7 +85,7 @@ class ForwardKernel : public BlockKernel {
     Tensors t(context);
     const Block b = read_block(t);
     Results r{};
-    r.out = t.out("out", 0, {b.rows, b.width}, "base");
+    r.out = t.out("out", 0, {b.rows, b.width}, b.base ? "base" : "inputs");
     for (int end = 0; end < kEnds; ++end)
       r.sums[end] = t.out("sums", end, {b.edges.nodes, b.width});
     r.scores = t.out("scores", 0, {b.rows});
@@ -226,8 +118,8 @@ class BackwardKernel : public BlockKernel {
     int depth = 0;
     for (size_t k = 0; k < b.inputs.size(); ++k) {
       const bool same = k == 0 && !g.base && b.inputs[k].width == b.width;
-      g.inputs.push_back(
-          t.out("d_inputs", k, {b.rows, b.inputs[k].width}, same ? "d_out" : nullptr));
+      float* to = t.out("d_inputs", k, {b.rows, b.inputs[k].width}, same ? "d_out" : nullptr);
+      if (to) g.inputs.push_back(to);
       depth += b.inputs[k].width;
     }
     g.w1 = t.out("d_w1", 0, {depth, b.hidden});
@@ -241,6 +133,7 @@ class BackwardKernel : public BlockKernel {
     g.rewound = t.out("rewound", 0, {b.rows, b.width}, "base");
     t.require(!(up.sums[0] || g.gathered[0]) || b.edges.ends[0], "sums and gathers need ends");
     t.require(!g.gathered[0] || g.gathered[1], "gathers come in twos");
+    t.require(g.inputs.empty() || g.inputs.size() == b.inputs.size(), "d_inputs are all or none");
     t.require(!g.rewound || b.base, "rewinding needs a base");
     if (t.ok()) backward(b, up, g, pool_of(context));
   }
@@ -264,9 +157,9 @@ class SumKernel : public tf::OpKernel {
 };
 
 template <bool kBackward>
-class ProjectKernel : public tf::OpKernel {
+class ProjectKernel : public MultiplyingKernel {
  public:
-  using OpKernel::OpKernel;
+  using MultiplyingKernel::MultiplyingKernel;
 
   void Compute(tf::OpKernelContext* context) override {
     Tensors t(context);
@@ -286,16 +179,72 @@ class ProjectKernel : public tf::OpKernel {
     }
     float* d_values = t.out("d_values", 0, {rows, depth});
     if (!t.ok()) return;
+    const Workers workers = pool_of(context);
     if (kBackward)
-      return project_backward(values, rows, weights, upstream, d_values, outs, pool_of(context));
-    project(values, rows, weights, outs, pool_of(context));
+      return project_backward(values, rows, weights, upstream, d_values, outs, precision_, workers);
+    project(values, rows, weights, outs, precision_, workers);
   }
+};
+
+class ArrangeKernel : public tf::OpKernel {
+ public:
+  using OpKernel::OpKernel;
+
+  void Compute(tf::OpKernelContext* context) override {
+    Tensors t(context);
+    const int64_t rows = t.size("ends", 0, 0), graphs = t.size("graph_nodes", 0, 0);
+    const Edges edges = t.edges(rows);
+    const float* angles = t.in("angles", 0, {edges.nodes});
+    const int32_t* counts = t.in<int32_t>("graph_nodes", 0, {graphs});
+    int64_t total = 0;
+    for (int64_t i = 0; t.ok() && i < graphs; total += counts[i++])
+      t.require(counts[i] >= 0, "a graph's number of nodes is negative");
+    t.require(total == edges.nodes, "the graphs have ", total, " nodes, not ", edges.nodes);
+    const Arrangement to{
+        t.out<int32_t>("node_rows", 0, {edges.nodes}),
+        t.out<int32_t>("node_places", 0, {edges.nodes}),
+        t.out<int32_t>("edge_rows", 0, {rows}),
+        t.out<int32_t>("edge_places", 0, {rows}),
+        {t.out<int32_t>("new_ends", 0, {rows}), t.out<int32_t>("new_ends", 1, {rows})}};
+    if (t.ok()) arrange(edges, rows, angles, {counts, counts + graphs}, to);
+  }
+};
+
+class FormulaKernel : public tf::OpKernel {
+ public:
+  explicit FormulaKernel(tf::OpKernelConstruction* context) : OpKernel(context) {
+    std::vector<int> steps;
+    OP_REQUIRES_OK(context, context->GetAttr("columns_parts", &formula_.columns));
+    OP_REQUIRES_OK(context, context->GetAttr("constants", &formula_.constants));
+    OP_REQUIRES_OK(context, context->GetAttr("steps", &steps));
+    OP_REQUIRES_OK(context, context->GetAttr("results", &formula_.results));
+    for (size_t i = 0; i + 2 < steps.size(); i += 3)
+      formula_.steps.push_back({Operation(steps[i]), steps[i + 1], steps[i + 2]});
+    OP_REQUIRES(context, steps.size() % 3 == 0 && formula_.is_sound(),
+                absl::InvalidArgumentError("the formula has an unknown step or value"));
+  }
+
+  void Compute(tf::OpKernelContext* context) override {
+    Tensors t(context);
+    const int64_t rows = t.size("ends", 0, 0);
+    const Edges edges = t.edges(rows);
+    std::vector<const float*> columns;
+    for (int k = 0; k < formula_.columns; ++k) columns.push_back(t.in("columns", k, {edges.nodes}));
+    float* out = t.out("out", 0, {rows, int64_t(formula_.results.size())});
+    if (t.ok()) evaluate(formula_, columns, edges, rows, out, pool_of(context));
+  }
+
+ private:
+  Formula formula_;
 };
 
 // clang-format off
 #define HEPTRKX_LIST(name) .Attr(#name "_parts: int >= 0")
 #define HEPTRKX_INPUTS(name) HEPTRKX_LIST(name).Input(#name ": " #name "_parts * float")
 #define HEPTRKX_OUTPUTS(name) HEPTRKX_LIST(name).Output(#name ": " #name "_parts * float")
+#define HEPTRKX_PRECISION .Attr("precision: {'float32', 'bfloat16'}")
+#define HEPTRKX_EDGES \
+  .Attr("ends_parts: int >= 2").Input("ends: ends_parts * int32").Input("nodes: int32")
 #define HEPTRKX_BLOCK_OP(op)                                                  \
   REGISTER_OP(op)                                                             \
   HEPTRKX_INPUTS(inputs)                                                      \
@@ -305,7 +254,7 @@ class ProjectKernel : public tf::OpKernel {
   HEPTRKX_LIST(ends).Input("ends: ends_parts * int32").Input("nodes: int32")  \
   .Attr("activation: {'relu', 'silu'}")                                       \
   .Attr("finish: {'linear', 'relu', 'norm'}")                                 \
-  .Attr("residual: bool")                                                     \
+  .Attr("residual: bool") HEPTRKX_PRECISION                                   \
   .SetShapeFn(tf::shape_inference::UnknownShape)
 
 HEPTRKX_BLOCK_OP("HeptrkxBlock")
@@ -314,25 +263,35 @@ HEPTRKX_BLOCK_OP("HeptrkxBlock")
 HEPTRKX_BLOCK_OP("HeptrkxBlockGrad")
     .Input("d_out: float") HEPTRKX_INPUTS(d_sums) HEPTRKX_INPUTS(d_scores)
     HEPTRKX_INPUTS(d_addend_so_far) HEPTRKX_INPUTS(kept)
-    .Output("d_inputs: inputs_parts * float")
+    HEPTRKX_OUTPUTS(d_inputs)
     .Output("d_w1: float").Output("d_b1: float").Output("d_w2: float").Output("d_b2: float")
     .Output("d_norm: norm_parts * float").Output("d_head: head_parts * float")
     HEPTRKX_OUTPUTS(d_addend) HEPTRKX_OUTPUTS(d_gathered) HEPTRKX_OUTPUTS(d_base)
     HEPTRKX_OUTPUTS(rewound);
 
 REGISTER_OP("HeptrkxSum")
-    .Input("values: float").Attr("ends_parts: int >= 2").Input("ends: ends_parts * int32")
-    .Input("nodes: int32").Output("sums: ends_parts * float")
+    .Input("values: float") HEPTRKX_EDGES .Output("sums: ends_parts * float")
     .SetShapeFn(tf::shape_inference::UnknownShape);
 
 REGISTER_OP("HeptrkxProject")
     .Input("values: float").Attr("parts: int >= 1").Input("weights: parts * float")
-    .Output("outs: parts * float")
+    .Output("outs: parts * float") HEPTRKX_PRECISION
     .SetShapeFn(tf::shape_inference::UnknownShape);
 
 REGISTER_OP("HeptrkxProjectGrad")
     .Input("values: float").Attr("parts: int >= 1").Input("weights: parts * float")
     .Input("d_outs: parts * float").Output("d_values: float").Output("d_weights: parts * float")
+    HEPTRKX_PRECISION .SetShapeFn(tf::shape_inference::UnknownShape);
+
+REGISTER_OP("HeptrkxArrange")
+    HEPTRKX_EDGES HEPTRKX_INPUTS(angles) .Input("graph_nodes: int32")
+    .Output("node_rows: int32").Output("node_places: int32")
+    .Output("edge_rows: int32").Output("edge_places: int32").Output("new_ends: ends_parts * int32")
+    .SetShapeFn(tf::shape_inference::UnknownShape);
+
+REGISTER_OP("HeptrkxFormula")
+    HEPTRKX_INPUTS(columns) HEPTRKX_EDGES .Output("out: float")
+    .Attr("constants: list(float)").Attr("steps: list(int)").Attr("results: list(int)")
     .SetShapeFn(tf::shape_inference::UnknownShape);
 
 // clang-format on
@@ -343,6 +302,13 @@ HEPTRKX_KERNEL("HeptrkxBlockGrad", BackwardKernel);
 HEPTRKX_KERNEL("HeptrkxSum", SumKernel);
 HEPTRKX_KERNEL("HeptrkxProject", ProjectKernel<false>);
 HEPTRKX_KERNEL("HeptrkxProjectGrad", ProjectKernel<true>);
+HEPTRKX_KERNEL("HeptrkxArrange", ArrangeKernel);
+HEPTRKX_KERNEL("HeptrkxFormula", FormulaKernel);
 
 }  // namespace
+
+extern "C" __attribute__((visibility("default"))) const char* heptrkx_bfloat16_method() {
+  return bfloat16_method();
+}
+
 }  // namespace heptrkx

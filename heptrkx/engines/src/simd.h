@@ -4,8 +4,19 @@
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
+#include <utility>
+
+#if defined(__AVX512F__) && !defined(HEPTRKX_VECTOR_LANES)
+#define HEPTRKX_AVX512
+#include <immintrin.h>
+#elif defined(__AVX2__) && !defined(HEPTRKX_VECTOR_LANES)
+#define HEPTRKX_AVX2
+#include <immintrin.h>
+#endif
 
 #define HEPTRKX_INLINE inline __attribute__((always_inline))
+// A pass over a tile is a function of its own: it has all the registers, and a name in a profile.
+#define HEPTRKX_STAGE __attribute__((noinline))
 
 namespace heptrkx {
 
@@ -26,22 +37,49 @@ typedef float Vec __attribute__((vector_size(4 * kLanes)));
 typedef uint32_t Bits __attribute__((vector_size(4 * kLanes)));
 typedef float UnalignedVec __attribute__((vector_size(4 * kLanes), aligned(4)));
 
+constexpr int kLine = 64;  // bytes of a cache line
+
+constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int padded(int width) { return (width + kLanes - 1) / kLanes * kLanes; }
 
 HEPTRKX_INLINE Vec splat(float x) { return x - Vec{}; }
+// The same bits in every lane, also where they are not a float's.
+HEPTRKX_INLINE Vec broadcast(const float* p) {
+  uint32_t bits;
+  std::memcpy(&bits, p, sizeof bits);
+  return (Vec)(bits + Bits{});
+}
 HEPTRKX_INLINE Vec load(const float* p) { return *reinterpret_cast<const UnalignedVec*>(p); }
 HEPTRKX_INLINE void store(float* p, Vec v) { *reinterpret_cast<UnalignedVec*>(p) = v; }
+
+// Stores that pass the cache by, for what nothing reads soon. `p` is aligned, and a thread calls
+// end_streams before another may read them.
+#if defined(HEPTRKX_AVX512)
+HEPTRKX_INLINE void stream(float* p, Vec v) { _mm512_stream_ps(p, v); }
+HEPTRKX_INLINE void end_streams() { _mm_sfence(); }
+#elif defined(HEPTRKX_AVX2)
+HEPTRKX_INLINE void stream(float* p, Vec v) { _mm256_stream_ps(p, v); }
+HEPTRKX_INLINE void end_streams() { _mm_sfence(); }
+#else
+HEPTRKX_INLINE void stream(float* p, Vec v) { store(p, v); }
+HEPTRKX_INLINE void end_streams() {}
+#endif
 
 // A whole vector of a row that lives in a tensor.
 struct Whole {
   HEPTRKX_INLINE Vec get(const float* p) const { return load(p); }
   HEPTRKX_INLINE void put(float* p, Vec v) const { store(p, v); }
-  HEPTRKX_INLINE Vec mask(Vec v) const { return v; }
 };
 
 // The last few values of such a row. The other lanes read as zero and are never written.
 struct Tail {
   int count;
+#ifdef HEPTRKX_AVX512
+  HEPTRKX_INLINE Vec get(const float* p) const {
+    return _mm512_maskz_loadu_ps((1 << count) - 1, p);
+  }
+  HEPTRKX_INLINE void put(float* p, Vec v) const { _mm512_mask_storeu_ps(p, (1 << count) - 1, v); }
+#else
   HEPTRKX_INLINE Vec get(const float* p) const {
     Vec v{};
     for (int i = 0; i < count; ++i) v[i] = p[i];
@@ -50,10 +88,7 @@ struct Tail {
   HEPTRKX_INLINE void put(float* p, Vec v) const {
     for (int i = 0; i < count; ++i) p[i] = v[i];
   }
-  HEPTRKX_INLINE Vec mask(Vec v) const {
-    for (int i = count; i < kLanes; ++i) v[i] = 0;
-    return v;
-  }
+#endif
 };
 
 // Calls body(column, lanes) across a row of any width.
@@ -84,6 +119,13 @@ HEPTRKX_INLINE void with_width(int width, Body body) {
 
 // Lists `first` + each lane that is not zero, and returns how many. It may write kLanes entries.
 HEPTRKX_INLINE int append_nonzero(Vec v, int first, int* list) {
+#ifdef HEPTRKX_AVX512
+  typedef int Ints __attribute__((vector_size(64)));
+  const Ints columns = Ints{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} + first;
+  const __mmask16 nonzero = _mm512_cmpneq_ps_mask(v, Vec{});
+  _mm512_storeu_si512(list, _mm512_maskz_compress_epi32(nonzero, (__m512i)columns));
+  return __builtin_popcount(nonzero);
+#else
   const Bits nonzero = (Bits)(v != Vec{});
   int count = 0;
 #pragma GCC unroll 16
@@ -92,35 +134,79 @@ HEPTRKX_INLINE int append_nonzero(Vec v, int first, int* list) {
     count += nonzero[i] & 1;
   }
   return count;
+#endif
 }
 
-HEPTRKX_INLINE float total(Vec v) {
-  typedef float Quad __attribute__((vector_size(16)));
-  Quad parts[kLanes / 4];
-  std::memcpy(parts, &v, sizeof v);
-  Quad sum = parts[0];
-  for (int i = 1; i < kLanes / 4; ++i) sum += parts[i];
-  return (sum[0] + sum[2]) + (sum[1] + sum[3]);
+// Within each span of lanes: the even (kFirst 0) or odd units of `a`, and then those of `b`.
+template <int kFirst, int kUnit, int kSpan, size_t... kLane>
+HEPTRKX_INLINE Vec every_other(Vec a, Vec b, std::index_sequence<kLane...>) {
+  constexpr auto source = [](uint32_t lane) {
+    const uint32_t at = (lane % kSpan / kUnit * 2 + kFirst) * kUnit + lane % kUnit;
+    return lane / kSpan * kSpan + at % kSpan + at / kSpan * kLanes;
+  };
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, source(kLane)...);
+#else
+  return __builtin_shuffle(a, b, Bits{source(kLane)...});
+#endif
+}
+template <int kFirst, int kUnit = 1, int kSpan = kLanes>
+HEPTRKX_INLINE Vec every_other(Vec a, Vec b) {
+  return every_other<kFirst, kUnit, kSpan>(a, b, std::make_index_sequence<kLanes>());
+}
+
+// Lane i is the sum of the lanes of parts[i]. That takes three instructions for each sum, most of
+// which stay within four lanes, where shuffles are fastest.
+template <int kCount = kLanes>
+HEPTRKX_INLINE Vec totals(const Vec* parts) {
+  if constexpr (kCount == 1) {
+    return *parts;
+  } else {
+    constexpr int kUnit = kCount > 4 ? 4 : 1, kSpan = kCount > 4 ? kLanes : 4;
+    const Vec a = totals<kCount / 2>(parts), b = totals<kCount / 2>(parts + kCount / 2);
+    return every_other<0, kUnit, kSpan>(a, b) + every_other<1, kUnit, kSpan>(a, b);
+  }
+}
+
+HEPTRKX_INLINE Vec square_root(Vec x) {
+#ifdef HEPTRKX_AVX512
+  return _mm512_sqrt_ps(x);
+#elif defined(HEPTRKX_AVX2)
+  return _mm256_sqrt_ps(x);
+#else
+  for (int i = 0; i < kLanes; ++i) x[i] = __builtin_sqrtf(x[i]);
+  return x;
+#endif
 }
 
 // Comparisons are written so that a NaN passes through, for the trainer to catch.
 HEPTRKX_INLINE Vec relu(Vec x) { return x < Vec{} ? Vec{} : x; }
 
-// 1 / (1 + exp(-x)), to 2e-7. exp(-x) is 2^n exp(r), with |r| <= ln(2) / 2.
+// 1 / (1 + exp(-x)), to 2e-7. exp(-x) is 2^n 2^r, with |r| <= 1 / 2.
 HEPTRKX_INLINE Vec sigmoid(Vec x) {
-  const Vec limit = splat(80.f), rounder = splat(12582912.f);  // 1.5 * 2^23
-  x = x > limit ? limit : x;
-  x = x < -limit ? -limit : x;
-  const Vec shifted = x * -1.44269504f + rounder;  // holds n in its low bits
-  const Vec r = (shifted - rounder) * -0.693147181f - x;
-  Vec series = r * (1.f / 720) + 1.f / 120;
-  series = series * r + 1.f / 24;
-  series = series * r + 1.f / 6;
-  series = series * r + 0.5f;
+  const Vec rounder = splat(12582912.f + 127);  // a sum with 1.5 * 2^23 is a whole number
+#ifdef HEPTRKX_AVX512
+  x = _mm512_max_ps(splat(-80.f), _mm512_min_ps(splat(80.f), x));
+#elif defined(HEPTRKX_AVX2)
+  x = _mm256_max_ps(splat(-80.f), _mm256_min_ps(splat(80.f), x));
+#else
+  x = x > 80.f ? splat(80.f) : x;
+  x = x < -80.f ? splat(-80.f) : x;
+#endif
+  const Vec shifted = x * -1.44269504f + rounder;  // its low bits are the exponent of 2^n
+  const Vec r = x * -1.44269504f - (shifted - rounder);
+  Vec series = r * 1.32647273e-3f + 9.67151299e-3f;
+  series = series * r + 5.55073358e-2f;
+  series = series * r + 2.40222424e-1f;
+  series = series * r + 6.93147004e-1f;
   series = series * r + 1.f;
-  series = series * r + 1.f;
-  const Vec power = (Vec)(((Bits)shifted + 127) << 23);
-  return 1.f / (series * power + 1.f);
+  const Vec sum = series * (Vec)((Bits)shifted << 23) + 1.f;
+#ifdef HEPTRKX_AVX512  // one step of Newton's method is faster there than a division
+  const Vec guess = _mm512_rcp14_ps(sum);
+  return guess * (2.f - sum * guess);
+#else
+  return 1.f / sum;
+#endif
 }
 
 }  // namespace heptrkx

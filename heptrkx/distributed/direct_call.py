@@ -1,0 +1,32 @@
+"""Calling a traced function without tf.function's matching of arguments in Python.
+
+After a step has passed its data through the caches, that matching takes some 2 ms a call.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+
+def called_directly(function: Any) -> Callable[..., Any]:
+    """`function` is a tf.function. Its arguments must have the types of any input signature."""
+    if function.input_signature is None or len(tf.config.list_logical_devices()) > 1:
+        return function  # it is traced for each shape, or its arguments need placing
+
+    @functools.cache
+    def traced() -> tuple[Any, list[tf.DType]]:
+        concrete = function.get_concrete_function()
+        concrete.add_to_graph()
+        return concrete, [output.dtype for output in concrete.outputs]
+
+    def call(*arguments: Any) -> Any:
+        if tf.config.functions_run_eagerly():  # someone is debugging a module of their own
+            return function(*arguments)
+        concrete, types = traced()
+        inputs = [*tf.nest.flatten(arguments), *concrete.captured_inputs]
+        outputs = tf.raw_ops.StatefulPartitionedCall(args=inputs, Tout=types, f=concrete)
+        return tf.nest.pack_sequence_as(concrete.structured_outputs, outputs) if types else None
+
+    return call
