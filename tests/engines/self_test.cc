@@ -182,6 +182,19 @@ void compare_precisions(int seed, int64_t rows) {
   expect(found[0] == found[1], "a product in bfloat16 is wrong", seed);
 }
 
+// So many rows that they take more than one wave.
+void check_waves(int threads) {
+  constexpr int kRows = 140000, kWidth = 128, kNodes = 1000;
+  std::vector<float> values(kRows * kWidth, 1), received(kNodes * kWidth, NAN), sent = received;
+  std::vector<int32_t> receivers(kRows), senders(kRows);
+  for (int i = 0; i < kRows; ++i) receivers[i] = i / (kRows / kNodes), senders[i] = i % kNodes;
+  float* const sums[kEnds] = {received.data(), sent.data()};
+  sum_edges({values.data(), kWidth}, kRows, {{receivers.data(), senders.data()}, kNodes}, sums,
+            workers(threads));
+  const std::vector<float> expected(kNodes * kWidth, kRows / kNodes);
+  expect(received == expected && sent == expected, "wrong sums over waves", threads);
+}
+
 void check_inputs(int seed, int64_t rows) {
   std::mt19937 random(seed);
   const int32_t nodes = 2 + random() % 200;
@@ -213,7 +226,7 @@ void check_inputs(int seed, int64_t rows) {
 
 int main() {
   int seed = 0;
-  for (int64_t rows : {0, 1, 7, 95, 96, 97, 385, 1540, 12289, 70000})
+  for (int64_t rows : {0, 1, 7, 95, 96, 97, 385, 1540, 12289, 25000})
     for (int repeat = 0; repeat < (rows < 2000 ? 6 : 2); ++repeat, ++seed) {
       const Precision precision = Precision(rows < 2000 && repeat % 4 == 1);
       Buffers runs[3];
@@ -226,6 +239,7 @@ int main() {
       if (rows < 2000) std::thread(compare_precisions, seed, rows).join();
       std::thread(check_inputs, seed, rows).join();
     }
+  for (int threads : {1, 3}) std::thread(check_waves, threads).join();
   const char* method = bfloat16_method();
   expect(method, "bfloat16 fails its own check", seed);
   std::printf("%d cases, %d failures, %d lanes, bfloat16 by %s\n", seed, failures, vector_lanes(),

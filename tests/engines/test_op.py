@@ -16,7 +16,7 @@ from heptrkx.system.compiler import compiler, target_flags
 
 pytestmark = pytest.mark.cpu
 
-# Around a register panel (6), a tile (48 or 96) and a task (384). A wave has 4 million floats.
+# Around a register panel (6), a tile (48 or 96) and a task (384). A wave has 16 million floats.
 ROWS = st.sampled_from([0, 1, 5, 6, 7, 95, 96, 97, 191, 193, 383, 385, 1537])
 WIDTHS = st.sampled_from([1, 3, 7, 8, 15, 16, 17, 32, 33, 34, 64, 70, 128])
 SHAPES = st.sampled_from(["random", "sorted", "hub", "loops"])
@@ -84,7 +84,7 @@ def assert_close(found, expected):
 @given(ROWS, WIDTHS, WIDTHS, SHAPES, st.booleans(), st.integers(0, 10_000))
 @example(12_289, 17, 9, "random", False, 1)
 @example(30_000, 32, 32, "hub", True, 2)
-@example(33_000, 128, 8, "sorted", False, 3)
+@example(132_000, 128, 8, "sorted", False, 3)
 def test_block(rows, hidden, width, shape, recompute, seed):
     rng = np.random.default_rng(seed)
     links = links_for(rng, rows, shape)

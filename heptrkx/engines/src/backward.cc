@@ -48,12 +48,13 @@ class Backward {
  private:
   struct Work {
     Tile active, slope;  // hidden wide; `active` turns into the gradient of the first layer
-    Tile second, d_out;  // out wide; `second` turns into its own gradient
+    Tile d_second, d_out;  // out wide
     Tile spare;
     float* sums;
     int64_t row;
     int rows;
     Lookahead ahead;
+    Rows second;  // in d_second, or where they were kept
   };
 
   void run_task(const Task& task) const {
@@ -68,6 +69,7 @@ class Backward {
            sums_.of(task),
            0,
            0,
+           {},
            {}};
     task.tiles([&](int64_t row, int rows, int64_t next_end) {
       w.row = row;
@@ -119,10 +121,13 @@ class Backward {
           }
         });
     });
-    if (up_.kept_second)
-      read_tile(w.second, up_.kept_second + w.row * block_.width, w.rows);
+    w.second = w.d_second.rows(w.rows);
+    if (up_.kept_second && block_.width == padded(block_.width))
+      w.second = Rows::of(up_.kept_second, w.row, w.rows, block_.width);
+    else if (up_.kept_second)
+      read_tile(w.d_second, up_.kept_second + w.row * block_.width, w.rows);
     else if (block_.finish != Finish::kLinear || down_.rewound)
-      layers_.second(active, w.rows, w.second, w.ahead);
+      layers_.second(active, w.rows, w.d_second, w.ahead);
   }
 
   // The gradient of `out`, from its own users and through the sums and the scores.
@@ -158,11 +163,12 @@ class Backward {
       return w.d_out;
     }
     block_.finish == Finish::kRelu ? through_relu(w) : through_norm(w);
-    return w.second;
+    return w.d_second;
   }
 
   void through_relu(const Work& w) const {
-    const Tile second = w.second, d_out = w.d_out;
+    const Rows second = w.second;
+    const Tile d_second = w.d_second, d_out = w.d_out;
     const float* const scores = up_.scores ? up_.scores + w.row : nullptr;
     for (int c = 0, rows = w.rows; c < second.width; c += kLanes) {
       Vec d_head{}, d_bias{};
@@ -170,7 +176,7 @@ class Backward {
         const Vec y = relu(load(second.row(i) + c)), d = y > Vec{} ? load(d_out.row(i) + c) : Vec{};
         if (scores) d_head += scores[i] * y;
         d_bias += d;
-        store(second.row(i) + c, d);
+        store(d_second.row(i) + c, d);
       }
       add_to(w.sums + head_ + c, d_head);
       add_to(w.sums + b2_ + c, d_bias);
@@ -180,9 +186,10 @@ class Backward {
   HEPTRKX_STAGE void through_norm(const Work& w) const {
     const int rows = w.rows;
     const float share = 1.f / block_.width, *gain = layers_.gain.data();
-    const Tile second = w.second, d_out = w.d_out;
+    const Rows second = w.second;
+    const Tile d_second = w.d_second, d_out = w.d_out;
     float scales[kTileRows], pulls[kTileRows];  // how much of a row the variance takes from its own
-    Layers::scales_of(second, rows, scales);
+    Layers::scales_of(second, scales);
     if (down_.rewound) rewind(w, scales);
     RowSums overlaps;
     with_width(block_.width, [=, &overlaps](auto width) {
@@ -202,11 +209,11 @@ class Backward {
       Vec d_gain{}, d_shift{}, d_bias{};
       for (int i = 0; i < rows; ++i) {
         const Vec x = load(second.row(i) + c), d = load(d_out.row(i) + c), scaled = d * scales[i];
-        const Vec d_second = scaled * gains - x * pulls[i];
+        const Vec d_x = scaled * gains - x * pulls[i];
         d_gain += scaled * x;
         d_shift += d;
-        d_bias += d_second;
-        store(second.row(i) + c, d_second);
+        d_bias += d_x;
+        store(d_second.row(i) + c, d_x);
       }
       add_to(w.sums + gain_ + c, d_gain);
       add_to(w.sums + shift_ + c, d_shift);
@@ -216,7 +223,7 @@ class Backward {
 
   // Takes this block's own contribution off its output. `scales` is given for kNorm.
   void rewind(const Work& w, const float* scales) const {
-    const Rows second = w.second.rows(w.rows);
+    const Rows second = w.second;
     const float *gain = layers_.gain.data(), *shift = layers_.shift.data();
     const float* const out = block_.base + w.row * second.width;
     float* const base = down_.rewound + w.row * second.width;

@@ -4,11 +4,22 @@
 namespace heptrkx {
 namespace {
 
-HEPTRKX_STAGE void activate(Activation activation, Tile tile, int rows) {
+// Where a pass over a tile is to stream what it reads, for the backward pass. Null if nothing is
+// kept, or if the rows cannot be streamed and so have been copied here.
+float* keep(Tile tile, float* tensor, int64_t row, int rows) {
+  if (!tensor) return nullptr;
+  float* const to = tensor + row * tile.width;
+  if (can_stream(to, tile.width)) return to;
+  write_tile(tile, to, rows);
+  return nullptr;
+}
+
+HEPTRKX_STAGE void activate(Activation activation, Tile tile, int rows, float* kept) {
   with_width(tile.width, [=](auto hidden) {
     for (int i = 0; i < rows; ++i)
       for (int c = 0; c < hidden; c += kLanes) {
         const Vec x = load(tile.row(i) + c);
+        if (kept) stream(kept + i * hidden + c, x);
         store(tile.row(i) + c, activation == Activation::kSilu ? x * sigmoid(x) : relu(x));
       }
   });
@@ -21,15 +32,17 @@ void finish(const Block& block, const Layers& layers, const Results& results, Ti
   const float* base = block.residual ? block.inputs[0].data : block.base;
   if (base) base += row * tile.width;
   float* const out = results.out + row * tile.width;
+  float* const kept = keep(tile, results.second, row, rows);
   float scales[kTileRows];
   RowSums scores;
-  if (kFinish == Finish::kNorm) Layers::scales_of(tile, rows, scales);
+  if (kFinish == Finish::kNorm) Layers::scales_of(tile.rows(rows), scales);
   with_width(tile.width, [=, &scales, &scores](auto width) {
     for (int i = 0; i < rows; ++i) {
       const float scale = kFinish == Finish::kNorm ? scales[i] : 1.f;
       Vec score{};
       across(width, [&] HEPTRKX_LANES {
         Vec y = load(tile.row(i) + c);
+        if (kept) stream(kept + i * width + c, y);
         if (kFinish == Finish::kNorm) y = y * scale * load(gain + c) + load(shift + c);
         if (kFinish == Finish::kRelu) {
           y = relu(y);
@@ -73,10 +86,8 @@ void forward(const Block& block, const Results& results, const Workers& workers)
     task.tiles([&](int64_t row, int rows, int64_t next_end) {
       look_ahead(block, results, row + rows, next_end, ahead);
       layers.first(row, rows, first, ahead);
-      if (results.first) keep_tile(first, results.first + row * block.hidden, rows);
-      activate(block.activation, first, rows);
+      activate(block.activation, first, rows, keep(first, results.first, row, rows));
       layers.second(first, rows, second, ahead);
-      if (results.second) keep_tile(second, results.second + row * block.width, rows);
       finisher(block, layers, results, second, row, rows);
       if (task.sums) task.sums->add(row, Rows::of(results.out, row, rows, block.width));
     });

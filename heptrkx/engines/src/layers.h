@@ -111,8 +111,9 @@ class Layers {
     w2_.multiply(active.rows(rows), {b2_.data(), 0}, tile.data, tile.stride, ahead);
   }
 
-  // The factor that gives each row of the second layer unit variance.
-  HEPTRKX_STAGE static void scales_of(Tile second, int rows, float* scales) {
+  // The factor that gives each row of the second layer unit variance. Rows are padded with zeros.
+  HEPTRKX_STAGE static void scales_of(Rows second, float* scales) {
+    const int rows = second.count;
     RowSums squares;
     with_width(second.width, [&, second, rows](auto width) {
       for (int i = 0; i < rows; ++i) {

@@ -122,7 +122,8 @@ class Cursor {
 template <class Kind, bool kTransposed, int kRows, int kVectors>
 __attribute__((noinline)) int run_panels(const Product& p, int first, int stop, int j,
                                          Lookahead& ahead) {
-  constexpr int kUnrolled = 4, kLines = kRows > kPanelRows ? 4 : 2;  // fetched in so many steps
+  // Lines fetched in so many steps: enough to cover a tile, and no more, which would cost time.
+  constexpr int kUnrolled = 4, kLines = kLanes < 16 ? 1 : kRows > kPanelRows ? 4 : 2;
   const float* const columns = p.b + j / kPanelWidth * p.b_panel;
   const ptrdiff_t b_step = p.b_step;
   for (; first + kRows <= stop; first += kRows) {

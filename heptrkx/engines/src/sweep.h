@@ -30,8 +30,8 @@ struct Task {
 class Sweep {
  public:
   Sweep(int64_t rows, int widest) : rows_(rows), tile_rows_(tile_rows_for(widest)) {
-    constexpr int64_t kWaveFloats = 4 << 20;  // the most that a wave can set aside
-    constexpr int64_t kLeastRows = 384;       // that are worth a slot
+    constexpr int64_t kWaveFloats = 16 << 20;  // the most that a wave can set aside
+    constexpr int64_t kLeastRows = 384;        // that are worth a slot
     const int64_t waves = std::max<int64_t>(ceil_div(rows * widest, kWaveFloats), 1);
     const int64_t tasks = std::min(waves * kWaveTasks, (rows / (4 * kLeastRows) + 1) * 4);
     task_rows_ = std::max<int64_t>(ceil_div(ceil_div(rows, tasks), tile_rows_), 1) * tile_rows_;

@@ -74,14 +74,9 @@ HEPTRKX_STAGE inline void write_tile(Tile tile, float* to, int rows) {
   });
 }
 
-// The same for rows that only the backward pass will read.
-HEPTRKX_STAGE inline void keep_tile(Tile tile, float* to, int rows) {
-  if (tile.width % (kLine / 4) || reinterpret_cast<uintptr_t>(to) % kLine)
-    return write_tile(tile, to, rows);
-  with_width(tile.width, [=](auto width) {
-    for (int i = 0; i < rows; ++i)
-      for (int c = 0; c < width; c += kLanes) stream(to + i * width + c, load(tile.row(i) + c));
-  });
+// Whether rows of a tensor can be written by `stream`.
+inline bool can_stream(const float* to, int width) {
+  return width % (kLine / 4) == 0 && reinterpret_cast<uintptr_t>(to) % kLine == 0;
 }
 
 // A number for each row of a tile, as the sum of a vector's lanes.
