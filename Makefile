@@ -1,6 +1,8 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 # The real events that benchmarks run on; data/README.md says how to get them.
 DATA ?= ../shared/data
+# The commit that `make bench` measures this checkout against.
+RELEASE ?= 2a988e5
 # A Python that has PyTorch Geometric and pyg-lib, for the sampler's peer.
 PYG_PYTHON ?= .venv/bin/python
 
@@ -53,6 +55,7 @@ pretrained: setup
 
 bench: .venv/.bench
 	$(RUN) benchmarks.speed $(DATA)/trackml-1gev
+	$(RUN) benchmarks.regression $(RELEASE) $(DATA)/trackml-1gev
 
 bench-memory: .venv/.bench
 	$(RUN) benchmarks.memory

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 import heptrkx
 from benchmarks.cases import (
     Case,
-    Worker,
+    StepWorker,
     in_fresh_process,
     interleave,
     make_stepper,
@@ -27,7 +27,7 @@ _REVERSIBLE = {"model.reversible": True, "model.hidden": 64}
 INVERT, KEEP, ON_XLA = "reversible, invert", "reversible, keep", "reversible, invert, XLA"
 CASES = {
     "stock graph_nets": Case("stock", _ORIGINAL),
-    "PyTorch, checkpointed": Case("checkpoint", _ORIGINAL),
+    "PyTorch, checkpointed": Case("torch", _ORIGINAL, ("checkpointed",)),
     "heptrkx, recompute": Case("ours", _ORIGINAL | {"runtime.activations": "recompute"}),
     KEEP: Case("ours", _REVERSIBLE | {"runtime.activations": "keep"}),
     INVERT: Case("ours", _REVERSIBLE | {"runtime.activations": "invert"}),
@@ -35,15 +35,14 @@ CASES = {
 }
 DEPTHS, SIZES = (4, 8, 16, 32), (30_000, 400_000, 3_000_000)
 SMALL, MIDDLE, LARGE = SIZES
-# Edges and steps. The baselines' memory an edge hardly depends on size, and they are slow, so
-# their depths are swept on the small event.
-_BASELINE = [*((SMALL, steps) for steps in DEPTHS), (MIDDLE, 4), (LARGE, 4)]
+# Edges and steps. A point that would not fit, going by the one before, is left out.
+_BASELINE = [(SMALL, 4), *((MIDDLE, steps) for steps in DEPTHS), (LARGE, 4)]
 POINTS = {
     "stock graph_nets": _BASELINE,
     "PyTorch, checkpointed": _BASELINE,
     "heptrkx, recompute": [(SMALL, 4), (MIDDLE, 4), (MIDDLE, 32)],
     KEEP: [(MIDDLE, 4), (MIDDLE, 16)],
-    INVERT: [(SMALL, 4), *((MIDDLE, steps) for steps in DEPTHS), (LARGE, 4)],
+    INVERT: _BASELINE,
     ON_XLA: [(MIDDLE, 4), (MIDDLE, 32), (LARGE, 4)],
 }
 
@@ -89,11 +88,20 @@ def measure(case: Case, store: Path, tiny: Path, weights: Any, valid: Path | Non
     )
 
 
+def expected_growth(found: dict[tuple[int, int], Peak], edges: int, steps: int) -> float:
+    """Bytes, on the line through the two deepest points of the middle event."""
+    known = [(at[1], peak.per_edge) for at, peak in found.items() if at[0] == MIDDLE][-2:]
+    if edges == LARGE:
+        return edges * found[MIDDLE, steps].per_edge
+    if len(known) < 2:
+        return 0
+    (shallow, less), (deep, more) = known
+    return edges * (more + (more - less) * (steps - deep) / (deep - shallow))
+
+
 def main() -> None:
     cases = {
-        k: c
-        for k, c in CASES.items()
-        if c.kind != "checkpoint" or importlib.util.find_spec("torch")
+        k: c for k, c in CASES.items() if c.kind != "torch" or importlib.util.find_spec("torch")
     }
     with tempfile.TemporaryDirectory() as folder:
         stores = {edges: Path(folder, f"{edges}.h5") for edges in (100, *SIZES)}
@@ -102,10 +110,7 @@ def main() -> None:
         peaks: dict[str, dict[tuple[int, int], Peak]] = {name: {} for name in cases}
         for name, case in cases.items():
             for edges, steps in POINTS[name]:
-                if (
-                    edges < LARGE
-                    or peaks[name][MIDDLE, steps].per_edge * edges < memory_limit() / 2
-                ):
+                if expected_growth(peaks[name], edges, steps) < 0.7 * memory_limit():
                     deep = with_settings(case, {"model.steps": steps})
                     peak = in_fresh_process(
                         measure, deep, stores[edges], stores[100], weights_for(deep)
@@ -124,7 +129,7 @@ def time_ratio(engine: str) -> float:
     invert, keep = (
         with_settings(CASES[name], {"runtime.engine": engine}) for name in (INVERT, KEEP)
     )
-    with Worker(invert, [event], ladder) as one, Worker(keep, [event], ladder) as other:
+    with StepWorker(invert, [event], ladder) as one, StepWorker(keep, [event], ladder) as other:
         seconds = interleave({INVERT: (one, [0]), KEEP: (other, [0])}, 3)
     return seconds[INVERT] / seconds[KEEP]
 
@@ -158,15 +163,16 @@ def report(
     figure = Figure((10, 4), layout="constrained")
     by_depth, by_size = figure.subplots(1, 2)
     for name, found in peaks.items():
-        size, style = (MIDDLE, "o-") if CASES[name].kind == "ours" else (SMALL, "o--")
-        depths = {steps: p.per_edge / 1000 for (edges, steps), p in found.items() if edges == size}
-        by_depth.plot(list(depths), list(depths.values()), style, label=name)
+        depths = {
+            steps: p.per_edge / 1000 for (edges, steps), p in found.items() if edges == MIDDLE
+        }
+        by_depth.plot(list(depths), list(depths.values()), "o-", label=name)
         sizes = {p.edges: p.peak / 1e9 for (edges, steps), p in found.items() if steps == 4}
         by_size.plot(list(sizes), list(sizes.values()), "o-")
     by_depth.set(xscale="log", yscale="log", xlabel="steps", ylabel="peak growth, KB an edge")
     by_depth.set_xticks(DEPTHS, list(map(str, DEPTHS)))
     by_depth.set_xticks([], minor=True)
-    by_depth.set_title(f"{MIDDLE:,} edges (dashed: {SMALL:,})")
+    by_depth.set_title(f"{MIDDLE:,} edges")
     by_size.set(
         xscale="log", yscale="log", xlabel="edges", ylabel="process peak, GB", title="4 steps"
     )

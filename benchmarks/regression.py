@@ -1,49 +1,103 @@
-"""Training speed of this checkout beside another commit's, taking turns on the same cores."""
+"""Whole commands of this checkout beside a release's: training, scoring and the time to start."""
 
 import argparse
 import subprocess
+import sys
 import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, chdir
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.publish import table
-from benchmarks.turns import paused, take_turns
+import heptrkx
+from benchmarks import inference
+from benchmarks.cases import LARGE, LARGE_EVENT, REAL_GRAPHS, real_events, simulated_event
+from benchmarks.checkouts import OURS, ROOT, checked_out
+from benchmarks.publish import machine, publish, table
+from benchmarks.turns import environment, paused, ratio_of, take_turns, train_command
 
-ROOT = Path(__file__).parent.parent
-TURN = 0.3  # seconds
+ROUNDS, STARTS = 24, 3
+SAMPLE = f"data.valid={ROOT / 'data/sample.h5'}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("commit", help="such as a release")
-    parser.add_argument("data", type=Path, help="a folder with train/")
-    parser.add_argument("--rounds", type=int, default=150)
+    parser.add_argument("data", type=Path, help="a folder with train/ and valid/")
     arguments = parser.parse_args()
-    real = f"data.train={arguments.data.resolve() / 'train'}"
-    two_ranks = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", "2"]
-    cases: dict[str, tuple[list[str], list[str]]] = {
-        "The default model": ([], [real]),
-        "The default model, two ranks": (two_ranks, [real]),
-        "Tiny graphs, where Python's share is largest": ([], ["simulation.particles=50"]),
+    data, release = arguments.data.resolve(), f"Release {arguments.commit}"
+    large = simulated_event(LARGE)
+    with checked_out(arguments.commit) as package, tempfile.TemporaryDirectory() as folder:
+        packages = {release: package, OURS: ROOT}
+        heptrkx.convert([large], store := Path(folder, "large.h5"))
+        training(packages, data / "train", store)
+        sets = {REAL_GRAPHS: real_events(data / "train")[0], LARGE_EVENT: [large]}
+        inference.run(data / "train", sets, release, package)
+        starting(packages, data)
+
+
+def training(packages: Mapping[str, Path], real: Path, large: Path) -> None:
+    cases = {  # the settings, and seconds a turn
+        REAL_GRAPHS: ([f"data.train={real}"], 0.6),
+        LARGE_EVENT: ([f"data.train={large}"], 1.5),
+        f"{REAL_GRAPHS}, reversible": ([f"data.train={real}", "model.reversible=true"], 0.5),
     }
     rows = []
-    with tempfile.TemporaryDirectory() as other:
-        archive = subprocess.check_output(["git", "archive", arguments.commit], cwd=ROOT)
-        subprocess.run(["tar", "-x", "-C", other], input=archive, check=True)
-        for name, (launcher, settings) in cases.items():
-            with ExitStack() as stack:
-                jobs = {}
-                for side, folder in (("theirs", other), ("ours", ROOT)):
-                    with chdir(folder):  # `python -m` takes the package from there
-                        jobs[side] = [stack.enter_context(paused(launcher, settings))]
-                rates = take_turns(jobs, arguments.rounds, TURN)
-            ratios = rates["ours"] / rates["theirs"]
-            error = ratios.std(ddof=1) / np.sqrt(len(ratios))
-            speeds = (f"{rates[side].mean():,.0f}" for side in rates)
-            rows.append([name, *speeds, f"{ratios.mean():.3f} ± {error:.3f}"])
-    print(table(["Edges a second", arguments.commit, "This checkout", "Ratio"], rows))
+    for name, (settings, turn) in cases.items():
+        with ExitStack() as stack:
+            jobs = {}
+            for side, package in packages.items():
+                with chdir(package):
+                    jobs[side] = [stack.enter_context(paused([], [*settings, SAMPLE]))]
+            theirs, ours = take_turns(jobs, ROUNDS, turn).values()
+        rows.append([name, f"{theirs.mean():,.0f}", f"{ours.mean():,.0f}", ratio_of(ours, theirs)])
+    header = ["`heptrkx train`, edges/s", *packages, "Ratio"]
+    publish("speed.md", "release", table(header, rows), machine("tensorflow"))
+
+
+def starting(packages: Mapping[str, Path], data: Path) -> None:
+    """Medians, with the op compiled and the data converted already."""
+    times: dict[str, list[list[float]]] = {name: [] for name in packages}
+    imports = []
+    for _ in range(STARTS):
+        for name, package in packages.items():
+            with tempfile.TemporaryDirectory() as folder, chdir(package):
+                times[name].append(first_step_and_event(data, Path(folder)))
+        imports.append(seconds_until(lambda: False, [sys.executable, "-c", "import tensorflow"]))
+    rows = [[name, *np.median(each, axis=0).round(1)] for name, each in times.items()]
+    publish(
+        "speed.md",
+        "start",
+        table(["Seconds from the command", "To the first step", "To the first scored event"], rows),
+        f"A process that only imports TensorFlow takes {np.median(imports):.1f} s.",
+    )
+
+
+def first_step_and_event(data: Path, folder: Path) -> list[float]:
+    run, scores = folder / "run", folder / "scores"
+    metrics = run / "metrics.jsonl"
+    train = train_command(
+        [], [f"data.train={data / 'train'}", SAMPLE, "train.max_steps=1"], str(run)
+    )
+    predict = [sys.executable, "-m", "heptrkx", "predict", str(run), f"--data={data / 'valid'}"]
+    return [
+        seconds_until(lambda: metrics.exists() and metrics.stat().st_size > 0, train),
+        seconds_until(lambda: any(scores.glob("*.npz")), [*predict, f"--output={scores}"]),
+    ]
+
+
+def seconds_until(happened: Callable[[], bool], command: Sequence[str]) -> float:
+    """Or until the command ends, which it is left to do."""
+    began, quiet = time.perf_counter(), subprocess.DEVNULL
+    with subprocess.Popen(command, stdout=quiet, stderr=quiet, env=environment()) as process:
+        while process.poll() is None and not happened():
+            time.sleep(0.02)
+        seconds = time.perf_counter() - began
+    if process.returncode:
+        raise SystemExit(f"{command} ended with status {process.returncode}")
+    return seconds
 
 
 if __name__ == "__main__":

@@ -23,15 +23,16 @@ _ALONE = [["taskset", "-c", str(core)] for core in _CORES]
 _BOTH = ["taskset", "-c", ",".join(map(str, _CORES))]
 _MPIRUN = [*_BOTH, "mpirun", "--allow-run-as-root", "--bind-to", "core", "-np", "2"]
 ONE, TWO, APART = "1 rank on 1 core", "2 Horovod ranks, a core each", "2 unrelated jobs"
+WHOLE = "1 rank on 2 cores"
 # The model, events a step, and seconds a turn.
-CASES = (("interaction", 2, 1.0), ("interaction", 8, 1.5), ("heptrkx", 2, 1.5))
+CASES = (("interaction", 2, 0.6), ("interaction", 8, 0.8), ("heptrkx", 2, 1.0))
 STEPS = {"interaction": 70, "heptrkx": 16}  # of the runs that say where the time goes
 ON_XLA = {
     "2 Horovod ranks, XLA, `bucket`": (_MPIRUN, []),
     "2 mirrored replicas, XLA, `pad`": (_BOTH, ["distributed.replicas=2", "batching.mode=pad"]),
 }
 PHASES = ("loading", "compute", "communication", "waiting")
-ROUNDS, EVENTS, RANKS = 30, 100_000, 1024
+ROUNDS, EVENTS, RANKS = 24, 100_000, 1024
 
 
 def run(data: Path) -> None:
@@ -45,10 +46,8 @@ def run(data: Path) -> None:
         ]
         rates = in_turns([*common, "distributed.mode=horovod"], turn)
         for name, rate in rates.items():
-            error = np.std(rate - rates[ONE] * rate.sum() / rates[ONE].sum()) / math.sqrt(ROUNDS)
-            against = f"{rate.sum() / rates[ONE].sum():.2f}"
-            against += f" ± {error / rates[ONE].mean():.2f}" * (name != ONE)
-            ratios.append((f"`{model}`", events, name, f"{rate.mean():,.0f}", against))
+            against = ["1" if name == x else turns.ratio_of(rate, rates[x]) for x in (ONE, APART)]
+            ratios.append((f"`{model}`", events, name, f"{rate.mean():,.0f}", *against))
         if events > 2:
             continue
         common.append(f"train.max_steps={STEPS[model]}")
@@ -62,7 +61,9 @@ def run(data: Path) -> None:
     publish(
         "speed.md",
         "scaling",
-        table(["Model", "Events a step", "Job", "Edges/s", "Against 1 rank"], ratios),
+        table(
+            ["Model", "Events a step", "Job", "Edges/s", "Against 1 core", "Against 2 jobs"], ratios
+        ),
     )
     header = ["Model", "Job", "Edges/s", *map(str.capitalize, PHASES)]
     publish("speed.md", "phases", table(header, shares), machine("tensorflow", "horovod"))
@@ -72,10 +73,12 @@ def run(data: Path) -> None:
 def in_turns(settings: list[str], turn: float) -> dict[str, np.ndarray]:
     """One rank runs on each core in turn, since the two may differ in speed."""
     with ExitStack() as stack:
-        first, second, both = (
-            stack.enter_context(turns.paused(launcher, settings)) for launcher in (*_ALONE, _MPIRUN)
+        first, second, whole, both = (
+            stack.enter_context(turns.paused(launcher, settings))
+            for launcher in (*_ALONE, _BOTH, _MPIRUN)
         )
-        cases = {"first": [first], TWO: [both], "second": [second], APART: [first, second]}
+        cases = {"first": [first], WHOLE: [whole], "second": [second], TWO: [both]}
+        cases[APART] = [first, second]
         rates = turns.take_turns(cases, ROUNDS, turn)
     return {ONE: (rates.pop("first") + rates.pop("second")) / 2, **rates}
 

@@ -1,6 +1,6 @@
 """One training step (forward, backward and Adam) of each thing that is compared."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +13,11 @@ from heptrkx.planning.ladder import Shape
 from heptrkx.planning.plan import settle
 from heptrkx.settings.sections import Config
 from heptrkx.system.launch import Launch
-from heptrkx.system.tensorflow_setup import prepare_tensorflow
+from heptrkx.system.tensorflow_setup import import_tensorflow
 from heptrkx.tasks.task import make_task
 
-SIGNATURE = Signature(3, 0, Coordinates())
+_MATMUL_SIZE = 2048
+MATMUL_FLOP = 2 * _MATMUL_SIZE**3
 
 
 class Stepper(NamedTuple):
@@ -24,18 +25,27 @@ class Stepper(NamedTuple):
 
     prepare: Callable[[EventGraph], Any]
     step: Callable[[Any], float]  # returns the loss
+    logits: Callable[[Any], np.ndarray] | None = None
+
+
+def signature_of(config: Config) -> Signature:
+    """The original's baselines take edges as they come, so our `heptrkx` model does too."""
+    default = config.model.name == "interaction"
+    return Signature(3, 0, Coordinates(), standard_units=default, turns_edges=default)
 
 
 def first_weights(config: Config) -> dict[str, np.ndarray]:
     """Those that our trainer starts from, so that every case's first loss is the same."""
-    from heptrkx.models.original import Original
+    import_tensorflow()
+    from heptrkx.models.architecture import BuiltInModel
 
     rng = np.random.default_rng(config.train.seed)
-    return unfactored(Original(config.model, SIGNATURE).initial_weights(rng))
+    weights = BuiltInModel(config.model, signature_of(config)).initial_weights(rng)
+    return unfactored(weights) if config.model.name == "heptrkx" else weights
 
 
 def ours(config: Config, ladder: list[Shape]) -> Stepper:
-    prepare_tensorflow()
+    import_tensorflow()
     from heptrkx.distributed.connect import connect
     from heptrkx.inference.runtime import start_runtime, survey
     from heptrkx.training.exchange import Status, exchange
@@ -43,8 +53,9 @@ def ours(config: Config, ladder: list[Shape]) -> Stepper:
     from heptrkx.training.optimiser import Adam
 
     backend = connect(config.distributed, config.runtime.threads, Launch())
-    machines = survey(config.model, config.runtime, SIGNATURE, backend)
-    execution, memory = settle(config, SIGNATURE, {}, machines, 0)
+    signature = signature_of(config)
+    machines = survey(config.model, config.runtime, signature, backend)
+    execution, memory = settle(config, signature, {}, machines, 0)
     runtime = start_runtime(backend, execution, memory, make_task(config), config.train.seed)
     layout, shapes = Layout(3, 0, 1), ladder if execution.engine.static_shapes else []
     gradients = Gradients(runtime, layout)
@@ -63,7 +74,10 @@ def ours(config: Config, ladder: list[Shape]) -> Stepper:
         adam.apply(totals.gradient, config.train.learning_rate or 0, taken[0])
         return totals.loss
 
-    return Stepper(prepare, step)
+    def logits(prepared: Any) -> np.ndarray:
+        return runtime.network(prepared[0][0], "keep", training=False)[-1].numpy()
+
+    return Stepper(prepare, step, logits if execution.engine.name == "fused" else None)
 
 
 def stock(config: Config) -> Stepper:
@@ -97,14 +111,14 @@ def stock(config: Config) -> Stepper:
     )
 
 
-def pytorch(config: Config, weights: dict[str, np.ndarray], variant: str) -> Stepper:
+def pytorch(config: Config, weights: dict[str, np.ndarray], variant: Collection[str]) -> Stepper:
     import torch
 
     from benchmarks.torch_model import TorchModel
 
     assert config.model.steps
-    model = TorchModel(weights, config.model.steps, checkpointed=variant == "checkpoint")
-    forward = torch.compile(model, dynamic=True) if variant == "compile" else model
+    model = TorchModel(weights, config.model.steps, checkpointed="checkpointed" in variant)
+    forward = torch.compile(model, dynamic=True) if "compiled" in variant else model
     adam = torch.optim.Adam(model.parameters(), config.train.learning_rate or 0)
 
     def prepare(graph: EventGraph) -> Any:
@@ -123,3 +137,32 @@ def pytorch(config: Config, weights: dict[str, np.ndarray], variant: str) -> Ste
         return loss.item()
 
     return Stepper(prepare, step)
+
+
+def pyg(config: Config, weights: dict[str, np.ndarray], variant: Collection[str]) -> Stepper:
+    import torch
+
+    from benchmarks.pyg_model import PygModel, as_data
+
+    model = PygModel(weights, factored="factored" in variant)
+    forward = torch.compile(model, dynamic=True) if "compiled" in variant else model
+    adam = torch.optim.Adam(model.parameters(), config.train.learning_rate or 0, fused=True)
+
+    def logits(data: Any) -> Any:
+        return forward(data.x, data.edge_index, data.edge_attr)
+
+    def step(data: Any) -> float:
+        loss = torch.nn.functional.binary_cross_entropy_with_logits(logits(data), data.y)
+        adam.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), config.train.clip_norm or 0)
+        adam.step()
+        return loss.item()
+
+    return Stepper(as_data, step, lambda data: logits(data).detach().numpy())
+
+
+def matmul() -> Stepper:
+    """A large float32 product in NumPy's BLAS, which is taken as the machine's peak."""
+    matrix, product = np.ones((2, _MATMUL_SIZE, _MATMUL_SIZE), np.float32)
+    return Stepper(lambda _: None, lambda _: float(np.matmul(matrix, matrix, product)[0, 0]))

@@ -77,6 +77,13 @@ def paused(launcher: Sequence[str], settings: Sequence[str]) -> Iterator[Job]:
                 job.send(signal.SIGKILL)
 
 
+def ratio_of(rates: np.ndarray, others: np.ndarray) -> str:
+    """Of two cases' means over the rounds, with its standard error."""
+    ratio = rates.sum() / others.sum()
+    error = np.std(rates - ratio * others) / np.sqrt(len(rates)) / others.mean()
+    return f"{ratio:.2f} ± {error:.2f}"
+
+
 def take_turns(
     cases: Mapping[str, Sequence[Job]], rounds: int, turn: float
 ) -> dict[str, np.ndarray]:

@@ -4,10 +4,24 @@ After a step has passed its data through the caches, that matching takes some 2 
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import tensorflow as tf
+
+_usual_way = ContextVar("usual_way", default=False)
+
+
+@contextmanager
+def usual_calls() -> Iterator[None]:
+    """For TensorFlow's profiler, which sees no ops within a direct call."""
+    token = _usual_way.set(True)
+    try:
+        yield
+    finally:
+        _usual_way.reset(token)
 
 
 def called_directly(function: Any) -> Callable[..., Any]:
@@ -22,7 +36,7 @@ def called_directly(function: Any) -> Callable[..., Any]:
         return concrete, [output.dtype for output in concrete.outputs]
 
     def call(*arguments: Any) -> Any:
-        if tf.config.functions_run_eagerly():  # someone is debugging a module of their own
+        if _usual_way.get() or tf.config.functions_run_eagerly():  # to debug a user's module
             return function(*arguments)
         concrete, types = traced()
         inputs = [*tf.nest.flatten(arguments), *concrete.captured_inputs]

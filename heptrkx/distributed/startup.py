@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 from heptrkx.errors import InputError
 from heptrkx.settings.sections import DistributedSettings
 from heptrkx.system.launch import Launch
-from heptrkx.system.tensorflow_setup import prepare_tensorflow
+from heptrkx.system.tensorflow_setup import import_tensorflow
 
 if TYPE_CHECKING:
     from heptrkx.distributed.backend import Backend
@@ -26,7 +26,7 @@ def connect_after(
         if launch.size == 1:
             raise
         outcome.set_exception(error)
-    prepare_tensorflow()
+    import_tensorflow()
     from heptrkx.distributed.connect import connect
 
     backend = connect(settings, threads, launch)

@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 
 from heptrkx.distributed.backend import Backend
+from heptrkx.distributed.direct_call import usual_calls
 from heptrkx.errors import InputError, RankLost, is_shared, shared
 from heptrkx.inference.runtime import Runtime, reserve_memory, start_runtime, survey
 from heptrkx.inference.scorer import Scorer
@@ -152,6 +153,8 @@ class Job:
         loop.state.restore(checkpoint or backend.broadcast(loop.state.checkpoint()))
         callbacks = self._callbacks(loop, runtime, plan, folder if backend.rank == 0 else None)
         stack.enter_context(closing(callbacks))
+        if config.runtime.profile:
+            stack.enter_context(usual_calls())
         backend.from_first(lambda: folder.begin(manifest))
         self._has_begun = True
         reserve_memory(runtime, plan.peak)
