@@ -1,6 +1,8 @@
 """Scoring by the default model: this checkout, a release, and onnxruntime on our export."""
 
 import dataclasses
+import functools
+import itertools
 import os
 import subprocess
 import sys
@@ -8,6 +10,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,27 +21,33 @@ from benchmarks.publish import machine, publish, table
 from benchmarks.tuning import best_settings
 from heptrkx.graph import EventGraph
 
-ROUNDS = 7
+ROUNDS = 5
 ONNX = "onnxruntime"
 
 
-class ScoringWorker(Worker):
-    """It takes a store's graphs in their order, and has scored the first `warm` of them."""
+class Turn(NamedTuple):
+    """In graphs. Those that a scorer may have worked ahead on come first, and are not timed."""
 
-    def __init__(self, model: Path, store: Path, warm: int, environment: Environment) -> None:
+    untimed: int
+    timed: int
+
+
+class ScoringWorker(Worker):
+    """It takes a store's graphs in their order, and has had one turn. Its seconds are a graph's."""
+
+    def __init__(self, model: Path, store: Path, turn: Turn, environment: Environment) -> None:
         script = Path(__file__).with_name("scoring_job.py")
         with tempfile.TemporaryDirectory() as folder:
             scores = Path(folder, "scores.npy")
             self._job = subprocess.Popen(
-                [sys.executable, script, model, store, scores],
+                [sys.executable, script, model, store, scores, *map(str, turn)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 env={**os.environ, "PYTHONPATH": str(ROOT), **environment},
                 text=True,
             )
             self._pid = self._job.pid
-            for event in range(warm):
-                self.seconds(event)
+            self.seconds(0)
             self.first_scores = np.load(scores)
 
     def _take_turn(self, event: int) -> float:
@@ -60,40 +69,36 @@ def run(data: Path, sets: Mapping[str, Sequence[EventGraph]], release: str, pack
         in_fresh_process(heptrkx.export, trained, exported)
         rates, chosen = {}, {}
         for name, events in sets.items():
-            one = repeated(events[len(events) // 2 :][:1], Path(temporary, f"one of {name}.h5"))
-            chosen[name], best = best_settings(
-                ONNX,
-                lambda each, one=one: ScoringWorker(exported, one, 2, each),  # type: ignore[misc]
-            )
-            cases: dict[str, tuple[Path, Environment]] = {
-                OURS: (trained, {}),
-                release: (trained, {"PYTHONPATH": str(package)}),
-                ONNX: (exported, best),
-            }
-            rates[name] = measure(cases, events, repeated(events, Path(temporary, f"{name}.h5")))
+            turn = Turn(6, 18) if len(events) > 1 else Turn(4, 6)
+            store = repeated(events, (ROUNDS + 2) * sum(turn), Path(temporary, f"{name}.h5"))
+            start_onnx = functools.partial(ScoringWorker, exported, store, Turn(0, len(events)))
+            chosen[name], best = best_settings(ONNX, start_onnx)
+            with ExitStack() as stack:
+                workers = {
+                    side: stack.enter_context(
+                        ScoringWorker(trained, store, turn, {"PYTHONPATH": str(path)})
+                    )
+                    for side, path in ((OURS, ROOT), (release, package))
+                }
+                workers[ONNX] = stack.enter_context(start_onnx(best))
+                rates[name] = measure(workers, events)
     report(rates, chosen)
 
 
-def repeated(events: Sequence[EventGraph], path: Path) -> Path:
-    """A store with the events again and again: to warm up, and for each round."""
-    graphs = [*events] * (ROUNDS + 3)
+def repeated(events: Sequence[EventGraph], count: int, path: Path) -> Path:
+    """A store with the events again and again."""
+    graphs = itertools.islice(itertools.cycle(events), count)
     heptrkx.convert([dataclasses.replace(g, name=f"{at:04}") for at, g in enumerate(graphs)], path)
     return path
 
 
-def measure(
-    cases: Mapping[str, tuple[Path, Environment]], events: Sequence[EventGraph], store: Path
-) -> dict[str, float]:
-    with ExitStack() as stack:
-        workers = {
-            name: stack.enter_context(ScoringWorker(model, store, 2 * len(events), environment))
-            for name, (model, environment) in cases.items()
-        }
-        for name, worker in workers.items():
-            if (gap := np.abs(worker.first_scores - workers[OURS].first_scores).max()) > 1e-3:
-                raise SystemExit(f"the scores of {name} differ from ours by up to {gap}")
-        seconds = interleave({k: (w, range(len(events))) for k, w in workers.items()}, ROUNDS)
-    return {name: sum(graph.n_edges for graph in events) / each for name, each in seconds.items()}
+def measure(workers: Mapping[str, ScoringWorker], events: Sequence[EventGraph]) -> dict[str, float]:
+    for name, worker in workers.items():
+        if (gap := np.abs(worker.first_scores - workers[OURS].first_scores).max()) > 1e-3:
+            raise SystemExit(f"the scores of {name} differ from ours by up to {gap}")
+    seconds = interleave({name: (worker, [0]) for name, worker in workers.items()}, ROUNDS)
+    edges = sum(graph.n_edges for graph in events) / len(events)
+    return {name: edges / each for name, each in seconds.items()}
 
 
 def report(rates: Mapping[str, Mapping[str, float]], chosen: Mapping[str, str]) -> None:

@@ -1,4 +1,4 @@
-"""Scores the next graph of a store for each line on its input, and prints the seconds taken.
+"""Scores the next graphs of a store for each line on its input, and prints the seconds a graph.
 
 It is run as a file and uses public names alone, so that it can be given any release's package.
 """
@@ -37,16 +37,18 @@ def by_onnxruntime(model: Path, store: Path) -> Iterator[np.ndarray]:
     return (expit(session.run(None, arrays)[0]) for arrays in inputs)
 
 
-def main(model: Path, store: Path, first_scores: Path) -> None:
+def main(model: Path, store: Path, first_scores: Path, untimed: int, timed: int) -> None:
     scores = (by_onnxruntime if model.suffix == ".onnx" else by_heptrkx)(model, store)
-    for number, _ in enumerate(sys.stdin):
+    np.save(first_scores, next(scores))
+    for _ in sys.stdin:
+        for _ in range(untimed):
+            next(scores)
         began = time.perf_counter()
-        found = next(scores)
-        seconds = time.perf_counter() - began
-        if not number:
-            np.save(first_scores, found)
-        print(seconds, flush=True)
+        for _ in range(timed):
+            next(scores)
+        print((time.perf_counter() - began) / timed, flush=True)
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    model, store, first_scores = map(Path, sys.argv[1:4])
+    main(model, store, first_scores, *map(int, sys.argv[4:]))

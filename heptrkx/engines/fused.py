@@ -34,10 +34,20 @@ def ops() -> Any:
         raise InputError(f"{path}: cannot load the fused op: {error.message}") from None
 
 
+@functools.cache
+def _functions() -> ctypes.CDLL:
+    ops()
+    return ctypes.CDLL(str(library()))
+
+
+def limit_this_thread(threads: int) -> None:
+    """Ops that the calling thread runs from now on use no more threads than this."""
+    _functions().heptrkx_limit_threads(threads)
+
+
 def bfloat16_method() -> str:
     """What multiplies in that type here: AMX, AVX512-BF16 or emulation."""
-    ops()
-    ask = ctypes.CDLL(str(library())).heptrkx_bfloat16_method
+    ask = _functions().heptrkx_bfloat16_method
     ask.restype = ctypes.c_char_p
     if (name := ask()) is None:
         raise InputError("the fused op's products in bfloat16 fail their check on this CPU")

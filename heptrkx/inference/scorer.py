@@ -11,6 +11,7 @@ import tensorflow as tf
 from heptrkx.data.dataset import Dataset
 from heptrkx.errors import InputError
 from heptrkx.inference.batch_function import BatchFunction, weighted_loss
+from heptrkx.inference.overlap import LEAST_GRAPHS, can_overlap, two_at_a_time
 from heptrkx.inference.runtime import Runtime
 from heptrkx.loading.batch import Batch, Layout, assemble_for_replicas
 from heptrkx.loading.loader import prefetched
@@ -38,9 +39,11 @@ class Scorer:
         dataset: Dataset,
         graph_ids: np.ndarray,
         one_shape: bool,
+        room: int,
         is_share: bool = False,
     ) -> None:
-        """`is_share` says that each rank has been given graphs of its own."""
+        """To be faster, the process may grow to `room` bytes. `is_share` says that each rank has
+        been given graphs of its own."""
         self._is_share = is_share
         self._runtime, self._loading, self.dataset = runtime, loading, dataset
         self.team: Team = runtime.backend
@@ -48,6 +51,7 @@ class Scorer:
         self._table = table = self.team.together(
             lambda: cut_for_scoring(loading, runtime.memory, dataset, graph_ids)
         )
+        self._can_overlap = can_overlap(runtime, table, room)
         self._layout = Layout.of(loading.signature, loading.model.spec, graphs=1)
         self._function = BatchFunction(runtime, self._layout, self._logits_and_loss)
         self._shapes = []
@@ -115,14 +119,18 @@ class Scorer:
 
     def _score(self, rows: np.ndarray) -> Generator[ScoredSubgraph, None, None]:
         with closing(prefetched(self._batches(rows.tolist()))) as loaded:
-            for subgraphs, batches in loaded:
-                results = self._function(batches, self._runtime.memory.footprint.scoring_mode)
-                for subgraph, (padded, loss) in zip(subgraphs, results, strict=False):
-                    logits = padded.numpy()[: len(subgraph.labels)]
-                    self._check_finite(subgraph, logits)
-                    yield ScoredSubgraph(
-                        subgraph, logits, float(loss), float(subgraph.weights.sum())
-                    )
+            overlaps = self._can_overlap and len(rows) >= LEAST_GRAPHS
+            for scored in (two_at_a_time if overlaps else map)(self._score_batches, loaded):
+                yield from scored
+
+    def _score_batches(self, loaded: tuple[list[Subgraph], list[Batch]]) -> list[ScoredSubgraph]:
+        (subgraphs, batches), scored = loaded, []
+        results = self._function(batches, self._runtime.memory.footprint.scoring_mode)
+        for subgraph, (padded, loss) in zip(subgraphs, results, strict=False):
+            logits, weight = padded.numpy()[: len(subgraph.labels)], float(subgraph.weights.sum())
+            self._check_finite(subgraph, logits)
+            scored.append(ScoredSubgraph(subgraph, logits, float(loss), weight))
+        return scored
 
     def _check_finite(self, subgraph: Subgraph, logits: np.ndarray) -> None:
         if not np.isfinite(logits).all():

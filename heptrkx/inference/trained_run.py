@@ -187,8 +187,8 @@ class TrainedRun:
         from heptrkx.inference.scorer import Scorer
 
         loading = Loading.of(self.config, self.task, self.signature, split)
-        one_shape = self.config.batching.mode == "pad"
-        return Scorer(self.runtime, loading, dataset, graph_ids, one_shape, is_share)
+        one_shape, room = self.config.batching.mode == "pad", self.runtime.memory.budget
+        return Scorer(self.runtime, loading, dataset, graph_ids, one_shape, room, is_share)
 
     def _fitted_cut(self) -> float:
         tracks = (self.checkpoint.progress.get("valid") or {}).get("tracks") or {}

@@ -182,7 +182,8 @@ class Job:
         if folder and config.runtime.profile:
             callbacks.each += [Profiler(folder)]
         data, loading = self._selection.data, self._selection.loading._replace(split="valid")
-        scorer = Scorer(runtime, loading, data.valid, data.valid_ids, config.batching.mode == "pad")
+        one_shape = config.batching.mode == "pad"
+        scorer = Scorer(runtime, loading, data.valid, data.valid_ids, one_shape, plan.peak)
         callbacks.each += [Validation(state, self._task, scorer, period, loop.timing, callbacks)]
         if config.train.patience:
             callbacks.each += [EarlyStopping(state, config.train.patience, period)]

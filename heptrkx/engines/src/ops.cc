@@ -311,4 +311,8 @@ extern "C" __attribute__((visibility("default"))) const char* heptrkx_bfloat16_m
   return bfloat16_method();
 }
 
+extern "C" __attribute__((visibility("default"))) void heptrkx_limit_threads(int count) {
+  tf::SetPerThreadMaxParallelism(count);
+}
+
 }  // namespace heptrkx

@@ -1,6 +1,7 @@
 // TensorFlow's intra-op threads as the kernel's Workers.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <memory>
@@ -11,6 +12,7 @@
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/platform/denormal.h"
 #include "tensorflow/core/platform/threadpool.h"
+#include "tensorflow/core/util/work_sharder.h"
 
 namespace heptrkx {
 
@@ -94,7 +96,7 @@ class Crew : public std::enable_shared_from_this<Crew> {
 
 inline Workers pool_of(tensorflow::OpKernelContext* context) {
   const auto* pool = context->device()->tensorflow_cpu_worker_threads();
-  const int count = std::max(1, pool->num_threads);
+  const int count = std::clamp(pool->num_threads, 1, tensorflow::GetPerThreadMaxParallelism());
   thread_local std::shared_ptr<Crew> kept_between_calls;
   std::shared_ptr<Crew>& crew = kept_between_calls;
   if (!crew || crew->count() != count) crew = std::make_shared<Crew>(count);
