@@ -65,6 +65,7 @@ bench-building: .venv/.bench
 
 bench-quality: .venv/.bench
 	$(RUN) benchmarks.quality $(DATA)/trackml-1gev
+	$(RUN) benchmarks.precision $(DATA)/trackml-1gev
 
 bench-stores: setup
 	$(RUN) benchmarks.stores

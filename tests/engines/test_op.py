@@ -9,6 +9,7 @@ import tensorflow as tf
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+import heptrkx
 from heptrkx.engines.block import BlockOptions, Links, Operands, Results
 from heptrkx.engines.fused import FusedEngine, bfloat16_method
 from heptrkx.engines.plain import PlainEngine
@@ -148,6 +149,13 @@ def test_bfloat16_uses_the_instructions_that_this_cpu_has():
     )
     has_them = "__AVX512BF16__" in asked.stdout
     assert bfloat16_method() in (["AMX", "AVX512-BF16"] if has_them else ["emulation"])
+
+
+@pytest.mark.parametrize(("method", "level"), [("emulation", "WARNING"), ("AMX", "INFO")])
+def test_a_run_says_what_multiplies_in_bfloat16(small, monkeypatch, caplog, method, level):
+    monkeypatch.setattr("heptrkx.inference.runtime.bfloat16_method", lambda: method)
+    heptrkx.train(None, small | {"runtime.precision": "bfloat16", "train.max_steps": 1})
+    assert [x.levelname for x in caplog.records if "precision=bfloat16" in x.message] == [level]
 
 
 def test_fixed_inputs_change_no_other_gradient():

@@ -90,13 +90,16 @@ void evaluate(const Formula& formula, const std::vector<const float*>& columns, 
       for (size_t k = 0; k < given; ++k) {
         const float* const column = columns[k % columns.size()];
         const int32_t* const nodes = edges.ends[k / columns.size()] + row;
-        for (int i = 0; i < count; ++i) value(k)[i] = column[nodes[i]];
+        float* const to = value(k);
+#pragma GCC unroll 8
+        for (int i = 0; i < count; ++i) to[i] = column[nodes[i]];
       }
       float* to = value(first_step);
       for (const Formula::Step& step : formula.steps)
         take_step(step.operation, value(step.left), value(step.right), to), to += kChunk;
       for (size_t k = 0; k < width; ++k) {
         const float* const result = value(formula.results[k]);
+#pragma GCC unroll 8
         for (int i = 0; i < count; ++i) out[(row + i) * width + k] = result[i];
       }
     }

@@ -63,6 +63,7 @@ void finish(const Block& block, const Layers& layers, const Results& results, Ti
 void look_ahead(const Block& block, const Results& results, int64_t begin, int64_t end,
                 Lookahead& ahead) {
   ahead.clear();
+  Lookup::look_ahead(block.gathered, block.edges, begin, end, block.hidden, ahead);
   ahead.add(block.addend, begin, end, block.hidden);
   for (const Matrix& input : block.inputs)
     if (input.data != results.out) ahead.add(input.data, begin, end, input.width);

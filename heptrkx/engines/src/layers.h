@@ -42,14 +42,26 @@ class Lookup {
   }
   explicit operator bool() const { return of_receivers_; }
 
+  // Fetches the nodes that come into use with the edges [begin, end). In an arranged graph senders
+  // are near their receivers: nearly all within a 64th of the way round.
+  static void look_ahead(const float* const* tables, const Edges& edges, int64_t begin, int64_t end,
+                         int width, Lookahead& ahead) {
+    if (!tables[0] || begin >= end) return;
+    const int64_t first = edges.ends[0][begin], stop = edges.ends[0][end - 1] + int64_t(1);
+    const int64_t lead = std::min<int64_t>(edges.nodes / 64, (1 << 15) / width);
+    if (stop - first > end - begin) return;  // more nodes than edges: most would not be used
+    ahead.add(tables[0], first, stop, width);
+    ahead.add(tables[1], first + lead, std::min(stop + lead, edges.nodes), width);
+  }
+
   HEPTRKX_INLINE const float* receiver(int i, int width) const {
     return of_receivers_ + int64_t(receivers_[i]) * width;
   }
   // Senders are in no order, so each is fetched some edges before its use.
   HEPTRKX_INLINE const float* sender(int i, int width) const {
     constexpr int kAhead = 12;
-    const float* later = of_senders_ + int64_t(senders_[std::min<int64_t>(i + kAhead, last_)]) * width;
-    for (int c = 0; c < width; c += kLine / 4) __builtin_prefetch(later + c);
+    const int64_t later = senders_[std::min<int64_t>(i + kAhead, last_)];
+    for (int c = 0; c < width; c += kLine / 4) __builtin_prefetch(of_senders_ + later * width + c);
     return of_senders_ + int64_t(senders_[i]) * width;
   }
 

@@ -33,7 +33,8 @@ class alignas(kLine) NodeSums {
 
   // Those of the edges from `edge` on.
   HEPTRKX_STAGE void add(int64_t edge, Rows rows) {
-    const int32_t *receivers = tables_.edges.ends[0] + edge, *senders = tables_.edges.ends[1] + edge;
+    const int32_t* const receivers = tables_.edges.ends[0] + edge;
+    const int32_t* const senders = tables_.edges.ends[1] + edge;
     float *const received = tables_.sums[0], *const sent = tables_.sums[1];
     const uint32_t first = first_, owned = owned_;
     with_width(rows.width, [=](auto width) {
@@ -75,7 +76,8 @@ class alignas(kLine) NodeSums {
 
   template <class Width>
   HEPTRKX_INLINE static void add_row(float* to, const float* from, Width width) {
-    across(width, [&] HEPTRKX_LANES { lanes.put(to + c, lanes.get(to + c) + lanes.get(from + c)); });
+    across(width,
+           [&] HEPTRKX_LANES { lanes.put(to + c, lanes.get(to + c) + lanes.get(from + c)); });
   }
 
   NodeTables tables_;

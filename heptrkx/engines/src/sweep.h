@@ -46,7 +46,7 @@ class Sweep {
     NodeSums* const sums = kept_between_calls;
     const size_t task_floats = tables ? task_rows_ * tables->width : 0;
     float* const aside = scratch<Sweep>(task_floats * slots());
-    const std::vector<int32_t> owners = tables ? first_nodes(tables->edges) : std::vector<int32_t>();
+    const auto owners = tables ? first_nodes(tables->edges) : std::vector<int32_t>();
     const bool owners_clear = 0 < tasks_ && tasks_ <= kWaveTasks;  // nothing comes before theirs
     if (tables && !owners_clear)
       by_nodes(workers, workers.count, *tables, [&](int32_t a, int32_t b) { tables->clear(a, b); });

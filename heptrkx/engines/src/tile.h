@@ -36,8 +36,8 @@ struct Rows {
   const float* row(int i) const { return data + i * stride; }
 };
 
-// Rows in a thread's scratch, padded to whole vectors. A spare line keeps wide ones off each other's
-// cache sets.
+// Rows in a thread's scratch, padded to whole vectors. A spare line keeps wide ones off each
+// other's cache sets.
 struct Tile {
   float* data;
   int stride, width;
