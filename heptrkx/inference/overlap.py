@@ -16,7 +16,8 @@ from heptrkx.inference.runtime import Runtime
 from heptrkx.planning.subgraphs import Subgraphs
 from heptrkx.specs.memory import SCORING
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 
 LEAST_GRAPHS = 4  # with fewer, one would be alone on half of the threads for much of the time
 

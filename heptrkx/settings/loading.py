@@ -214,7 +214,7 @@ def _explain(error: ValidationError) -> tuple[str, str]:
         "should be a mapping of keys to values"
         if p["type"] == "model_type"
         else p["msg"].removeprefix("Value error, ").removeprefix("Input ")
-        for p in mine
+        for p in sorted(mine, key=lambda p: p["type"] == "literal_error")  # 'auto' comes last
     )
     return key, f"{key} is {mine[0]['input']!r}, but {', or '.join(causes)}"
 

@@ -49,8 +49,8 @@ def in_memory():
     [
         (None, "launcher", "SIGINT"),
         ("mpirun", "launcher", "SIGUSR1"),
-        ("mpirun", "launcher", "SIGTERM"),
-        ("gloo", "launcher", "SIGTERM"),
+        pytest.param("mpirun", "launcher", "SIGTERM", marks=EXTENDED),
+        pytest.param("gloo", "launcher", "SIGTERM", marks=EXTENDED),
         pytest.param("gloo", "launcher", "SIGUSR1", marks=EXTENDED),
         pytest.param("gloo", "terminal", "SIGINT", marks=EXTENDED),
         ("horovod", "launcher", "SIGTERM"),
@@ -91,7 +91,7 @@ def test_a_signal_stops_all_ranks_at_a_saved_step(small, in_memory, launcher, ta
 @pytest.mark.parametrize(
     ("launcher", "how", "rank", "words"),
     [
-        ("horovod", "dies", 1, "process rank 1"),
+        pytest.param("horovod", "dies", 1, "process rank 1", marks=EXTENDED),
         pytest.param("gloo", "raises", 1, "rank 1 on", marks=EXTENDED),
         ("multi_worker", "dies", 1, "rank 1 on"),
         ("mpirun", "hangs", 1, "rank 1 on {host} has stalled"),
@@ -129,6 +129,7 @@ def test_a_real_disk_fills_up_and_the_run_goes_on_elsewhere(small, tmp_path):
     np.testing.assert_equal(last_checkpoint(moved), last_checkpoint(straight))
 
 
+@EXTENDED
 def test_elastic_training_outlives_workers_that_join_die_and_leave(small, tmp_path):
     """Each name of this machine passes for a host. Horovod bars the host of a worker that dies."""
     hosts, script = tmp_path / "hosts", tmp_path / "discover.sh"

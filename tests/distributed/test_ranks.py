@@ -125,6 +125,7 @@ def test_bad_input_under_a_launcher_is_one_message_and_status_2(small):
     assert "Traceback" not in output
 
 
+@pytest.mark.extended
 def test_a_launcher_from_another_mpi_is_named(small):
     """Open MPI does not know MPICH's variables, so Horovod really does come up alone."""
     mpich = {"PMI_RANK": "0", "PMI_SIZE": "2", "MPI_LOCALRANKID": "0", "MPI_LOCALNRANKS": "2"}
@@ -141,5 +142,6 @@ def test_evaluation_on_two_ranks_equals_one(ranks, events):
     done = subprocess.run([*line, *arguments], capture_output=True, check=True, cwd=ROOT)
     found, expected = json.loads(done.stdout), heptrkx.evaluate(run, events)
     assert found.pop("track_bins") == expected.pop("track_bins")
+    assert found["tracks"].pop("stages") == expected["tracks"].pop("stages")
     found, expected = (json_normalize(each).iloc[0].to_dict() for each in (found, expected))
     assert found == pytest.approx(expected)

@@ -101,6 +101,7 @@ def test_weights_have_the_same_bits_on_any_number_of_threads(small, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_without_a_compiler_auto_says_that_it_falls_back_and_fused_is_an_error(small, tmp_path):
     env = {"HEPTRKX_CACHE": str(tmp_path / "cache"), "CXX": "no-such-compiler"}
     train = ["-m", "heptrkx", "train", *flags(small | {"batching.mode": "pad", "model.steps": 1})]

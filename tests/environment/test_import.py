@@ -1,4 +1,8 @@
+import pytest
+
 from tests.support import launch
+
+pytestmark = pytest.mark.extended
 
 KERAS_AFTERWARDS = """
 import gc, sys

@@ -215,6 +215,7 @@ def test_bad_input_and_outputs(tmp_path, events):
         reconstructed(raw, tmp_path)
 
 
+@pytest.mark.extended
 def test_ranks_share_the_events_to_the_same_result(raw_events, tmp_path):
     hits = [pd.read_csv(path) for path in sorted(raw_events.glob("*-hits.csv"))]
     table = pd.concat(each.assign(event_id=at) for at, each in enumerate(hits))

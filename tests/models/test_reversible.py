@@ -22,7 +22,7 @@ AFFINE = {"reversible": True, "coupling": "affine"}
         pytest.param("tf", "invert", AFFINE, marks=slow),
         pytest.param("tf", "recompute", {"name": "heptrkx"}, marks=slow),
         pytest.param("xla", "invert", REVERSIBLE, marks=slow),
-        pytest.param("xla", "recompute", {"dropout": 0.2}, marks=slow),
+        pytest.param("xla", "recompute", {"dropout": 0.2}, marks=pytest.mark.extended),
     ],
 )
 def test_gradients_match_keep_at_8_steps(engine, activations, model):

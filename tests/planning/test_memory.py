@@ -119,7 +119,7 @@ heptrkx.train(None, json.loads(sys.argv[1]))
 """
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_resident_memory_is_flat_over_hundreds_of_epochs(small):
     settings = small | {"train.max_steps": None, "train.epochs": 300, "train.validate_epochs": 2}
     _, output = launch(None, ["-c", FLAT, json.dumps(settings | {"batching.mode": "pack"})])

@@ -163,6 +163,7 @@ def test_it_resumes_at_every_stage_to_the_same_weights(trained, settings, monkey
         np.testing.assert_equal(last_checkpoint(folder / stage), last_checkpoint(trained / stage))
 
 
+@pytest.mark.extended
 def test_two_ranks_train_the_same_stages(trained, settings, tmp_path):
     summaries = run_jobs("horovod", {"any": settings}, tmp_path)["any"]
     assert [(each["finished"], each["ranks"]) for each in summaries] == [(True, 2)] * 2

@@ -109,7 +109,9 @@ def test_it_resumes_at_every_stage_to_the_same_weights(trained, settings, monkey
         np.testing.assert_equal(last_checkpoint(folder / stage), last_checkpoint(trained / stage))
 
 
-@pytest.mark.parametrize("launcher", ["horovod", "multi_worker"])
+@pytest.mark.parametrize(
+    "launcher", ["horovod", pytest.param("multi_worker", marks=pytest.mark.extended)]
+)
 def test_two_ranks_train_the_same_stages(trained, settings, tmp_path, launcher):
     summaries = run_jobs(launcher, {"raw": settings}, tmp_path)["raw"]
     assert [(each["finished"], each["ranks"]) for each in summaries] == [(True, 2)] * 2
@@ -140,6 +142,7 @@ def test_a_folder_belongs_to_one_construction(trained, settings, unseen, small, 
         heptrkx.train(None, settings)
 
 
+@pytest.mark.extended
 def test_empty_and_tiny_events_train_and_evaluate(raw_events, settings, tmp_path):
     raw = shutil.copytree(raw_events, tmp_path / "raw")
     for number, count in ((7, 0), (8, 1), (9, 30)):
