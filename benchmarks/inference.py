@@ -18,7 +18,7 @@ import heptrkx
 from benchmarks.cases import Environment, Worker, in_fresh_process, interleave
 from benchmarks.checkouts import OURS, ROOT
 from benchmarks.publish import machine, publish, table
-from benchmarks.tuning import best_settings
+from benchmarks.tuning import Settings, best_settings
 from heptrkx.graph import EventGraph
 
 ROUNDS = 5
@@ -72,7 +72,7 @@ def run(data: Path, sets: Mapping[str, Sequence[EventGraph]], release: str, pack
             turn = Turn(6, 18) if len(events) > 1 else Turn(4, 6)
             store = repeated(events, (ROUNDS + 2) * sum(turn), Path(temporary, f"{name}.h5"))
             start_onnx = functools.partial(ScoringWorker, exported, store, Turn(0, len(events)))
-            chosen[name], best = best_settings(ONNX, start_onnx)
+            chosen[name] = best_settings(ONNX, start_onnx)
             with ExitStack() as stack:
                 workers = {
                     side: stack.enter_context(
@@ -80,7 +80,7 @@ def run(data: Path, sets: Mapping[str, Sequence[EventGraph]], release: str, pack
                     )
                     for side, path in ((OURS, ROOT), (release, package))
                 }
-                workers[ONNX] = stack.enter_context(start_onnx(best))
+                workers[ONNX] = stack.enter_context(start_onnx(chosen[name].environment))
                 rates[name] = measure(workers, events)
     report(rates, chosen)
 
@@ -101,7 +101,7 @@ def measure(workers: Mapping[str, ScoringWorker], events: Sequence[EventGraph]) 
     return {name: edges / each for name, each in seconds.items()}
 
 
-def report(rates: Mapping[str, Mapping[str, float]], chosen: Mapping[str, str]) -> None:
+def report(rates: Mapping[str, Mapping[str, float]], chosen: Mapping[str, Settings]) -> None:
     header = [cell for name in rates for cell in (f"{name}, edges/s", "Ours is faster by")]
     rows = [
         [

@@ -71,7 +71,7 @@ def starting(packages: Mapping[str, Path], data: Path) -> None:
         "speed.md",
         "start",
         table(["Seconds from the command", "To the first step", "To the first scored event"], rows),
-        f"A process that only imports TensorFlow takes {np.median(imports):.1f} s.",
+        f"A process that only imports TensorFlow takes {np.median(imports):.1f} s to its end.",
     )
 
 

@@ -1,6 +1,7 @@
 """Each engine's speed beside the baselines and the matmul peak, then scaling: `make bench`."""
 
 import argparse
+import functools
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -21,7 +22,7 @@ from benchmarks.cases import (
     simulated_event,
 )
 from benchmarks.publish import machine, publish, save, table
-from benchmarks.tuning import best_settings
+from benchmarks.tuning import Settings, Start, best_settings, with_best_allocator
 from heptrkx.graph import EventGraph
 from heptrkx.planning.ladder import Shape
 
@@ -65,19 +66,22 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="a folder with the real graphs in train/")
     folder = parser.parse_args().data / "train"
     (events, ladder), large = real_events(folder), simulated_event(LARGE)
-    best = {name: tuned(name, events[len(events) // 2]) for name in _TUNED_ON}
-    environments = {kind: best[framework][1] for kind, framework in _FRAMEWORKS.items()}
-    real = {model: together(cases, events, ladder, environments) for model, cases in CASES.items()}
-    whole = {model: in_pairs(model, large, environments) for model in CASES}
-    report(real, whole, {name: words for name, (words, _) in best.items()})
+    middle = events[len(events) // 2]
+    best = {name: best_settings(name, trial(name, middle)) for name in _TUNED_ON}
+    real = {model: together(cases, events, ladder, by_kind(best)) for model, cases in CASES.items()}
+    on_large = {name: with_best_allocator(best[name], trial(name, large)) for name in best}
+    whole = {model: in_pairs(model, large, by_kind(on_large)) for model in CASES}
+    report(real, whole, best, on_large)
     peak.run({REAL_GRAPHS: events, LARGE_EVENT: [large]})
     scaling.run(folder)
 
 
-def tuned(framework: str, event: EventGraph) -> tuple[str, Environment]:
-    return best_settings(
-        framework, lambda each: StepWorker(_TUNED_ON[framework], [event], (), each)
-    )
+def trial(framework: str, event: EventGraph) -> Start:
+    return functools.partial(StepWorker, _TUNED_ON[framework], [event], ())
+
+
+def by_kind(best: Mapping[str, Settings]) -> Environments:
+    return {kind: best[framework].environment for kind, framework in _FRAMEWORKS.items()}
 
 
 def together(
@@ -123,7 +127,12 @@ def check_same_model(name: str, worker: StepWorker, fused: StepWorker) -> None:
             raise SystemExit(f"{name} is not the same model")
 
 
-def report(real: Mapping[str, Rates], whole: Mapping[str, Rates], best: Mapping[str, str]) -> None:
+def report(
+    real: Mapping[str, Rates],
+    whole: Mapping[str, Rates],
+    best: Mapping[str, Settings],
+    on_large: Mapping[str, Settings],
+) -> None:
     def cells(own: float, fused: float) -> tuple[str, str]:
         return f"{own:,.0f}", f"{fused / own:.2f}"
 
@@ -140,7 +149,8 @@ def report(real: Mapping[str, Rates], whole: Mapping[str, Rates], best: Mapping[
         "engines",
         table(["Model", "Run by", *header], rows),
         f"PyTorch was fastest with {best['torch']}, and stock graph_nets with "
-        f"{best['tensorflow']}. {machine('tensorflow', 'torch', 'torch-geometric')}",
+        f"{best['tensorflow']}. On the large event they took {on_large['torch'].allocator} and "
+        f"{on_large['tensorflow'].allocator}. {machine('tensorflow', 'torch', 'torch-geometric')}",
     )
     figure = Figure((11, 3.4), layout="constrained")
     for axes, (model, found) in zip(figure.subplots(1, 2), real.items(), strict=True):

@@ -1,12 +1,14 @@
 """Finding a baseline's best allocator and thread settings, by trying them."""
 
 import ctypes.util
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from typing import NamedTuple
 
 from benchmarks.cases import Environment, Worker, interleave
 
 Options = dict[str, Environment]
+Start = Callable[[Environment], Worker]
 
 # A freed tensor's pages stay with the process, and are huge, as under our own engines.
 _KEEPS_PAGES = ("mmap_max=0", f"trim_threshold={1 << 40}", "arena_max=1", "hugetlb=1")
@@ -38,20 +40,42 @@ def allocators(framework: str) -> Options:
     return options
 
 
-def best_settings(
-    framework: str, start: Callable[[Environment], Worker]
-) -> tuple[str, Environment]:
-    """In words, and as variables. `start` gives a worker with one event."""
-    allocator, environment = _fastest(allocators(framework), start)
-    threads: Options = {"default threads": {}} | _THREADS[framework]
-    name, environment = _fastest({k: environment | more for k, more in threads.items()}, start)
-    return f"{allocator} and {name}", environment
+class Settings(NamedTuple):
+    framework: str
+    allocator: str = "malloc"
+    threads: str = "default threads"
+
+    def __str__(self) -> str:
+        return f"{self.allocator} and {self.threads}"
+
+    @property
+    def environment(self) -> Environment:
+        threads = _THREADS[self.framework].get(self.threads, {})
+        return allocators(self.framework)[self.allocator] | threads
 
 
-def _fastest(options: Options, start: Callable[[Environment], Worker]) -> tuple[str, Environment]:
+def best_settings(framework: str, start: Start) -> Settings:
+    """`start` gives a worker with one event."""
+    best = _fastest([Settings(framework, each) for each in allocators(framework)], start)
+    return _fastest([best, *(best._replace(threads=each) for each in _THREADS[framework])], start)
+
+
+def with_best_allocator(settings: Settings, start: Start) -> Settings:
+    """For an event so large that one worker at a time fits in memory, and each takes one step."""
+    seconds = {}
+    for allocator in allocators(settings.framework):
+        tried = settings._replace(allocator=allocator)
+        with start(tried.environment) as worker:
+            seconds[tried] = worker.seconds(0)
+    return _least(seconds)
+
+
+def _fastest(options: Sequence[Settings], start: Start) -> Settings:
     with ExitStack() as stack:
-        turns = {name: (stack.enter_context(start(each)), [0]) for name, each in options.items()}
-        seconds = interleave(turns, ROUNDS)
-    print({name: round(spent, 4) for name, spent in seconds.items()}, flush=True)
-    best = min(seconds, key=seconds.__getitem__)
-    return best, options[best]
+        turns = {each: (stack.enter_context(start(each.environment)), [0]) for each in options}
+        return _least(interleave(turns, ROUNDS))
+
+
+def _least(seconds: dict[Settings, float]) -> Settings:
+    print({str(settings): round(spent, 4) for settings, spent in seconds.items()}, flush=True)
+    return min(seconds, key=seconds.__getitem__)
