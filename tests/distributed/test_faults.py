@@ -28,7 +28,7 @@ from tests.support import (
 
 pytestmark = [pytest.mark.slow, pytest.mark.cpu]
 
-EXTENDED = pytest.mark.extended  # horovodrun is slow to start
+EXTENDED = pytest.mark.extended  # each takes half a minute
 ENDLESS = {"train.max_steps": 10**6, "train.schedule": "constant", "output.checkpoint_steps": 10**6}
 
 
@@ -94,7 +94,7 @@ def test_a_signal_stops_all_ranks_at_a_saved_step(small, in_memory, launcher, ta
         pytest.param("horovod", "dies", 1, "process rank 1", marks=EXTENDED),
         pytest.param("gloo", "raises", 1, "rank 1 on", marks=EXTENDED),
         ("multi_worker", "dies", 1, "rank 1 on"),
-        ("mpirun", "hangs", 1, "rank 1 on {host} has stalled"),
+        pytest.param("mpirun", "hangs", 1, "rank 1 on {host} has stalled", marks=EXTENDED),
         pytest.param("gloo", "freezes", 0, "rank 0 on {host} has died or frozen", marks=EXTENDED),
     ],
 )

@@ -117,6 +117,7 @@ def test_a_problem_on_one_rank_raises_on_both(ranks, name, words):
     assert not (ranks[0] / name / "checkpoints").exists()
 
 
+@pytest.mark.extended
 def test_bad_input_under_a_launcher_is_one_message_and_status_2(small):
     arguments = ["scripts/hvd_distributed.py", "--max-nodes", 3, *flags(small)]
     statuses, output = launch("horovod", arguments)
