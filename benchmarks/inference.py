@@ -19,6 +19,7 @@ from benchmarks.cases import Environment, Worker, in_fresh_process, interleave
 from benchmarks.checkouts import OURS, ROOT
 from benchmarks.publish import machine, publish, table
 from benchmarks.tuning import Settings, best_settings
+from benchmarks.turns import train_command
 from heptrkx.graph import EventGraph
 
 ROUNDS = 5
@@ -63,8 +64,7 @@ def run(data: Path, sets: Mapping[str, Sequence[EventGraph]], release: str, pack
     """`package` is where the release's is. It trains the run, which all then score with."""
     with tempfile.TemporaryDirectory() as temporary:
         trained, exported = Path(temporary, "run"), Path(temporary, "model.onnx")
-        settings = f"data.train={data}", "train.max_steps=20", f"output.dir={trained}"
-        command = [sys.executable, "-m", "heptrkx", "train", *(f"--set={x}" for x in settings)]
+        command = train_command([], [f"data.train={data}", "train.max_steps=20"], str(trained))
         subprocess.run(command, cwd=package, check=True, capture_output=True)
         in_fresh_process(heptrkx.export, trained, exported)
         rates, chosen = {}, {}

@@ -26,19 +26,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("commit", help="such as a release")
     parser.add_argument("data", type=Path, help="a folder with train/ and valid/")
+    parser.add_argument("--rounds", type=int, default=ROUNDS, help="of the training jobs' turns")
     arguments = parser.parse_args()
     data, release = arguments.data.resolve(), f"Release {arguments.commit}"
     large = simulated_event(LARGE)
     with checked_out(arguments.commit) as package, tempfile.TemporaryDirectory() as folder:
         packages = {release: package, OURS: ROOT}
         heptrkx.convert([large], store := Path(folder, "large.h5"))
-        training(packages, data / "train", store)
+        training(packages, data / "train", store, arguments.rounds)
         sets = {REAL_GRAPHS: real_events(data / "train")[0], LARGE_EVENT: [large]}
         inference.run(data / "train", sets, release, package)
         starting(packages, data)
 
 
-def training(packages: Mapping[str, Path], real: Path, large: Path) -> None:
+def training(packages: Mapping[str, Path], real: Path, large: Path, rounds: int) -> None:
     cases = {  # the settings, and seconds a turn
         REAL_GRAPHS: ([f"data.train={real}"], 0.6),
         LARGE_EVENT: ([f"data.train={large}"], 1.5),
@@ -51,7 +52,7 @@ def training(packages: Mapping[str, Path], real: Path, large: Path) -> None:
             for side, package in packages.items():
                 with chdir(package):
                     jobs[side] = [stack.enter_context(paused([], [*settings, SAMPLE]))]
-            theirs, ours = take_turns(jobs, ROUNDS, turn).values()
+            theirs, ours = take_turns(jobs, rounds, turn).values()
         rows.append([name, f"{theirs.mean():,.0f}", f"{ours.mean():,.0f}", ratio_of(ours, theirs)])
     header = ["`heptrkx train`, edges/s", *packages, "Ratio"]
     publish("speed.md", "release", table(header, rows), machine("tensorflow"))

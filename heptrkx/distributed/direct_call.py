@@ -36,7 +36,8 @@ def called_directly(function: Any) -> Callable[..., Any]:
         return concrete, [output.dtype for output in concrete.outputs]
 
     def call(*arguments: Any) -> Any:
-        if _usual_way.get() or tf.config.functions_run_eagerly():  # to debug a user's module
+        # Functions run eagerly when someone is debugging a module of their own.
+        if _usual_way.get() or tf.config.functions_run_eagerly():
             return function(*arguments)
         concrete, types = traced()
         inputs = [*tf.nest.flatten(arguments), *concrete.captured_inputs]
