@@ -50,16 +50,16 @@ def ours(config: Config, ladder: list[Shape]) -> Stepper:
     from heptrkx.inference.runtime import start_runtime, survey
     from heptrkx.training.exchange import Status, exchange
     from heptrkx.training.gradients import Gradients
-    from heptrkx.training.optimiser import Adam
+    from heptrkx.training.update import Update
 
-    backend = connect(config.distributed, config.runtime.threads, Launch())
+    backend = connect(config.distributed, config.runtime, Launch())
     signature = signature_of(config)
     machines = survey(config.model, config.runtime, signature, backend)
     execution, memory = settle(config, signature, {}, machines, 0)
     runtime = start_runtime(backend, execution, memory, make_task(config), config.train.seed)
     layout, shapes = Layout(3, 0, 1), ladder if execution.engine.static_shapes else []
     gradients = Gradients(runtime, layout)
-    adam, taken = Adam(runtime.trainable, config.train.clip_norm or 0), [0]
+    update, taken = Update(runtime, config.train), [0]
 
     def prepare(graph: EventGraph) -> Any:
         assert graph.labels is not None and config.train.true_edge_weight
@@ -69,10 +69,9 @@ def ours(config: Config, ladder: list[Shape]) -> Stepper:
         return batches, memory.activations(*shape)
 
     def step(prepared: Any) -> float:
-        totals = exchange(backend, gradients(*prepared), Status(False, False, False, 0, 0))
+        totals, _ = exchange(backend, gradients(*prepared), Status(False, False, False, 0, 0))
         taken[0] += 1
-        adam.apply(totals.gradient, config.train.learning_rate or 0, taken[0])
-        return totals.loss
+        return float(update(totals, config.train.learning_rate or 0, taken[0]).numpy()[0])
 
     def logits(prepared: Any) -> np.ndarray:
         return runtime.network(prepared[0][0], "keep", training=False)[-1].numpy()

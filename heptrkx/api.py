@@ -6,7 +6,7 @@ those that run a network load TensorFlow.
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from pathlib import Path
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -15,7 +15,7 @@ from heptrkx.errors import InputError
 from heptrkx.graph import EventGraph
 from heptrkx.settings.loading import ConfigSource, Overrides, load_config, with_model_defaults
 from heptrkx.settings.values import DataSource, PathLike
-from heptrkx.system.user_paths import user_path
+from heptrkx.system.outputs import deliver
 
 Which = Literal["latest", "best"]
 
@@ -44,7 +44,6 @@ def plan(
     """
     from heptrkx.planning.description import describe_plan
     from heptrkx.planning.machine import foresee_machine
-    from heptrkx.planning.plan import make_plan
     from heptrkx.tasks.task import make_task
     from heptrkx.training.preparation import prepare
 
@@ -54,9 +53,8 @@ def plan(
     settings = with_model_defaults(load_config(config, overrides))
     selection, _ = prepare(settings, make_task(settings))
     with closing(selection.data):
-        machines = [foresee_machine(settings.distributed, ranks, local_ranks)]
-        signature = selection.loading.signature
-        planned = make_plan(settings, signature, selection.subgraphs, selection.stored, machines)
+        machine = foresee_machine(settings.distributed, settings.runtime.device, ranks, local_ranks)
+        planned = selection.plan(settings, [machine])
         return selection.counts() | describe_plan(planned, settings.runtime.engine != "auto")
 
 
@@ -91,7 +89,7 @@ def reconstruct(
     from heptrkx.inference.trained_run import TrainedRun
 
     trained = TrainedRun(run, checkpoint, overrides)
-    return reconstruction.reconstruct(trained, data, user_path(output))
+    return deliver(output, partial(reconstruction.reconstruct, trained, data))
 
 
 def score_edges(
@@ -127,11 +125,10 @@ def predict(
     from heptrkx.inference import prediction
     from heptrkx.inference.trained_run import TrainedRun
 
-    trained, csv = (
-        TrainedRun(run, checkpoint, overrides),
-        None if submission is None else user_path(submission),
-    )
-    return prediction.predict(trained, data, user_path(output), csv)
+    write = partial(prediction.predict, TrainedRun(run, checkpoint, overrides), data)
+    if submission is None:
+        return deliver(output, lambda folder: write(folder, None))
+    return deliver(output, lambda folder: deliver(submission, partial(write, folder)))
 
 
 def report(
@@ -150,8 +147,8 @@ def report(
     from heptrkx.reporting import start
 
     trained = TrainedRun(run, checkpoint, overrides)
-    home = Path() if trained.folder.is_pretrained else trained.folder.path
-    return start.report(trained, data, user_path(output) if output else home / "report")
+    own = "report" if trained.folder.is_pretrained else f"{trained.folder.name}/report"
+    return deliver(output or own, partial(start.report, trained, data))
 
 
 def export(
@@ -172,7 +169,11 @@ def export(
     from heptrkx.inference.trained_run import TrainedRun
 
     trained = TrainedRun(run, checkpoint, overrides)
-    return start.export(trained, user_path(output).absolute(), format, data, overwrite)
+    return deliver(
+        output,
+        lambda path: start.export(trained, path.absolute(), format, data, overwrite),
+        overwrite,
+    )
 
 
 def inspect(
@@ -220,7 +221,9 @@ def convert(
     from heptrkx.data import conversion
 
     settings = load_config(config, overrides).data
-    return conversion.convert(data, user_path(output), settings, workers, overwrite)
+    return deliver(
+        output, lambda path: conversion.convert(data, path, settings, workers, overwrite), overwrite
+    )
 
 
 def build_graphs(
@@ -243,7 +246,11 @@ def build_graphs(
 
     settings = load_config(config, overrides)
     fit = construction_for(settings.build, settings.data, model)
-    return building.build_graphs(raw, user_path(output), fit, settings.data, workers, overwrite)
+    return deliver(
+        output,
+        lambda path: building.build_graphs(raw, path, fit, settings.data, workers, overwrite),
+        overwrite,
+    )
 
 
 def simulate(
@@ -277,7 +284,8 @@ def simulate(
     settings = load_config({"simulation": section}, overrides).simulation
     if settings.particles_from and section.keys() & {"particles", "spread"}:
         raise InputError("the tables say how many particles there are; see simulation.pileup")
-    return (write_raw if raw else write_graphs)(settings, user_path(output), overwrite)
+    write = write_raw if raw else write_graphs
+    return deliver(output, lambda path: write(settings, path, overwrite), overwrite)
 
 
 def doctor() -> dict[str, Any]:

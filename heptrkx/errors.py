@@ -12,6 +12,10 @@ class InputError(ValueError):
     """Bad data, settings or set-up. The message names the file or key and the cause. Status 2."""
 
 
+class OutOfMemory(InputError):
+    """A device could not hold what the plan took to fit."""
+
+
 class TrainingError(RuntimeError):
     """A run that had started cannot go on. Its checkpoints are whole. Status 1."""
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python
-"""Train on one padded shape: on a TPU if one is named, else on the local devices."""
+"""Train on one padded shape: on a TPU that is named or here, else on the local devices."""
 
 import sys
 

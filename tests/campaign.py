@@ -38,7 +38,7 @@ def kill(settings, ranks, moment, rng):
     folder = Path(settings["output.dir"])
     with started(LAUNCHERS[ranks], settings) as job:
         if moment == "starting":
-            job.wait_until((folder / ".lock").exists)
+            job.wait_until((folder / ".lease").exists)
             time.sleep(rng.uniform(0, 0.5))
         else:
             wait_for_step(folder, rng.randint(1, STEPS // 2))

@@ -117,15 +117,16 @@ def train_until(step, settings, monkeypatch):
 
 def train_with_gradients(settings):
     """The summary, with the `gradients` that the optimiser was given, before any clipping."""
-    from heptrkx.training.optimiser import Adam
+    from heptrkx.training.update import Update
 
-    gradients, apply = [], Adam.apply
+    gradients, update = [], Update.__call__
 
-    def recording(self, gradient, *others):
-        gradients.append(gradient.tolist())
-        return apply(self, gradient, *others)
+    def recording(self, totals, *others):
+        *summed, _, weight = np.asarray(totals[0]).tolist()
+        gradients.append((np.array(summed) / weight).tolist())
+        return update(self, totals, *others)
 
-    with mock.patch.object(Adam, "apply", recording):
+    with mock.patch.object(Update, "__call__", recording):
         return heptrkx.train(None, settings) | {"gradients": gradients}
 
 

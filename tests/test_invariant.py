@@ -32,6 +32,10 @@ MODELS = {
     "gcn": {"model.name": "gcn"},
     "hits": {"model.task": "node"},
 }
+# With one graph a step two replicas share it. These are large enough for that.
+LARGE = {"data.train": None, "simulation.events": 3, "simulation.particles": 450}
+LARGE |= {"simulation.spread": 0.1, "batching.graphs_per_step": 1, "train.augment": "auto"}
+MODELS |= {f"large {name}": MODELS[name] | LARGE for name in ("reversible", "gcn", "hits")}
 XLA = {"runtime.engine": "xla"}
 # How it is computed.
 WAYS = {
@@ -87,12 +91,14 @@ CASES = {
     "horovod": [
         *EVERYWHERE,
         *(("interaction", way) for way in ("bucket", "memory", "shared", "sharded")),
+        ("large reversible", "fused invert"),
+        ("large hits", "sharded"),
         ("sampled", "sharded"),
         ("sampled gat", "mixed"),
     ],
-    "gloo": [("interaction", "fused pack"), ("sampled", "shared")],
+    "gloo": [("interaction", "fused pack"), ("sampled", "shared"), ("large gcn", "tf")],
     # With `pad`, this is the step that a TPU runs.
-    "mirrored": [*EVERYWHERE, ("interaction", "pad"), ("reversible", "xla invert")],
+    "mirrored": [*EVERYWHERE, ("large reversible", "pad"), ("reversible", "xla invert")],
     "multi_worker": [*EVERYWHERE, ("interaction", "pack"), ("sampled", "shared")],
 }
 if GPUS:
@@ -142,6 +148,7 @@ def test_same_losses_gradients_weights_and_validation(reference, launched, backe
     assert found["ranks"] == (1 if backend in ("single", "gpu") else 2)
     assert found["device"] == ("GPU" if backend == "gpu" else "CPU")
     assert found["engine"] == WAYS[way]["runtime.engine"]
+    assert found["shared"] == (3 if model.startswith("large") else 0)
     assert found["store"] == WAYS[way].get("data.store", "disk")
     assert found["activations"] == [WAYS[way].get("runtime.activations", "keep")]
     assert len(losses(found["dir"])) == 5

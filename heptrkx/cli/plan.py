@@ -40,11 +40,15 @@ def show(plan: dict[str, Any]) -> str:
     ]
     if plan["samples"]:
         rows.append(("samples an epoch", plan["samples"]))
+    if plan["shared"]:
+        halos = f"halos add up to {plan['halo_share']:.0%}"
+        rows.append(("shared among ranks", f"{plan['shared']:,} ({halos})"))
     rows += [
         ("validation graphs", plan["valid_graphs"]),
         ("graphs a step", plan["graphs_per_step"]),
         ("steps", f"{plan['steps_per_epoch']:,} an epoch, {plan['steps']:,} in all"),
         ("balance", f"{plan['balance']:.3f} on {plan['ranks']:,} rank(s)"),
+        ("idle ranks", plan["idle_ranks"]),
         ("shapes", f"{plan['shapes']} (nodes x edges: {shapes})" if shapes else "any"),
         ("padding waste", f"{plan['padding_waste']:.1%}{where if shapes else ''}"),
         ("device", plan["device"]),

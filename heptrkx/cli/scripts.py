@@ -11,6 +11,7 @@ from heptrkx.cli import options, train
 from heptrkx.cli.running import add_command, execute
 from heptrkx.settings.original import model_settings
 from heptrkx.system.launch import detect
+from heptrkx.system.tpus import usable_tpu
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +44,7 @@ def hvd_distributed(argv: Sequence[str] | None = None) -> int:
 
 
 def train_nx_graph_tpu(argv: Sequence[str] | None = None) -> int:
-    about = "Train on one padded shape: on a TPU if one is named, else on the local devices."
+    about = "Train on one padded shape: on a TPU that is named or here, else on the local devices."
     example = "python scripts/train_nx_graph_tpu.py configs/gnn.yaml --tpu local"
     return _main(argv, about, example, {"distributed.mode": "mirrored", **_PADDED})
 
@@ -82,7 +83,9 @@ def _run(arguments: argparse.Namespace, fixed: dict[str, Any]) -> dict[str, Any]
         flags |= model_settings(flags["model.name"])
     chosen = flags | options.overrides(arguments)
     config = heptrkx.load_config(arguments.config, chosen)
-    on_tpu = bool(config.distributed.tpu)
+    on_tpu = bool(config.distributed.tpu) or config.runtime.device == "tpu"
+    if fixed["distributed.mode"] == "mirrored" and config.runtime.device == "auto":
+        on_tpu = on_tpu or usable_tpu()
     if arguments.train_batch_size is not None:
         replicas = (given["--tpu-cores"] or _TPU_CORES) if on_tpu else detect().size
         chosen.setdefault("batching.graphs_per_step", arguments.train_batch_size * replicas)

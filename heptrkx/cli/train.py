@@ -29,6 +29,7 @@ def show(summary: dict[str, Any]) -> str:
         ("run", summary["dir"]),
         ("steps", f"{summary['steps']} of {summary['total_steps']}, {state}"),
         ("ranks", f"{summary['ranks']} ({summary['mode']}, engine {summary['engine']})"),
+        ("device", summary["device"]),
         ("edges a second", summary["edges_per_second"]),
         ("peak memory, MB", round(summary["peak_memory_mb"])),
     ]

@@ -21,13 +21,13 @@ from heptrkx.errors import InputError
 from heptrkx.graph import EventGraph
 from heptrkx.settings.data import DataSettings
 from heptrkx.settings.values import DataSource
-from heptrkx.system.cache import cache_dir, digest, graph_code_digest, making
+from heptrkx.system.cache import CACHE_DAYS, cache_dir, digest, graph_code_digest
+from heptrkx.system.locks import making
 from heptrkx.system.machine import cores_per_rank
 from heptrkx.system.team import Team
 
 log = logging.getLogger(__name__)
 
-_CACHE_DAYS = 30
 _CONVERTING = {"attributes", "edge_feature_layout", "coordinates", "noise_id", "units"}
 
 
@@ -119,7 +119,7 @@ def _prune(folder: Path) -> None:
         try:
             used = path.with_suffix(".used")
             last_use = (used if used.exists() else path).stat().st_mtime
-            if time.time() - last_use > _CACHE_DAYS * 86400:
+            if time.time() - last_use > CACHE_DAYS * 86400:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
         except OSError as error:
             log.debug("left %s in the cache: %s", path, error)

@@ -6,13 +6,15 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from heptrkx.data.downloads import downloaded
 from heptrkx.data.formats import SUFFIXES, is_data, ogb, read_file
 from heptrkx.data.messages import Message, counted, held_messages, tell
 from heptrkx.errors import InputError, cause_of
 from heptrkx.graph import EventGraph
 from heptrkx.settings.data import DataSettings
 from heptrkx.settings.values import DataSource
-from heptrkx.system.user_paths import user_path
+from heptrkx.system.object_store import is_url
+from heptrkx.system.user_paths import resolved
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +22,10 @@ log = logging.getLogger(__name__)
 def matches_of(data: DataSource) -> Iterator[Path]:
     """The files and folders that are named, in the order given and sorted within a glob."""
     for item in [data] if isinstance(data, str | os.PathLike) else data:
-        path = user_path(item)
+        if is_url(named := resolved(item)):
+            yield from downloaded(named)
+            continue
+        path = Path(named)
         matches = [path] if path.exists() else sorted(glob.glob(str(path), recursive=True))
         if not matches:
             cause = "matches no file" if glob.has_magic(str(item)) else "no such file or folder"

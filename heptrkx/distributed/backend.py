@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -10,20 +10,31 @@ import tensorflow as tf
 from heptrkx.distributed.direct_call import called_directly
 from heptrkx.distributed.watchdog import Watchdog
 from heptrkx.errors import RankLost
-from heptrkx.system.team import Team
+from heptrkx.system.team import T, Team
+
+HOST = "/CPU:0"
+
+
+class Hardware(NamedTuple):
+    """What this process computes on."""
+
+    kind: str  # CPU, GPU or TPU
+    name: str  # as its maker gives it
+    devices: Sequence[str] = (HOST,)  # TensorFlow's name for that of each local replica
 
 
 class Backend(Team):
     """One process with one replica. Subclasses add replicas, or processes (ranks)."""
 
     mode = "single"
-    local_replicas = 1  # in each process
     elastic = False  # whether ranks may come and go
     hosts_changed = False  # whether some want to
 
-    def __init__(self, device: str) -> None:
+    def __init__(self, hardware: Hardware) -> None:
         super().__init__()
-        self.device = device  # CPU, GPU or TPU
+        self.hardware = hardware
+        self.local_replicas = len(hardware.devices)  # the same in each process
+        self.on_host = list(hardware.devices) == [HOST]
         self._watchdog: Watchdog | None = None
 
     @property
@@ -36,16 +47,36 @@ class Backend(Team):
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
         """Where to make variables that replicas read."""
-        return contextlib.nullcontext()
+        return tf.device(self.hardware.devices[0])
+
+    def to_devices(self, arrays: Sequence[T]) -> list[T]:
+        """Copy an array, or a tuple of them, to each local replica."""
+        if self.on_host:
+            return list(arrays)
+        return self.on_devices(lambda own: tf.nest.map_structure(tf.constant, own), arrays)
+
+    def on_devices(self, function: Callable[..., T], *arguments: Sequence[Any]) -> list[T]:
+        """As `map`, with each local replica's eager ops on its own device."""
+        results = []
+        for device, *own in zip(self.hardware.devices, *arguments, strict=True):
+            with tf.device(device):
+                results.append(function(*own))
+        return results
 
     def on_replicas(self, function: Any) -> Callable[[Sequence[Any]], Sequence[Any]]:
         """A tf.function of one argument, lifted to take and return one for each local replica."""
         call = called_directly(function)
-        return lambda arguments: [call(arguments[0])]
+        return lambda arguments: self.on_devices(call, arguments)
 
-    def allreduce(self, vectors: Sequence[tf.Tensor], more: np.ndarray) -> np.ndarray:
-        """The sum of one vector from each replica of every rank, and then of each rank's `more`."""
-        return np.concatenate([vectors[0].numpy(), more])
+    def prepare_allreduce(self) -> None:
+        """All ranks call this together, before a job's first step."""
+
+    def allreduce(
+        self, vectors: Sequence[tf.Tensor], more: np.ndarray
+    ) -> tuple[Sequence[tf.Tensor], np.ndarray]:
+        """The sum of a vector from every replica of every rank, on each local replica's device;
+        and the sum of each rank's `more`, on the host."""
+        return vectors, more
 
     def regroup(self) -> None:
         """Where `elastic`: join the ranks that there are now."""

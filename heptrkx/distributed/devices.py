@@ -2,12 +2,15 @@
 
 import logging
 import os
+from contextlib import suppress
 
 import tensorflow as tf
 
+from heptrkx.distributed.backend import Hardware
 from heptrkx.errors import InputError
-from heptrkx.system.gpus import gpus_for, gpus_hidden
+from heptrkx.system.gpus import gpus_for, gpus_hidden, listed_gpus
 from heptrkx.system.launch import Launch
+from heptrkx.system.machine import cpu_name
 
 log = logging.getLogger(__name__)
 
@@ -26,8 +29,9 @@ def visible_gpus() -> list[tf.config.PhysicalDevice]:
     return [] if gpus_hidden() else tf.config.list_physical_devices("GPU")
 
 
-def claim_gpus(launch: Launch, count: int) -> None:
+def claim_gpus(launch: Launch, count: int) -> Hardware:
     """Hide the other GPUs, and let memory on these grow as needed."""
+    listed_gpus()  # notes the free memory, before TensorFlow takes any
     visible = visible_gpus()
     taken = gpus_for(launch, len(visible), count)
     try:
@@ -42,18 +46,31 @@ def claim_gpus(launch: Launch, count: int) -> None:
     log.info(
         "rank %d takes GPU %s%s", launch.rank, ", ".join(names), shared, extra={"every_rank": True}
     )
+    name = tf.config.experimental.get_device_details(visible[taken[0]]).get("device_name", "")
+    return Hardware("GPU", name, tuple(f"/GPU:{at}" for at in range(count)))
 
 
-def split_cpu(replicas: int) -> list[str]:
-    """The names of this many logical CPU devices."""
+def has_tf32() -> bool:
+    """Whether all the GPUs that this process has claimed do."""
+    details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+    return all(each.get("compute_capability", (0, 0)) >= (8, 0) for each in details)
+
+
+def claim_cpu(replicas: int) -> Hardware:
+    """Several replicas get a logical device each beside the host's, as they would have a GPU."""
+    with suppress(RuntimeError):  # then it runs already, and the backend places its work
+        if visible_gpus():
+            tf.config.set_visible_devices([], "GPU")
+    if replicas == 1:
+        return Hardware("CPU", cpu_name())
     cpu = tf.config.list_physical_devices("CPU")[0]
     try:
-        parts = [tf.config.LogicalDeviceConfiguration()] * replicas
+        parts = [tf.config.LogicalDeviceConfiguration()] * (1 + replicas)
         tf.config.set_logical_device_configuration(cpu, parts)
     except RuntimeError:
-        if len(tf.config.list_logical_devices("CPU")) < replicas:
+        if len(tf.config.list_logical_devices("CPU")) <= replicas:
             raise InputError(
                 f"distributed.replicas={replicas} needs a fresh process: TensorFlow is already "
                 "running in this one, with fewer CPU devices"
             ) from None
-    return [f"/CPU:{at}" for at in range(replicas)]
+    return Hardware("CPU", cpu_name(), tuple(f"/CPU:{1 + at}" for at in range(replicas)))

@@ -1,5 +1,6 @@
-"""Horovod, over MPI or Gloo. Sums are taken on the host, outside any compiled function."""
+"""Horovod, over MPI or Gloo. Sums are taken outside any compiled function."""
 
+import logging
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -7,19 +8,23 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from heptrkx.distributed.backend import Backend
+from heptrkx.distributed.backend import HOST, Backend, Hardware
 from heptrkx.distributed.rendezvous import arrange_gloo, gloo_address
 from heptrkx.errors import InputError, TrainingError
-from heptrkx.system.launch import ELASTIC_VARIABLES, Launch, is_elastic
+from heptrkx.system.gpus import gpu_sharers, own_gpu
+from heptrkx.system.launch import ELASTIC_VARIABLES, Launch, detect, is_elastic
 from heptrkx.system.mpi_setup import prepare_mpi
 from heptrkx.system.team import T
+
+log = logging.getLogger(__name__)
 
 
 class HorovodBackend(Backend):
     mode = "horovod"
 
-    def __init__(self, device: str, launch: Launch) -> None:
-        super().__init__(device)
+    def __init__(self, hardware: Hardware, launch: Launch) -> None:
+        super().__init__(hardware)
+        self._sums_on_device = False
         self._hvd = hvd = _start(launch)
         self.rank, self.size = hvd.rank(), hvd.size()
         self.elastic = is_elastic()
@@ -37,18 +42,39 @@ class HorovodBackend(Backend):
                 "`heptrkx install-horovod --force` with the launcher's MPI on the PATH."
             )
 
-    def allreduce(self, vectors: Sequence[tf.Tensor], more: np.ndarray) -> np.ndarray:
-        with tf.device("/CPU:0"):
-            own = tf.constant(super().allreduce(vectors, more))
-            with self._collective():
-                return self._hvd.allreduce(own, op=self._hvd.Sum, name="step").numpy()
+    def prepare_allreduce(self) -> None:
+        """NCCL serves if every rank has it, and a GPU to itself."""
+        has_nccl = self.hardware.kind == "GPU" and bool(self._hvd.nccl_built())
+        alone = gpu_sharers(self, own_gpu(detect(), 1)) == 1
+        self._sums_on_device = all(self.allgather(has_nccl and alone))
+        if self.hardware.kind == "GPU" and self.size > 1:
+            log.info(
+                "gradients are summed %s", "by NCCL" if self._sums_on_device else "on the host"
+            )
+
+    def allreduce(
+        self, vectors: Sequence[tf.Tensor], more: np.ndarray
+    ) -> tuple[Sequence[tf.Tensor], np.ndarray]:
+        if self.size == 1:
+            return vectors, more
+        if self._sums_on_device:
+            with self.scope():
+                total = self._sum(tf.concat([vectors[0], more], 0))
+                return [total[: -len(more)]], total[-len(more) :].numpy()
+        with tf.device(HOST):
+            total = self._sum(tf.constant(np.concatenate([vectors[0].numpy(), more]))).numpy()
+        return self.to_devices([total[: -len(more)]]), total[-len(more) :]
+
+    def _sum(self, own: tf.Tensor) -> tf.Tensor:
+        with self._collective():
+            return self._hvd.allreduce(own, op=self._hvd.Sum, name="step")
 
     def allgather(self, value: T) -> list[T]:
-        with tf.device("/CPU:0"), self._collective():
+        with tf.device(HOST), self._collective():
             return self._hvd.allgather_object(value, name="values")
 
     def broadcast(self, value: T) -> T:
-        with tf.device("/CPU:0"), self._collective():
+        with tf.device(HOST), self._collective():
             return self._hvd.broadcast_object(value, name="value")
 
     def on_hosts_updated(self, *_: object) -> None:

@@ -5,7 +5,7 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, TypeVar
 
 from heptrkx.errors import InputError
-from heptrkx.settings.sections import DistributedSettings
+from heptrkx.settings.sections import DistributedSettings, RuntimeSettings
 from heptrkx.system.launch import Launch
 from heptrkx.system.tensorflow_setup import import_tensorflow
 
@@ -16,7 +16,10 @@ T = TypeVar("T")
 
 
 def connect_after(
-    prepare: Callable[[], T], settings: DistributedSettings, threads: int | None, launch: Launch
+    prepare: Callable[[], T],
+    settings: DistributedSettings,
+    runtime: RuntimeSettings,
+    launch: Launch,
 ) -> tuple[T, "Backend"]:
     """Run `prepare`, then start the backend. A rank with bad input joins in order to say so."""
     outcome: Future[T] = Future()
@@ -27,7 +30,13 @@ def connect_after(
             raise
         outcome.set_exception(error)
     import_tensorflow()
-    from heptrkx.distributed.connect import connect
+    from heptrkx.distributed.connect import check_hardware, connect
 
-    backend = connect(settings, threads, launch)
-    return backend.together(outcome.result), backend
+    backend = connect(settings, runtime, launch)
+
+    def checked() -> T:
+        prepared = outcome.result()
+        check_hardware(backend, runtime)
+        return prepared
+
+    return backend.together(checked), backend

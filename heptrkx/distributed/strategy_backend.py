@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from heptrkx.distributed.backend import Backend
+from heptrkx.distributed.backend import Backend, Hardware
 from heptrkx.errors import InputError
+from heptrkx.system import tpus
 from heptrkx.system.launch import Launch
 from heptrkx.system.team import T
 
@@ -20,17 +21,15 @@ _STATIC = tf.distribute.RunOptions(experimental_enable_dynamic_batch_size=False)
 
 class StrategyBackend(Backend):
     def __init__(
-        self, mode: str, device: str, strategy: tf.distribute.Strategy, launch: Launch
+        self, mode: str, hardware: Hardware, strategy: tf.distribute.Strategy, launch: Launch
     ) -> None:
-        super().__init__(device)
+        devices = strategy.extended.worker_devices
+        if len(devices) > 1:  # which the strategy may have chosen itself
+            hardware = hardware._replace(devices=devices)
+        super().__init__(hardware)
         self.mode, self._strategy = mode, strategy
         self.rank, self.size = launch.rank, launch.size
-        self.local_replicas = strategy.num_replicas_in_sync // self.size
-        self._sum = tf.function(
-            lambda vectors: strategy.reduce("SUM", self._spread(vectors), axis=None),
-            autograph=False,
-            reduce_retracing=True,
-        )
+        self._sum = tf.function(self._summed, autograph=False)
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
         return self._strategy.scope()
@@ -47,11 +46,27 @@ class StrategyBackend(Backend):
         signature = spec and [list(spec) * self.local_replicas]
         return tf.function(run, input_signature=signature, autograph=False)
 
-    def allreduce(self, vectors: Sequence[tf.Tensor], more: np.ndarray) -> np.ndarray:
-        tails = [more, *[np.zeros_like(more)] * (len(vectors) - 1)]
-        joined = [tf.concat(both, 0) for both in zip(vectors, tails, strict=True)]
+    def allreduce(
+        self, vectors: Sequence[tf.Tensor], more: np.ndarray
+    ) -> tuple[Sequence[tf.Tensor], np.ndarray]:
+        if self.replicas == 1:
+            return vectors, more
+        if self.size == 1:
+            return [total for (total,) in self._sum([[vector] for vector in vectors])], more
+        tails = self.to_devices([more, *[np.zeros_like(more)] * (len(vectors) - 1)])
         with self._collective():
-            return self._sum(joined).numpy()
+            sums = self._sum(list(zip(vectors, tails, strict=True)))
+            return [total for total, _ in sums], sums[0][1].numpy()
+
+    def _summed(self, parts: Sequence[Sequence[tf.Tensor]]) -> Sequence[Sequence[tf.Tensor]]:
+        """Each local replica's vectors, summed over all replicas as one buffer."""
+
+        def on_replica(own: Sequence[tf.Tensor]) -> Sequence[tf.Tensor]:
+            total = tf.distribute.get_replica_context().all_reduce("SUM", tf.concat(own, 0))
+            return tf.split(total, [vector.shape[0] for vector in own])
+
+        results = self._strategy.run(on_replica, (self._spread(parts),), options=_STATIC)
+        return self._strategy.experimental_local_results(results)
 
     def allgather(self, value: T) -> list[T]:
         """By two sums, of lengths and then of words, where each rank fills its own stretch."""
@@ -80,27 +95,38 @@ class StrategyBackend(Backend):
         )
 
 
-def mirrored(device: str, names: list[str] | None) -> Backend:
+def mirrored(hardware: Hardware) -> Backend:
     # Gradients are small, so summing them on one device is as fast as NCCL and needs no NCCL.
-    strategy = tf.distribute.MirroredStrategy(names, tf.distribute.ReductionToOneDevice())
-    return StrategyBackend("mirrored", device, strategy, Launch())
+    strategy = tf.distribute.MirroredStrategy(
+        list(hardware.devices), tf.distribute.ReductionToOneDevice()
+    )
+    return StrategyBackend("mirrored", hardware, strategy, Launch())
 
 
 @functools.cache  # a process can join its cluster only once
-def multi_worker(device: str, launch: Launch) -> Backend:
+def multi_worker(hardware: Hardware, launch: Launch) -> Backend:
     try:
         strategy = tf.distribute.MultiWorkerMirroredStrategy()
     except RuntimeError as error:
         raise InputError(f"distributed.mode=multi_worker cannot start: {error}") from None
-    return StrategyBackend("multi_worker", device, strategy, launch)
+    return StrategyBackend("multi_worker", hardware, strategy, launch)
 
 
 def tpu(name: str | None, zone: str | None) -> Backend:
+    local = tpus.local_tpu() if name in (None, "local") else None
+    if local and not tpus.has_tpu_build():
+        raise InputError(f"this TPU {local.name} needs tensorflow-tpu: {tpus.INSTALL}")
     try:
         resolver = tf.distribute.cluster_resolver.TPUClusterResolver(name or "local", zone)
         tf.config.experimental_connect_to_cluster(resolver)
         tf.tpu.experimental.initialize_tpu_system(resolver)
     except (ValueError, RuntimeError, ImportError, OSError, tf.errors.OpError) as error:
         cause = str(error).strip().partition("\n")[0]
+        if name in (None, "local") and not local:
+            cause = "this machine has no TPU"
+        elif local or "cloud-tpu-client" in cause:
+            cause += f". If TensorFlow has been installed anew: {tpus.INSTALL}"
         raise InputError(f"distributed.tpu={name or 'local'}: cannot reach it: {cause}") from None
-    return StrategyBackend("tpu", "TPU", tf.distribute.TPUStrategy(resolver), Launch())
+    strategy = tf.distribute.TPUStrategy(resolver)
+    hardware = Hardware("TPU", local.name if local else str(name), strategy.extended.worker_devices)
+    return StrategyBackend("tpu", hardware, strategy, Launch())

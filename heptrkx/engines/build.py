@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from heptrkx.system.atomic import replacing
-from heptrkx.system.cache import cache_dir, digest, making
+from heptrkx.system.cache import cache_dir, digest
 from heptrkx.system.compiler import cpu_type, require_compiler, run_compiler, target_flags
+from heptrkx.system.locks import making
 
 log = logging.getLogger(__name__)
 

@@ -35,7 +35,8 @@ class PlainEngine:
     @classmethod
     def of(cls, execution: Execution, recompute: bool) -> "PlainEngine":
         rows = CHUNK_ROWS if execution.device == "CPU" else ACCELERATOR_CHUNK_ROWS
-        return cls(recompute, tf.as_dtype(execution.precision), rows)
+        dtype = tf.bfloat16 if execution.precision == "bfloat16" else tf.float32
+        return cls(recompute, dtype, rows)
 
     def project(self, values: tf.Tensor, weights: Tensors) -> Tensors:
         return [self._dot(values, matrix) for matrix in weights]

@@ -95,7 +95,7 @@ def _write_and_compare(
 
 
 def _check_request(run: TrainedRun, format: str) -> None:
-    model, where = run.config.model, run.folder.path
+    model, where = run.config.model, run.folder.name
     if format not in ("onnx", "savedmodel"):
         raise InputError(f"format is {format!r}, but should be 'onnx' or 'savedmodel'")
     if not run.task.spec.makes_tracks:

@@ -5,8 +5,10 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
+from heptrkx.errors import OutOfMemory
 from heptrkx.inference.runtime import Runtime
 from heptrkx.loading.batch import Batch, Layout, assemble
 from heptrkx.tasks.task import Task
@@ -35,21 +37,54 @@ class BatchFunction:
         self._traced = functools.cache(self._trace)
         self.compiled: set[tuple[str, tuple[int, int] | None]] = set()  # modes and shapes so far
 
-    def __call__(self, batches: Sequence[Batch], activations: str) -> Sequence[Any]:
-        shape = (len(batches[0].nodes), len(batches[0].senders)) if self._static else None
-        self.compiled.add((activations, shape))
-        return self._traced(activations)(list(batches))
+    def send(self, batches: Sequence[Batch]) -> list[Batch]:
+        """Copy them to the replicas' devices. Any thread may do so, ahead of the call."""
+        return self._runtime.backend.to_devices(list(map(self._as_sent, batches)))
 
-    def _trace(self, activations: str) -> Callable[[Sequence[Batch]], Sequence[Any]]:
+    def __call__(self, batches: Sequence[Batch], activations: str) -> Sequence[Any]:
+        """`batches` have been sent."""
+        size = batches[0].nodes.shape[0], batches[0].senders.shape[0]
+        try:
+            results = self._traced(activations)(list(batches))
+        except tf.errors.ResourceExhaustedError:
+            raise OutOfMemory(self._no_room(*size, activations)) from None
+        self.compiled.add((activations, size if self._static else None))
+        return results
+
+    def function(self, activations: str) -> Any:
+        """The tf.function that each replica calls with its batch."""
+
         def function_of_batch(batch: Batch) -> Any:
+            if batch.senders.dtype != tf.int32:
+                senders, receivers = (
+                    tf.bitcast(x, tf.int32) for x in (batch.senders, batch.receivers)
+                )
+                batch = batch._replace(senders=senders, receivers=receivers)
             return self._body(batch, activations)
 
-        empty = assemble([], self._layout, None)
+        empty = self._as_sent(assemble([], self._layout, None))
         any_size = Batch(*(tf.TensorSpec([None, *x.shape[1:]], x.dtype) for x in empty))
-        function = tf.function(
+        return tf.function(
             function_of_batch,
             input_signature=None if self._static else [any_size],
             jit_compile=self._static,
             autograph=not self._runtime.model.built_in,
         )
-        return self._runtime.backend.on_replicas(function)
+
+    def _trace(self, activations: str) -> Callable[[Sequence[Batch]], Sequence[Any]]:
+        return self._runtime.backend.on_replicas(self.function(activations))
+
+    def _as_sent(self, batch: Batch) -> Batch:
+        """TensorFlow leaves int32 on the host until it is used, so the edges go as uint32."""
+        if self._runtime.backend.on_host:
+            return batch
+        senders, receivers = batch.senders.view(np.uint32), batch.receivers.view(np.uint32)
+        return batch._replace(senders=senders, receivers=receivers)
+
+    def _no_room(self, nodes: int, edges: int, activations: str) -> str:
+        return (
+            f"the {self._runtime.execution.device} ran out of memory on {nodes:,} nodes and "
+            f"{edges:,} edges with activations={activations}, though the budget is "
+            f"{self._runtime.memory.budget / 1e6:,.0f} MB. Another program may be using it. Set a "
+            "lower runtime.memory_budget, and `heptrkx plan` says what then fits."
+        )

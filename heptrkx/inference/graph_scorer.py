@@ -89,7 +89,7 @@ class GraphScorer:
             self._shapes.append(Shape(*(int(size * _ROOM) + 1 for size in sizes)))
         idle: list[list[Subgraph]] = [[]] * (self._runtime.backend.local_replicas - 1)
         each = [[Subgraph(graph, no_targets, no_targets)], *idle]
-        batches = assemble_for_replicas(each, self._layout, self._shapes)[0]
+        batches = self._function.send(assemble_for_replicas(each, self._layout, self._shapes)[0])
         return self._function(batches, self._footprint.scoring_mode)[0].numpy()[: graph.n_edges]
 
     def _logits(self, batch: Batch, activations: str) -> tf.Tensor:

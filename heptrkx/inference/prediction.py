@@ -28,7 +28,7 @@ def predict(
         if submission:
             if not run.task.spec.makes_tracks:
                 raise InputError(
-                    f"{run.folder.path}: has model.task={run.config.model.task}, so it has no "
+                    f"{run.folder.name}: has model.task={run.config.model.task}, so it has no "
                     "tracks to submit"
                 )
             check_submission(dataset, submission)

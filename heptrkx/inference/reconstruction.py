@@ -136,7 +136,7 @@ def _write(file: TrackFile, outcomes: list[_Outcome]) -> None:
 
 def _prepare(run: TrainedRun, data: DataSource, output: Path) -> tuple[RawData, Construction]:
     if not run.task.spec.makes_tracks:
-        raise InputError(f"{run.folder.path}: has model.task={run.config.model.task}: no tracks")
+        raise InputError(f"{run.folder.name}: has model.task={run.config.model.task}: no tracks")
     try:
         raw = require_raw(data, run.config.data).without_truth_files()
     except InputError as error:

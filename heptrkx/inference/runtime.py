@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import tensorflow as tf
 
-from heptrkx.distributed.backend import Backend
+from heptrkx.distributed.backend import HOST, Backend
 from heptrkx.distributed.devices import visible_gpus
 from heptrkx.engines.fused import bfloat16_method, ops
 from heptrkx.errors import InputError
@@ -18,7 +18,7 @@ from heptrkx.planning.execution import Execution, engines_for
 from heptrkx.planning.machine import Machine
 from heptrkx.planning.memory import MemoryPlan
 from heptrkx.settings.sections import ModelSettings, RuntimeSettings
-from heptrkx.system.gpus import gpu_memory
+from heptrkx.system.gpus import gpu_sharers, own_gpu
 from heptrkx.system.launch import detect
 from heptrkx.system.machine import memory_limit
 from heptrkx.tasks.task import Task
@@ -47,10 +47,13 @@ def survey(
     model: ModelSettings, settings: RuntimeSettings, signature: Signature, backend: Backend
 ) -> list[Machine]:
     """What each rank has, once all know that they can run the model. All call this together."""
-    problem = backend.together(lambda: _try_model(model, settings, signature, backend.device))
+    kind = backend.hardware.kind
+    problem = backend.together(lambda: _try_model(model, settings, signature, kind))
     launch = replace(detect(), rank=backend.rank, size=backend.size)
-    gpus = len(visible_gpus())
-    share = gpu_memory(backend, launch) if any(backend.allgather(gpus)) else 0
+    gpus, share = len(visible_gpus()) if kind == "GPU" else 0, 0
+    if any(backend.allgather(gpus)):
+        gpu = own_gpu(launch, backend.local_replicas)
+        share = gpu.granted(gpu_sharers(backend, gpu))
     own = Machine(launch, backend.local_replicas, gpus, memory_limit(), share, problem)
     return backend.allgather(own)
 
@@ -59,7 +62,7 @@ def start_runtime(
     backend: Backend, execution: Execution, memory: MemoryPlan, task: Task, seed: int
 ) -> Runtime:
     # Float32 means float32: accelerators would otherwise multiply in fewer bits.
-    tf.config.experimental.enable_tensor_float_32_execution(False)
+    tf.config.experimental.enable_tensor_float_32_execution(execution.precision == "tf32")
     model, signature = memory.footprint.model, memory.footprint.signature
     network = build_network(model, signature, execution, seed, backend.scope)
     return Runtime(backend, execution, memory, task, network)
@@ -70,9 +73,9 @@ def reserve_memory(runtime: Runtime, peak: int) -> None:
 
     It would otherwise add a region for each larger graph and keep the old ones, unused.
     """
-    if runtime.backend.device == "CPU" and os.environ.get("TF_CPU_ALLOCATOR_USE_BFC") == "true":
+    if runtime.execution.device == "CPU" and os.environ.get("TF_CPU_ALLOCATOR_USE_BFC") == "true":
         megabytes = max(0, peak - runtime.memory.footprint.fixed("keep")) * 3 // 2 >> 20
-        with suppress(tf.errors.ResourceExhaustedError):  # then regions are added as needed
+        with suppress(tf.errors.ResourceExhaustedError), tf.device(HOST):  # or none is mapped
             tf.raw_ops.Empty(shape=[megabytes, 1 << 18], dtype=tf.float32, init=False)
 
 

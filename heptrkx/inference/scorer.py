@@ -150,7 +150,8 @@ class Scorer:
         for start in range(0, len(rows), replicas):
             subgraphs = [read(row) for row in rows[start : start + replicas]]
             each = [subgraphs[at : at + 1] for at in range(replicas)]
-            yield subgraphs, assemble_for_replicas(each, self._layout, self._shapes)[0]
+            batches = assemble_for_replicas(each, self._layout, self._shapes)[0]
+            yield subgraphs, self._function.send(batches)
 
     def _logits_and_loss(self, batch: Batch, activations: str) -> tuple[tf.Tensor, tf.Tensor]:
         logits = self._runtime.network(batch, activations, training=False)

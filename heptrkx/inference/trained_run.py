@@ -164,7 +164,7 @@ class TrainedRun:
         (checkpoint, task, prepared), backend = connect_after(
             lambda: (self.checkpoint, self.task, prepare()),
             self.config.distributed,
-            self.config.runtime.threads,
+            self.config.runtime,
             detect(),
         )
         self._runtime = self._start(backend, checkpoint, task)

@@ -1,7 +1,7 @@
 """The training batches of this process's replicas, made one call ahead of their use."""
 
 import itertools
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
@@ -12,6 +12,7 @@ from heptrkx.loading.batch import Batch, Layout, assemble_for_replicas
 from heptrkx.loading.reader import SubgraphReader
 from heptrkx.loading.subgraph import Loading, Subgraph
 from heptrkx.planning.plan import Plan
+from heptrkx.planning.sharing import Slice
 
 T = TypeVar("T")
 
@@ -21,6 +22,7 @@ class ReplicaBatches(NamedTuple):
 
     batches: list[Batch]  # empty where this process has no share of the step
     activations: str
+    edges: int  # without padding
     ends_step: bool
 
 
@@ -34,9 +36,14 @@ class Loader:
         self.layout = Layout.of(loading.signature, loading.model.spec, graphs)
         self._read = SubgraphReader(loading, plan.schedule.subgraphs)
 
-    def batches(self, first_step: int) -> Generator[ReplicaBatches, None, None]:
-        """From that step to the end of the run."""
-        return prefetched(self._from(first_step))
+    def batches(
+        self, first_step: int, send: Callable[[list[Batch]], list[Batch]] = list
+    ) -> Generator[ReplicaBatches, None, None]:
+        """From that step to the end of the run. `send` copies them to the replicas' devices."""
+        return prefetched(
+            each._replace(batches=send(each.batches)) if each.batches else each
+            for each in self._from(first_step)
+        )
 
     def _from(self, first_step: int) -> Iterator[ReplicaBatches]:
         schedule = self._plan.schedule
@@ -44,18 +51,25 @@ class Loader:
             shares = schedule.shares(step, self._replicas)
             calls = list(itertools.zip_longest(*shares, fillvalue=[]))
             if not calls:
-                yield ReplicaBatches([], "keep", ends_step=True)
-            for number, rows in enumerate(calls, 1):
-                yield self._assemble(rows, step, ends_step=number == len(calls))
+                yield ReplicaBatches([], "keep", 0, ends_step=True)
+            for number, slices in enumerate(calls, 1):
+                yield self._assemble(slices, step, ends_step=number == len(calls))
 
-    def _assemble(self, rows: tuple[list[int], ...], step: int, ends_step: bool) -> ReplicaBatches:
-        subgraphs = [[self._subgraph(row, step) for row in batch] for batch in rows]
+    def _assemble(
+        self, slices: tuple[list[Slice], ...], step: int, ends_step: bool
+    ) -> ReplicaBatches:
+        subgraphs = [[self._subgraph(each, step) for each in batch] for batch in slices]
         batches, shape = assemble_for_replicas(subgraphs, self.layout, self._plan.shapes)
-        return ReplicaBatches(batches, self._plan.memory.activations(*shape), ends_step)
+        edges = sum(each.graph.n_edges for batch in subgraphs for each in batch)
+        return ReplicaBatches(batches, self._plan.memory.activations(*shape), edges, ends_step)
 
-    def _subgraph(self, row: int, step: int) -> Subgraph:
+    def _subgraph(self, which: Slice, step: int) -> Subgraph:
         """Draws depend on the step and the graph, so all its pieces agree, on any rank."""
-        found = self._read(row, step // self._plan.schedule.steps_per_epoch)
+        schedule = self._plan.schedule
+        if which.of > 1:
+            found = self._read.slice(which, schedule.sharing.slicing(which.of).axis)
+        else:
+            found = self._read(which.row, step // schedule.steps_per_epoch)
         key = [self._loading.seed, step, found.graph_id]
         found = found._replace(graph=self._augmentation.apply(found.graph, [*key, 4]))
         if not self._loading.model.dropout:

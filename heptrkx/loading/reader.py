@@ -8,6 +8,7 @@ from heptrkx.graph import EventGraph
 from heptrkx.loading.seeds import Seeds
 from heptrkx.loading.splitting import Splitter
 from heptrkx.loading.subgraph import Loading, Subgraph
+from heptrkx.planning.sharing import Slice
 from heptrkx.planning.subgraphs import Piece, Subgraphs
 
 
@@ -23,6 +24,13 @@ class SubgraphReader:
             return self._with_targets(self._sample(graph_id, number, epoch))
         piece = self._subgraphs.pieces.get(row)
         found = self._piece(graph_id, piece) if piece else self._whole(graph_id)
+        return self._with_targets(self._owning_only_targets(found))
+
+    def slice(self, which: Slice, axis: int) -> Subgraph:
+        """Of a whole graph. Its halo is the model's reach, whatever data.halo says."""
+        graph_id = self._subgraphs.graph_of(which.row)
+        splitter = self._splitter(graph_id, self._loading.model.reach or 0)
+        found = self._part(graph_id, *splitter.slice(axis, which.number, which.of))
         return self._with_targets(self._owning_only_targets(found))
 
     def _with_targets(self, found: Subgraph) -> Subgraph:
@@ -54,11 +62,13 @@ class SubgraphReader:
         return Subgraph(self._dataset.read(graph_id, [paths.EDGE_WEIGHT]), graph_id=graph_id)
 
     def _piece(self, graph_id: int, piece: Piece) -> Subgraph:
+        return self._part(graph_id, *self._splitter(graph_id, self._subgraphs.halo).cut(piece))
+
+    def _splitter(self, graph_id: int, halo: int) -> Splitter:
         if self._last_split is None or self._last_split[0] != graph_id:
             whole, coordinates = self._whole(graph_id).graph, self._loading.signature.coordinates
-            splitter = Splitter(whole, coordinates, self._subgraphs.halo, self._on_nodes)
-            self._last_split = graph_id, splitter
-        return self._part(graph_id, *self._last_split[1].cut(piece))
+            self._last_split = graph_id, Splitter(whole, coordinates, halo, self._on_nodes)
+        return self._last_split[1]
 
     def _sample(self, graph_id: int, number: int, epoch: int) -> Subgraph:
         (nodes, edges, ends, drawn_by), seeds = self._seeds.sample(graph_id, number, epoch)

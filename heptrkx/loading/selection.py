@@ -1,7 +1,9 @@
 """What a run trains on: its data checked, filtered by size, and cut into pieces or samples."""
 
+import functools
 import logging
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,9 +23,12 @@ from heptrkx.loading.placement import placements_of, stored_bytes
 from heptrkx.loading.reader import SubgraphReader
 from heptrkx.loading.run_data import RunData, open_run_data
 from heptrkx.loading.seeds import with_samples
+from heptrkx.loading.slicing import measure_slicing
 from heptrkx.loading.splitting import Splitter
 from heptrkx.loading.subgraph import Loading, Targets
 from heptrkx.planning.graph_filter import edge_share, filter_by_size, limits_text
+from heptrkx.planning.machine import Machine
+from heptrkx.planning.plan import Plan, make_plan
 from heptrkx.planning.subgraphs import Piece, Subgraphs
 from heptrkx.settings.data import DataSettings
 from heptrkx.settings.sections import Config
@@ -45,6 +50,12 @@ class Selection:
     @property
     def stored(self) -> dict[str, int]:
         return stored_bytes(self.placements, self.data.datasets)
+
+    def plan(self, config: Config, machines: Sequence[Machine], rank: int = 0) -> Plan:
+        """`machines` has what each rank found, or one that stands for all."""
+        signature = self.loading.signature
+        measure = functools.partial(measure_slicing, self.loading, self.subgraphs)
+        return make_plan(config, signature, self.subgraphs, measure, self.stored, machines, rank)
 
     def with_signature(self, signature: Signature, settings: DataSettings) -> "Selection":
         """For a run that resumes or is fine-tuned, whose model reads the data as it began to."""

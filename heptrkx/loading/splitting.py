@@ -1,8 +1,10 @@
-"""Dividing an oversize graph into pieces, each with a halo of context around the edges it owns.
+"""Dividing a graph into pieces, each with a halo of context around the edges it owns.
 
 An edge belongs to the piece that holds its receiver; for a node task the piece owns its nodes.
 The halo is counted in hops along edges, so it reaches across phi = ±pi as it does anywhere else.
 """
+
+import functools
 
 import numpy as np
 
@@ -13,6 +15,10 @@ from heptrkx.planning.subgraphs import Piece
 
 # Pieces that add up to more than this many times their graph cost more than a user would want.
 _MAX_OVERLAP = 32
+_ENOUGH_FOR_QUANTILES = 20_000  # edges
+
+# A piece as a graph, its nodes' and edges' rows in the whole, and which of its targets it owns.
+Cut = tuple[EventGraph, np.ndarray, np.ndarray, np.ndarray]
 
 
 class Splitter:
@@ -22,9 +28,12 @@ class Splitter:
         self, graph: EventGraph, coordinates: Frame | None, halo: int, on_nodes: bool = False
     ) -> None:
         self._graph, self._halo, self._on_nodes = graph, halo, on_nodes
+        # NumPy would convert narrower indices for each gather.
+        self._ends = graph.senders.astype(np.intp), graph.receivers.astype(np.intp)
         # The node that places each thing that a piece can own.
-        self._anchors = np.arange(graph.n_nodes) if on_nodes else graph.receivers
-        self._places = np.stack([np.argsort(order) for order in _orders(graph, coordinates)])
+        self._anchors = np.arange(graph.n_nodes) if on_nodes else self._ends[1]
+        self._positions = _positions(graph, coordinates)
+        self.axes = range(len(self._positions))
 
     def divide(self, max_nodes: float, max_edges: float) -> list[Piece]:
         """Halve pieces, by their edges, until each is within the limits with its halo."""
@@ -32,7 +41,7 @@ class Splitter:
         def excess(piece: Piece) -> float:
             return max(piece.n_nodes / max_nodes, piece.n_edges / max_edges)
 
-        axes = len(self._places)
+        axes = len(self.axes)
         pending, done = [self._piece((0,) * axes, (self._graph.n_nodes,) * axes)], []
         while pending:
             piece = pending.pop()
@@ -51,26 +60,48 @@ class Splitter:
             pending += reversed(min(options, key=lambda halves: sum(map(excess, halves))))
         return done
 
-    def cut(self, piece: Piece) -> tuple[EventGraph, np.ndarray, np.ndarray, np.ndarray]:
-        """The piece as a graph, its nodes' and edges' rows in the whole, and which it owns."""
-        owned = self._owned(piece.low, piece.high)
+    def cut(self, piece: Piece) -> Cut:
+        return self._cut(self._owned(piece.low, piece.high))
+
+    def slice(self, axis: int, number: int, count: int) -> Cut:
+        """One of `count` pieces along an axis, which own about as many edges each."""
+        return self._cut(self._in_slice(axis, number, count))
+
+    def slice_size(self, axis: int, number: int, count: int) -> list[int]:
+        """Its nodes and edges."""
+        return list(map(np.count_nonzero, self._with_halo(self._in_slice(axis, number, count))))
+
+    @functools.cached_property
+    def _places(self) -> np.ndarray:
+        return np.stack([np.argsort(np.argsort(x, kind="stable")) for x in self._positions])
+
+    def _cut(self, owned: np.ndarray) -> Cut:
         nodes, edges = map(np.flatnonzero, self._with_halo(owned))
         mine = owned[nodes if self._on_nodes else edges]
         return self._graph.subgraph(nodes, edges), nodes, edges, mine
+
+    def _in_slice(self, axis: int, number: int, count: int) -> np.ndarray:
+        position, receivers = self._positions[axis], self._ends[1]
+        some = np.sort(position[receivers[:: 1 + len(receivers) // _ENOUGH_FOR_QUANTILES]])
+        bounds = some[np.arange(1, count) * len(some) // count]
+        return (np.searchsorted(bounds, position, side="right") == number).take(self._anchors)
 
     def _owned(self, low: tuple[int, ...], high: tuple[int, ...]) -> np.ndarray:
         inside = (low <= self._places.T) & (high > self._places.T)
         return np.take(inside.all(axis=1), self._anchors)
 
     def _with_halo(self, owned: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        senders, receivers = self._graph.senders, self._graph.receivers
-        nodes, edges = np.zeros(self._graph.n_nodes, bool), owned
+        senders, receivers = self._ends
         if self._on_nodes:
             nodes, edges = owned.copy(), np.zeros(len(senders), bool)
+        else:
+            nodes, edges = np.zeros(self._graph.n_nodes, bool), owned
+        added = np.flatnonzero(edges)
         for hop in range(self._halo + 1):
             if hop:
-                edges = nodes[senders] | nodes[receivers]
-            nodes[senders[edges]] = nodes[receivers[edges]] = True
+                before, edges = edges, nodes.take(senders) | nodes.take(receivers)
+                added = np.flatnonzero(edges ^ before)
+            nodes[senders[added]] = nodes[receivers[added]] = True
         return nodes, edges
 
     def _piece(self, low: tuple[int, ...], high: tuple[int, ...]) -> Piece:
@@ -87,11 +118,12 @@ class Splitter:
         return [self._piece(piece.low, tuple(high)), self._piece(tuple(low), piece.high)]
 
 
-def _orders(graph: EventGraph, coordinates: Frame | None) -> list[np.ndarray]:
+def _positions(graph: EventGraph, coordinates: Frame | None) -> list[np.ndarray]:
+    """[N] for each axis."""
     if coordinates is not None:
         r, phi, z = coordinates.of(graph.nodes)
-        return [np.argsort(axis, kind="stable") for axis in (phi, pseudorapidity(r, z))]
+        return [phi, pseudorapidity(r, z)]
     from scipy.sparse import csgraph, csr_array  # slow to import, and seldom needed
 
     links = (np.ones(graph.n_edges, bool), (graph.senders, graph.receivers))
-    return [csgraph.reverse_cuthill_mckee(csr_array(links, shape=(graph.n_nodes,) * 2))]
+    return [np.argsort(csgraph.reverse_cuthill_mckee(csr_array(links, shape=(graph.n_nodes,) * 2)))]

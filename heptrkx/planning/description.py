@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from heptrkx.planning import steps
 from heptrkx.planning.ladder import Shape
 from heptrkx.planning.plan import Plan
 from heptrkx.planning.schedule import Schedule
@@ -19,6 +20,9 @@ def describe_plan(plan: Plan, engine_is_named: bool) -> dict[str, Any]:
         "split": len(subgraphs.split_graphs),
         "pieces": len(subgraphs.pieces),
         "ranks": schedule.replicas,
+        "idle_ranks": plan.use.idle,
+        "shared": len(plan.use.shared_graphs),
+        "halo_share": plan.use.halo_share,
         "graphs_per_step": schedule.graphs_per_step,
         "steps_per_epoch": schedule.steps_per_epoch,
         "steps": schedule.total_steps,
@@ -38,12 +42,12 @@ def describe_plan(plan: Plan, engine_is_named: bool) -> dict[str, Any]:
 def _padding_waste(schedule: Schedule, ladder: list[Shape]) -> float:
     (n_nodes, n_edges), (nodes, edges) = schedule.batch_sizes(epochs=1), np.transpose(ladder)
     rung = np.maximum(np.searchsorted(nodes, n_nodes + 1), np.searchsorted(edges, n_edges))
-    return 1 - int(n_edges.sum()) / int(edges[rung].sum())
+    return 1 - int(n_edges.sum()) / int(edges[np.minimum(rung, len(ladder) - 1)].sum())
 
 
 def _balance(schedule: Schedule) -> float:
     n_edges, busiest = schedule.subgraphs.n_edges, 0
     for step in range(schedule.steps_per_epoch):
-        rows, owners = schedule.assignment(step)
-        busiest += np.bincount(owners, n_edges[rows]).max()
+        costs = schedule.contents(step).n_edges
+        busiest += np.bincount(steps.assign(costs, schedule.replicas), costs).max()
     return float(n_edges.sum() / (schedule.replicas * busiest)) if busiest else 1.0

@@ -18,6 +18,8 @@ class Execution(NamedTuple):
 
 def engines_for(model: ModelSpec, runtime: RuntimeSettings, device: str) -> list[EngineSpec]:
     """Those that the settings allow on this device, fastest first."""
+    if runtime.precision == "tf32" and device != "GPU":
+        raise InputError(f"runtime.precision=tf32 is for GPUs, and this run is on a {device}")
     names = model.engines if device == "CPU" else (model.accelerator_engine, *model.engines)
     able = [
         engine
@@ -28,7 +30,7 @@ def engines_for(model: ModelSpec, runtime: RuntimeSettings, device: str) -> list
     if not allowed:
         remedy = f"use runtime.engine={able[0].name}" if able else "use another model"
         if device == "GPU":
-            remedy += ", or hide GPUs with CUDA_VISIBLE_DEVICES="
+            remedy += ", or runtime.device=cpu"
         raise InputError(
             f"runtime.engine={runtime.engine} cannot run this model in {runtime.precision} on a "
             f"{device}, which this run has; {remedy}"

@@ -63,12 +63,12 @@ class Footprint:
         per_node, per_edge = self.rates(mode)
         return self.fixed(mode) + per_node * nodes + per_edge * edges
 
-    def while_splitting(self, nodes: int, edges: int) -> int:
+    def while_splitting(self, nodes: Any, edges: Any) -> Any:
         """What the loader holds of a whole graph while it cuts pieces from it."""
         if not self.on_host:
             return 0
         features = nodes * self.signature.node_features + edges * self.signature.edge_features
-        return 60 * nodes + 20 * edges + 4 * features
+        return 60 * nodes + 36 * edges + 4 * features
 
     def if_reversible(self) -> "Footprint | None":
         """That of the model's reversible form, if it is not in that form and could be."""

@@ -1,11 +1,13 @@
 """A short list of padded shapes, fitted to the sizes that will be padded."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 _CANDIDATES = 256
+_RISE = 1.25
 _WORTH_A_COMPILE = 0.005  # share of all edge slots that one more shape must save
 
 
@@ -43,8 +45,8 @@ def fit_ladder(n_nodes: np.ndarray, n_edges: np.ndarray, most: int) -> list[Shap
 
 
 def shape_for(ladder: Sequence[Shape], nodes: int, edges: int) -> Shape:
-    """The lowest that holds this size. A sample may outgrow the top, which then doubles."""
+    """The lowest that holds this size. A sample or slice may outgrow the top, which then rises."""
     shape = next((shape for shape in ladder if shape.holds(nodes, edges)), ladder[-1])
     while not shape.holds(nodes, edges):
-        shape = Shape(2 * shape.nodes, 2 * shape.edges)
+        shape = Shape(*(math.ceil(size * _RISE) for size in shape))
     return shape

@@ -1,7 +1,7 @@
 """Settling engine, device, shapes and memory. `plan` and `train` both call `make_plan`."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,15 +14,16 @@ from heptrkx.planning.footprint import Footprint
 from heptrkx.planning.ladder import Shape
 from heptrkx.planning.machine import Machine
 from heptrkx.planning.memory import MemoryPlan
+from heptrkx.planning.replica_use import ReplicaUse, use_of_replicas
 from heptrkx.planning.schedule import Schedule
+from heptrkx.planning.sharing import Sharing, Slicing
 from heptrkx.planning.subgraphs import Subgraphs
 from heptrkx.settings.data import DataSettings
 from heptrkx.settings.sections import Config
 from heptrkx.system.launch import Launch
+from heptrkx.system.tpus import SMALLEST, local_tpu
 
 log = logging.getLogger(__name__)
-
-_TPU_CORE_MEMORY = 8 << 30  # the smallest there is
 
 
 @dataclass(frozen=True)
@@ -34,12 +35,14 @@ class Plan:
     peak: int  # the most bytes that a step needs
     activations: list[str]  # the modes that batches will use
     held: int  # bytes of the store in this rank's share of the host's memory
+    use: ReplicaUse
 
 
 def make_plan(
     config: Config,
     signature: Signature,
     subgraphs: Subgraphs,
+    measure: Callable[[int], Slicing],
     stored: Mapping[str, int],
     machines: Sequence[Machine],
     rank: int = 0,
@@ -47,25 +50,31 @@ def make_plan(
     """The plan of one rank. All get the same schedule.
 
     Args:
+        measure: tries cutting a few graphs into so many slices.
         stored: bytes of the store by `data.store` placement, for those that take memory.
         machines: what each rank found; or one that stands for all.
     """
     execution, memory = settle(config, signature, stored, machines, rank)
-    row = memory.largest(subgraphs.n_nodes, subgraphs.n_edges)
-    memory.check(int(subgraphs.n_nodes[row]), int(subgraphs.n_edges[row]), subgraphs.describe(row))
     launch = machines[rank].launch
     replicas = launch.size * machines[rank].local_replicas
-    schedule = Schedule(subgraphs, config.batching, config.train, replicas, memory)
+    sharing = Sharing(subgraphs, measure, config.batching, replicas, memory)
+    n_nodes, n_edges = sharing.sizes(np.arange(len(sharing.least)), sharing.least)
+    row = memory.largest(n_nodes, n_edges)
+    memory.check(int(n_nodes[row]), int(n_edges[row]), subgraphs.describe(row))
+    schedule = Schedule(subgraphs, config.batching, config.train, sharing, replicas, memory)
+    use = use_of_replicas(schedule)
+    use.announce()
     if memory.footprint.engine.static_shapes:
         memory.check(*schedule.ladder[-1], "the largest padded shape")
         peak, activations = memory.predict(*np.transpose(schedule.ladder))
     else:
         peak, activations = memory.predict(*schedule.batch_sizes(epochs=1))
-    dataset, split = subgraphs.dataset, subgraphs.split_graphs
+    dataset, split = subgraphs.dataset, [*subgraphs.split_graphs, *use.shared_graphs]
     whole = (int(sizes[split].max(initial=0)) for sizes in (dataset.n_nodes, dataset.n_edges))
     peak += memory.footprint.while_splitting(*whole)
     shapes = schedule.ladder if execution.engine.static_shapes else []
-    return Plan(execution, memory, schedule, shapes, peak, activations, _held(stored, launch))
+    held = _held(stored, launch)
+    return Plan(execution, memory, schedule, shapes, peak, activations, held, use)
 
 
 def settle(
@@ -86,7 +95,8 @@ def settle(
 
 
 def _execution(config: Config, machine: Machine) -> Execution:
-    device = choose_devices(config.distributed, machine.launch, machine.gpus).kind
+    wanted = config.runtime.device
+    device = choose_devices(config.distributed, wanted, machine.launch, machine.gpus).kind
     engines = engines_for(config.model.spec, config.runtime, device)
     working = [x for x in engines if not (x.needs_kernel and machine.kernel_problem)]
     return Execution((working or engines)[0], config.runtime.precision, device)
@@ -126,7 +136,9 @@ def _memory(
         budget = host_budget = given or host_budget
         used = replace(footprint, replicas=machine.local_replicas, held=held)
     else:
-        budget = given or (_TPU_CORE_MEMORY if device == "TPU" else machine.gpu_memory)
+        budget = given or (
+            (local_tpu() or SMALLEST).memory if device == "TPU" else machine.gpu_memory
+        )
         used = replace(footprint, on_host=False)
     _check_room(config.data, held, host_budget - footprint.fixed("keep"))
     return MemoryPlan(used, budget or host_budget, config.runtime.activations)

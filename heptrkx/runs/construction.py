@@ -27,13 +27,13 @@ def construction_of(
         return dataclasses.replace(fitted, settings=settings, threads=threads)
     if not (profile and profile.build):
         raise InputError(
-            f"{folder.path}: does not know how its training graphs were built, so it cannot take "
+            f"{folder.name}: does not know how its training graphs were built, so it cannot take "
             "raw hits. Give it graphs that were built in the same way, or train on raw hits."
         )
     settings = BuildSettings(**profile.build | _WHOLE | {"pt_min": None})
     if settings.method != "cuts":
         raise InputError(
-            f"{folder.path}: was trained on graphs that another run built by "
+            f"{folder.name}: was trained on graphs that another run built by "
             f"build.method={settings.method}, so it cannot take raw hits. Build their graphs with "
             "that run: heptrkx build-graphs RAW --model RUN_DIR -o graphs.h5"
         )

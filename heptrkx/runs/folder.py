@@ -3,7 +3,9 @@
 import dataclasses
 import json
 import os
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -11,24 +13,41 @@ import yaml
 from heptrkx.errors import InputError, TrainingError, cause_of
 from heptrkx.runs.checkpoints import Checkpoints
 from heptrkx.runs.manifest import Manifest
+from heptrkx.runs.remote_folder import RemoteFolder
 from heptrkx.settings.loading import load_config
 from heptrkx.system.atomic import remove_partials, write_text
 from heptrkx.system.locks import exclusive
+from heptrkx.system.object_store import is_url
 from heptrkx.system.pretrained import pretrained_folder
-from heptrkx.system.user_paths import user_path
+from heptrkx.system.user_paths import absolute, resolved
 
+_STOP = "STOP"
 _OURS = ("config.yaml", "metrics.jsonl", "summary.json", "checkpoints")
 
 
 class RunFolder:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    """`path` is always local. `name` is what the user knows it by, which may be a URL."""
+
+    def __init__(self, path: str | os.PathLike[str], writes: bool = False) -> None:
+        """A folder in an object store is fetched now, or once it is locked if this `writes`."""
         self.is_pretrained = (shipped := pretrained_folder(path)) is not None
-        self.path = shipped or user_path(path)
+        given = str(shipped) if shipped else resolved(path)
+        self._remote = RemoteFolder(given, writes) if is_url(given) else None
+        self.path = self._remote.path if self._remote else Path(given)
+        self.name = str(self._remote.remote if self._remote else self.path)
         self.checkpoints = Checkpoints(self.path / "checkpoints")
         self.metrics = self.path / "metrics.jsonl"
         self.tensorboard = self.path / "tensorboard"
         self.construction = self.path / "construction.json"  # of a run that fitted one
-        self.stop_file = self.path / "STOP"
+        self._writes, self._outer, self._is_still_ours = writes, self, lambda: True
+        if self._remote and not writes:
+            self._remote.pull()
+
+    def inner(self, name: str) -> "RunFolder":
+        """The folder of a stage, which is uploaded and stopped with this one."""
+        folder = RunFolder(self.path / name)
+        folder.name, folder._outer = f"{self.name}/{name}", self
+        return folder
 
     @property
     def is_run(self) -> bool:
@@ -40,7 +59,8 @@ class RunFolder:
             cause = "has no run.json, so it is not a run folder"
             if self.construction.exists():
                 cause = "its construction is not fitted yet; run the training command again"
-            raise InputError(f"{self.path}: {cause if self.path.exists() else 'no such folder'}")
+            exists = any(self.path.glob("[!.]*")) if self._remote else self.path.exists()
+            raise InputError(f"{self.name}: {cause if exists else 'no such folder'}")
         try:
             return Manifest.from_json(json.loads(file.read_text(encoding="utf-8")))
         except InputError as error:
@@ -58,27 +78,63 @@ class RunFolder:
         try:
             write_text(self.path / "summary.json", json.dumps(summary, indent=2) + "\n")
         except OSError as error:
-            raise TrainingError(f"{self.path}: cannot write: {cause_of(error)}") from None
+            raise TrainingError(f"{self.name}: cannot write: {cause_of(error)}") from None
+        self.upload()
 
-    def locked(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def locked(self) -> Iterator[None]:
         if self.is_pretrained:
             raise InputError("output.dir cannot be a pretrained model; train.init_from can")
-        return exclusive(self.path, f"output.dir {self.path}")
+        with exclusive(self.path, f"output.dir {self.name}") as self._is_still_ours:
+            if self._remote:
+                self._remote.pull()
+            yield
+
+    def check_lease(self) -> None:
+        if not self._is_still_ours():
+            raise TrainingError(
+                f"output.dir {self.name}: this job no longer holds it. Another took it while this "
+                "one was suspended, or the folder was moved or removed."
+            )
+
+    def upload(self, may_wait: bool = False) -> None:
+        """Bring a folder in an object store up to date. If it `may_wait`, not at any price."""
+        if remote := self._outer._remote:
+            try:
+                remote.push(may_wait)
+            except InputError as error:
+                raise TrainingError(f"{error}. Earlier checkpoints there are whole.") from None
+
+    def fetch_stores(self) -> None:
+        """For a reader that needs the graphs of a run from raw hits."""
+        if self._remote and not self._writes:
+            self._remote.pull(stores=True)
+
+    def has_stop_file(self) -> bool:
+        outer = self._outer
+        return (
+            outer._remote.has_stop_file(_STOP) if outer._remote else (outer.path / _STOP).exists()
+        )
+
+    def remove_stop_file(self) -> None:
+        (self.path / _STOP).unlink(missing_ok=True)
+        if self._remote:
+            (self._remote.remote / _STOP).remove()
 
     def claim(self, manifest: Manifest, replicas: int, has_stages: bool = False) -> Manifest:
         """Check that the folder is this run's or nobody's. Returns the manifest as it is saved,
         with whole paths and a number of graphs a step."""
         saved = self.manifest() if self.is_run else None
-        data, resolved = manifest.config.data, dict[str, Any]()
+        data, whole = manifest.config.data, dict[str, Any]()
         if manifest.config.batching.graphs_per_step == "auto":
             per_step = saved.config.batching.graphs_per_step if saved else replicas
-            resolved["batching.graphs_per_step"] = per_step
+            whole["batching.graphs_per_step"] = per_step
         for key, paths in (("data.train", data.train), ("data.valid", data.valid)):
-            resolved[key] = paths and list(map(os.path.abspath, paths))
-        resolved["output.dir"] = str(self.path.absolute())
-        manifest = dataclasses.replace(manifest, config=load_config(manifest.config, resolved))
+            whole[key] = paths and list(map(absolute, paths))
+        whole["output.dir"] = absolute(self.name)
+        manifest = dataclasses.replace(manifest, config=load_config(manifest.config, whole))
         if saved:
-            return manifest.continuing(saved, self.path)
+            return manifest.continuing(saved, self.name)
         self.check_unused(*(() if has_stages else (self.construction.name,)))
         return manifest
 
@@ -86,7 +142,7 @@ class RunFolder:
         """Of a folder that is not a run."""
         if found := [name for name in (*_OURS, *others) if (self.path / name).exists()]:
             raise InputError(
-                f"output.dir {self.path}: holds {found[0]} but no run.json, so it belongs to "
+                f"output.dir {self.name}: holds {found[0]} but no run.json, so it belongs to "
                 "something else; choose another folder"
             )
 
@@ -97,6 +153,12 @@ class RunFolder:
             write_text(self.path / "run.json", json.dumps(saved, indent=2) + "\n")
             write_text(self.path / "config.yaml", yaml.safe_dump(saved["config"], sort_keys=False))
             remove_partials(self.path)
-            self.stop_file.unlink(missing_ok=True)
+            self.remove_stop_file()
         except OSError as error:
-            raise InputError(f"output.dir {self.path}: cannot write: {cause_of(error)}") from None
+            raise InputError(f"output.dir {self.name}: cannot write: {cause_of(error)}") from None
+        self.upload_first_files()
+
+    def upload_first_files(self) -> None:
+        """Before training has begun, a store that cannot be written is a fault of the set-up."""
+        if remote := self._outer._remote:
+            remote.push(may_wait=False)

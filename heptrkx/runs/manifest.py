@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-from pathlib import Path
 from typing import Any
 
 from heptrkx.errors import InputError
@@ -60,7 +59,7 @@ class Manifest:
     def folder(self) -> str:
         return folder_for(self.config, self.identity())
 
-    def continuing(self, saved: "Manifest", where: Path) -> "Manifest":
+    def continuing(self, saved: "Manifest", where: str) -> "Manifest":
         """This manifest as that of the `saved` run, unless it describes another."""
         old, new = saved.identity(), self.identity()
         was, now = (flatten(each.config.model_dump()) for each in (saved, self))

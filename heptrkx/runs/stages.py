@@ -25,7 +25,7 @@ class Stages:
         self.folder, self.path = folder, folder.path / "stages"
 
     def run(self, stage: str) -> RunFolder:
-        return RunFolder(self.path / stage)
+        return self.folder.inner(f"{self.path.name}/{stage}")
 
     def graphs(self, key: str) -> Path:
         """The store of `data.train` or of `data.valid`."""
@@ -42,11 +42,12 @@ class Stages:
             self.path.mkdir(exist_ok=True)
             write_text(self.folder.construction, json.dumps(saved) + "\n")
         except OSError as error:
-            raise InputError(f"{self.folder.path}: cannot write: {cause_of(error)}") from None
+            raise InputError(f"{self.folder.name}: cannot write: {cause_of(error)}") from None
+        self.folder.upload_first_files()
 
     def resume(self, identity: Mapping[str, Any]) -> StagedConstruction | None:
         """As far as it has been fitted, unless the folder is another run's."""
-        where, remedy = f"output.dir {self.folder.path}", "For a new run: --set output.dir=FOLDER"
+        where, remedy = f"output.dir {self.folder.name}", "For a new run: --set output.dir=FOLDER"
         if not self.folder.construction.exists():
             if self.folder.is_run:
                 raise InputError(f"{where} belongs to a run that fitted no construction. {remedy}")
@@ -70,7 +71,7 @@ class Stages:
         construction = self.read()[0]
         if (count := len(construction.weights)) < len(construction.stages):
             folder = self.run(construction.stages[count].name)
-            raise InputError(f"{folder.path}: is missing or unfinished")
+            raise InputError(f"{folder.name}: is missing or unfinished")
         if not construction.has_cuts:
             raise InputError(f"{self.folder.construction}: has no cuts yet; train it to the end")
         return construction

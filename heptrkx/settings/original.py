@@ -9,6 +9,7 @@ from typing import Any
 
 from heptrkx.errors import InputError
 from heptrkx.specs.models import MODELS
+from heptrkx.system.object_store import is_url
 from heptrkx.system.user_paths import expanded
 
 log = logging.getLogger(__name__)
@@ -57,7 +58,8 @@ def translate_yaml(
     name = section.pop("model_name", "vary2")
     if "model.name" not in overridden:
         settings |= model_settings(name)
-    if files := _records(section):
+    on_tpu = _names_a_tpu(ours, overridden)
+    if files := _records(section, on_tpu):
         settings["data.train"] = files
     elif not any(
         "data.train" in each or "train" in (each.get("data") or ()) for each in (ours, overridden)
@@ -66,7 +68,10 @@ def translate_yaml(
             f"{path}: gnn_training.tfrec_dir_local does not say where the records are. "
             "Name them: --set data.train=FOLDER"
         )
-    if output := [str(section.pop(key)) for key in ("output_dir", "prod_name") if key in section]:
+    folder = _local_or_cloud(section, "output_dir", "tpu_output_dir", on_tpu)
+    if output := [
+        str(part) for part in (folder, section.pop("prod_name", None)) if part is not None
+    ]:
         settings["output.dir"] = os.path.join(*output)
     definition = tree.get("graph_definition")
     names = section.pop(
@@ -85,13 +90,33 @@ def translate_yaml(
     return settings | ours
 
 
-def _records(section: dict[str, Any]) -> str | None:
-    key = "tfrec_dir_local" if "tfrec_dir_local" in section else "tfrec_dir_cloud"
-    folder, name = section.pop(key, None), section.pop("tfrec_name", "")
+def _names_a_tpu(ours: Mapping[str, Any], overridden: Mapping[str, Any]) -> bool:
+    given = dict(overridden)
+    for name, section in ours.items():
+        if isinstance(section, Mapping):
+            given = {f"{name}.{key}": value for key, value in section.items()} | given
+    kinds = given.get("runtime.device"), given.get("distributed.mode")
+    return bool(given.get("distributed.tpu")) or "tpu" in kinds
+
+
+def _local_or_cloud(section: dict[str, Any], local: str, cloud: str, on_tpu: bool) -> Any:
+    """As in the original, a TPU prefers the cloud's. A bare `gs://` is its placeholder for none."""
+    keys = (cloud, local) if on_tpu else (local, cloud)
+    found = [(key, section.pop(key)) for key in keys if key in section]
+    found = [(key, value) for key, value in found if not str(value).endswith("://")]
+    if found[1:]:
+        log.info("gnn_training.%s is used, and not %s", found[0][0], found[1][0])
+    return found[0][1] if found else None
+
+
+def _records(section: dict[str, Any], on_tpu: bool) -> str | None:
+    folder = _local_or_cloud(section, "tfrec_dir_local", "tfrec_dir_cloud", on_tpu)
+    name = section.pop("tfrec_name", "")
     if folder is None:
         return None
     files = os.path.join(expanded(str(folder)), str(name))
-    return files if glob.glob(files) else files + "*"  # a pattern, or a prefix
+    is_whole = (glob.has_magic(files) or not name) if is_url(files) else glob.glob(files)
+    return files if is_whole else files + "*"  # a pattern, or a prefix
 
 
 def _mapping(value: Any, path: Path, key: str) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from heptrkx.settings.values import (
     Size,
     Symmetry,
     Whole,
+    one_of,
 )
 from heptrkx.specs.engines import ENGINES
 from heptrkx.specs.models import MODELS, USER_MODULE, ModelSpec
@@ -127,6 +128,8 @@ class BatchingSettings(Section):
     """Graphs a step across all ranks. `auto` is one a replica, then fixed for the run."""
     max_shapes: Count = 6
     """Most shapes on the ladder. XLA compiles each once."""
+    share_graphs: bool = True
+    """Let replicas share a graph, exactly, where a step has too few or one is too large."""
 
 
 class SamplingSettings(Section):
@@ -268,14 +271,16 @@ class TrackSettings(Section):
 
 
 class RuntimeSettings(Section):
+    device: Annotated[Literal["auto", "cpu", "gpu", "tpu"], one_of("cpu", "gpu", "tpu")] = "auto"
+    """What computes. `auto` is a GPU or TPU if TensorFlow can use one; a named one must work."""
     engine: Literal["auto", "fused", "xla", "tf"] = "auto"
     """What runs the model. `auto` is the fastest that serves this model on this machine."""
     activations: Literal["auto", "keep", "recompute", "invert"] = "auto"
     """How the backward pass gets its inputs. `auto` is the fastest that fits, shape by shape."""
     memory_budget: Size | None = None
     """Per process, such as `4GB`. Null shares the cgroup's or machine's limit, or is the GPU's."""
-    precision: Literal["float32", "bfloat16"] = "float32"
-    """`bfloat16` multiplies in that type, on `fused` or `xla`. Weights and sums stay float32."""
+    precision: Literal["float32", "bfloat16", "tf32"] = "float32"
+    """Of products: `bfloat16` on `fused` or `xla`, `tf32` on GPUs. Sums stay float32."""
     threads: Count | None = None
     """Compute threads per process. Null shares the cores among local ranks."""
     profile: bool = False
@@ -342,7 +347,16 @@ class Config(Section):
                 raise ValueError(f"data.oversize=split needs data.halo: {model.name}'s depth")
         if runtime.engine != "auto":
             self._check_engine()
+        self._check_device()
         return self
+
+    def _check_device(self) -> None:
+        device, mode, tpu = self.runtime.device, self.distributed.mode, self.distributed.tpu
+        if device == "tpu" and mode not in ("auto", "tpu"):
+            raise ValueError(f"runtime.device=tpu needs distributed.mode=tpu or auto, not {mode}")
+        if device in ("cpu", "gpu") and (tpu or mode == "tpu"):
+            key = "distributed.tpu" if tpu else "distributed.mode"
+            raise ValueError(f"runtime.device is {device}, but {key} asks for a TPU")
 
     def _check_engine(self) -> None:
         runtime, served = self.runtime, self.model.spec.engines

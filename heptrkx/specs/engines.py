@@ -31,14 +31,14 @@ ENGINES = {
             precisions=("float32", "bfloat16"),
             needs_kernel=True,
         ),
-        EngineSpec("tf", _PLAIN, ("CPU", "GPU"), 850 * _MB, 15 * _MB),
+        EngineSpec("tf", _PLAIN, ("CPU", "GPU"), 850 * _MB, 15 * _MB, ("float32", "tf32")),
         EngineSpec(
             "xla",
             _PLAIN,
             ("CPU", "GPU", "TPU"),
             1050 * _MB,
             35 * _MB,
-            precisions=("float32", "bfloat16"),
+            precisions=("float32", "bfloat16", "tf32"),
             static_shapes=True,
         ),
     )

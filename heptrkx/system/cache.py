@@ -6,18 +6,16 @@ import json
 import logging
 import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock
 
 from heptrkx.errors import InputError, cause_of
 from heptrkx.version import __version__
 
 log = logging.getLogger(__name__)
 
+CACHE_DAYS = 30  # after which data that nobody has used is removed
 _REMEDY = "Set HEPTRKX_CACHE to a folder that you can write."
 _PACKAGE = Path(__file__).parent.parent
 _MAKERS_OF_GRAPHS = (
@@ -73,18 +71,3 @@ def graph_code_digest() -> str:
     outdates what it left in the cache."""
     paths = sorted(path for pattern in _MAKERS_OF_GRAPHS for path in _PACKAGE.glob(pattern))
     return digest([__version__, [path.read_text(encoding="utf-8") for path in paths]])
-
-
-@contextmanager
-def making(path: Path) -> Iterator[None]:
-    """Let one process make `path` while the others wait.
-
-    The lock only saves work. Makers write through `atomic.replacing`, so the result is also right
-    on a file system without locks.
-    """
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(FileLock(f"{path}.lock"))
-        except (OSError, NotImplementedError) as error:
-            log.warning("cannot lock %s (%s), so several processes may each make it", path, error)
-        yield

@@ -13,7 +13,8 @@ from pathlib import Path
 
 from heptrkx.errors import InputError
 from heptrkx.system.atomic import replacing
-from heptrkx.system.cache import cache_dir, digest, making
+from heptrkx.system.cache import cache_dir, digest
+from heptrkx.system.locks import making
 
 log = logging.getLogger(__name__)
 

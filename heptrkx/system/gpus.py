@@ -1,7 +1,8 @@
 """This machine's GPUs, as far as they can be known without importing TensorFlow."""
 
-import logging
+import functools
 import os
+import shutil
 from typing import NamedTuple
 
 from heptrkx.errors import InputError
@@ -9,12 +10,23 @@ from heptrkx.system import probes
 from heptrkx.system.launch import Launch
 from heptrkx.system.team import Team
 
-log = logging.getLogger(__name__)
+# The MiB that TensorFlow leaves to CUDA's own libraries, up to each major compute capability.
+# They are those of `MinSystemMemory` in its gpu_device.cc.
+_KEPT_BACK = ((6, 500), (7, 1050), (8, 1536))
+_KEPT_BACK_ON_LATER, _KEPT_BACK_ON_SMALL, _SMALL = 1800, 225, 2 << 30
 
 
 class Gpu(NamedTuple):
-    memory: int  # bytes; 0 where nvidia-smi does not say
+    free: int  # bytes, before this process took any; 0 where nvidia-smi does not say
     uuid: str
+    generation: int = 0  # the major compute capability
+
+    def granted(self, sharers: int) -> int:
+        """The bytes that TensorFlow lets each of the processes on this GPU have."""
+        share = self.free // sharers
+        kept = next((x for last, x in _KEPT_BACK if self.generation <= last), _KEPT_BACK_ON_LATER)
+        kept = _KEPT_BACK_ON_SMALL if share < _SMALL else kept
+        return max(share - (kept << 20), 1) if self.free else 0
 
 
 def gpus_hidden() -> bool:
@@ -23,26 +35,32 @@ def gpus_hidden() -> bool:
 
 def listed_gpus() -> list[Gpu]:
     """Those that nvidia-smi lists within CUDA_VISIBLE_DEVICES."""
-    command = ["nvidia-smi", "--query-gpu=uuid,memory.total", "--format=csv,noheader,nounits"]
-    if gpus_hidden():
+    program = shutil.which("nvidia-smi")
+    if gpus_hidden() or not program:
         return []
-    if allowed := os.environ.get("CUDA_VISIBLE_DEVICES"):
-        command.append(f"--id={allowed}")
-    rows = (line.partition(", ") for line in (probes.output_of(*command) or "").splitlines())
-    return [Gpu(int(size) << 20 if size.isdigit() else 0, uuid) for uuid, _, size in rows]
+    return _as_first_listed(program, os.environ.get("CUDA_VISIBLE_DEVICES"))
+
+
+@functools.cache
+def _as_first_listed(program: str, allowed: str | None) -> list[Gpu]:
+    """Asked once, since later the memory of this process would not count as free."""
+    query = ["--query-gpu=uuid,memory.free,compute_cap", "--format=csv,noheader,nounits"]
+    output = probes.output_of(program, *query, *([f"--id={allowed}"] if allowed else []))
+    rows = (line.split(", ") for line in (output or "").splitlines())
+    return [
+        Gpu(_number(row[1]) << 20, row[0], _number(row[2].partition(".")[0]))
+        for row in rows
+        if len(row) == 3
+    ]
+
+
+def _number(text: str) -> int:
+    return int(text) if text.isdigit() else 0  # "[N/A]" on a part of a GPU
 
 
 def usable_gpus() -> int:
     """How many TensorFlow can use. A child process asks it, where there is any to ask about."""
-    if not (listed := listed_gpus()):
-        return 0
-    usable = probes.ask(probes.TENSORFLOW).get("gpus", 0)
-    if not usable:
-        log.warning(
-            "nvidia-smi lists %d GPU(s), but TensorFlow can use none; `heptrkx doctor` says why",
-            len(listed),
-        )
-    return usable
+    return probes.ask(probes.TENSORFLOW).get("gpus", 0) if listed_gpus() else 0
 
 
 def gpus_for(launch: Launch, visible: int, wanted: int | None) -> list[int]:
@@ -56,11 +74,16 @@ def gpus_for(launch: Launch, visible: int, wanted: int | None) -> list[int]:
     return list(range(wanted or visible))
 
 
-def gpu_memory(team: Team, launch: Launch) -> int:
-    """This rank's share of its GPU in bytes, or 0 if not known. All ranks call this together.
+def own_gpu(launch: Launch, wanted: int | None) -> Gpu:
+    """Of those that this process takes, the one with least memory free."""
+    listed = listed_gpus()
+    taken = gpus_for(launch, len(listed), wanted and min(wanted, len(listed)))
+    return min((listed[at] for at in taken), default=Gpu(0, ""))
+
+
+def gpu_sharers(team: Team, own: Gpu) -> int:
+    """How many ranks are on this GPU. All call this together.
 
     Under Slurm each rank may see one GPU and call it 0, so only its UUID tells who shares it.
     """
-    listed = listed_gpus()
-    own = min((listed[at] for at in gpus_for(launch, len(listed), None)), default=Gpu(0, ""))
-    return own.memory // team.allgather(own.uuid).count(own.uuid)
+    return team.allgather(own.uuid).count(own.uuid)

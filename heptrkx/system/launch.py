@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from heptrkx.errors import InputError
 
+PALS = "Cray's mpiexec"
+
 
 @dataclass(frozen=True)
 class Launch:
@@ -21,7 +23,7 @@ class Launch:
         """Whether the launcher can start MPI. Slurm can only if it was asked to, with --mpi."""
         if self.launcher == "srun":
             return "PMIX_RANK" in os.environ or "PMI_RANK" in os.environ
-        return self.launcher in ("mpirun", "mpiexec")
+        return self.launcher in ("mpirun", "mpiexec", PALS)
 
 
 # An elastic worker's place changes, and it notes each new one in these.
@@ -43,6 +45,8 @@ def detect() -> Launch:
     for launcher, names in _VARIABLES.items():
         if launcher == "gloo" and "HEPTRKX_ARRANGED_GLOO" in env:
             continue  # these variables are our own doing, under another launcher
+        if launcher == "mpiexec" and "PALS_RANKID" in env:
+            return _under_pals()
         if all(name in env for name in names):
             values = [env[name] for name in names]
             try:
@@ -53,6 +57,26 @@ def detect() -> Launch:
                 given = " ".join(f"{name}={env[name]}" for name in names)
                 raise InputError(f"cannot read a rank from the environment: {given}") from None
     return from_tf_config() or Launch()
+
+
+def _under_pals() -> Launch:
+    """Cray's launcher sets PMI's variables too, but not when it starts ranks through PMIx."""
+    choices = (
+        ("PALS_RANKID",),
+        ("PMI_SIZE", "PALS_WORLD_SIZE", "WORLD_SIZE"),
+        ("PALS_LOCAL_RANKID", "PMI_LOCAL_RANK"),
+        ("PALS_LOCAL_SIZE", "PMI_LOCAL_SIZE"),
+    )
+    values = []
+    for names in choices:
+        value = next((os.environ[name] for name in names if name in os.environ), "")
+        if not value.isdecimal():
+            raise InputError(
+                f"{PALS} started this process, but has put no number in {' or '.join(names)}. "
+                f"Pass it on: mpiexec --env {names[-1]}=N"
+            )
+        values.append(int(value))
+    return Launch(PALS, *values)
 
 
 def is_elastic() -> bool:

@@ -2,6 +2,8 @@
 
 import math
 import os
+import platform
+import re
 import resource
 import sys
 from collections.abc import Iterator
@@ -23,6 +25,14 @@ def cores_per_rank(local_ranks: int, root: Path = Path("/")) -> int:
         own = job = set(range(os.cpu_count() or 1))
     available = min([len(job), *_cpu_quotas(root)])
     return max(1, min(len(own), available // local_ranks))
+
+
+def cpu_name() -> str:
+    try:
+        found = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
+    except OSError:
+        found = None
+    return found[1] if found else platform.machine()
 
 
 def memory_limit(root: Path = Path("/")) -> int:

@@ -17,7 +17,7 @@ answer = {"version": tf.__version__, "gpus": len(tf.config.list_physical_devices
 HOROVOD = """
 import horovod, horovod.tensorflow as hvd
 answer = {"mpi": bool(hvd.mpi_built()), "gloo": bool(hvd.gloo_built())}
-answer["version"] = horovod.__version__
+answer |= {"nccl": bool(hvd.nccl_built()), "version": horovod.__version__}
 """
 MPI4PY = """
 import mpi4py

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from heptrkx.errors import InputError
+from heptrkx.system.object_store import is_url
 
 
 def expanded(given: str | os.PathLike[str]) -> str:
@@ -16,15 +17,26 @@ def expanded(given: str | os.PathLike[str]) -> str:
     )
 
 
-def user_path(given: str | os.PathLike[str]) -> Path:
-    """The same for a path that is about to be used, where a variable must have been set."""
+def resolved(given: str | os.PathLike[str]) -> str:
+    """The same for a path or URL that is about to be used, where a variable must have been set."""
     text = expanded(given)
     variable = re.search(r"\$\{?([A-Za-z_]\w*)[^/]*", text)
     if variable and not _exists(text[: variable.end()]):  # a folder may really have such a name
         raise InputError(f"{given}: the environment variable {variable[1]} is not set")
-    if re.match(r"[a-z][a-z0-9]+://", text):
-        raise InputError(f"{given}: is a URL, and only local paths are read and written")
+    if re.match(r"(s3|gs|gcs):/[^/]", text) and not _exists(text):
+        raise InputError(f"{given}: a URL needs two slashes, and in Python a str, not a Path")
+    return text
+
+
+def user_path(given: str | os.PathLike[str]) -> Path:
+    """The same where only a local path will do."""
+    if is_url(text := resolved(given)):
+        raise InputError(f"{given}: is a URL, and this must be a local path")
     return Path(text)
+
+
+def absolute(given: str) -> str:
+    return given if is_url(given) else os.path.abspath(given)
 
 
 def _exists(text: str) -> bool:

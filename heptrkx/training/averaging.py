@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from heptrkx.models.network import assign_variables, read_variables
 from heptrkx.models.weights import Arrays
+from heptrkx.training.flat import FlatWeights
 
 _RAW = "raw/"  # among a checkpoint's optimiser arrays
 
@@ -15,25 +16,25 @@ class Average:
     """Over about `steps` steps. With None, the weights pass through unchanged."""
 
     def __init__(self, variables: Mapping[str, tf.Variable], steps: int | None) -> None:
-        self._variables, self._steps = variables, steps
-        self._mean = read_variables(variables) if steps else {}
+        self._variables, self._steps, self._flat = variables, steps, FlatWeights(variables)
+        if steps:
+            self._mean = tf.Variable(self._flat.joined(read_variables(variables)))
         self._aside: Arrays = {}  # the raw weights, while the variables hold the mean
 
-    def update(self, step: int) -> None:
+    def rate(self, step: int) -> float:
+        """Early on, the average is over a ninth of the run so far."""
+        return max(1 / self._steps, 9 / (step + 8)) if self._steps else 0.0
+
+    def update(self, rate: tf.Tensor) -> None:
+        """On a replica."""
         if self._steps:
-            rate = max(1 / self._steps, 9 / (step + 8))  # early on, over a ninth of the run so far
-            self._mean = {
-                name: self._mean[name] + rate * (value - self._mean[name])
-                if self._variables[name].trainable
-                else value
-                for name, value in read_variables(self._variables).items()
-            }
+            self._mean.assign_add(rate * (self._flat.read() - self._mean))
 
     @contextmanager
     def applied(self) -> Iterator[None]:
         if self._steps:
             self._aside = read_variables(self._variables)
-            assign_variables(self._variables, self._mean)
+            assign_variables(self._variables, self.saved()[0])
         try:
             yield
         finally:
@@ -46,11 +47,13 @@ class Average:
         raw = self._aside or read_variables(self._variables)
         if not self._steps:
             return raw, {}
-        return self._mean, {_RAW + name: value for name, value in raw.items()}
+        mean = raw | self._flat.named(self._mean.numpy())
+        return mean, {_RAW + name: value for name, value in raw.items()}
 
     def restore(self, weights: Arrays, optimiser: Arrays) -> Arrays:
         """The reverse. Returns the arrays that are the optimiser's own."""
         raw = {k.removeprefix(_RAW): v for k, v in optimiser.items() if k.startswith(_RAW)}
         assign_variables(self._variables, raw or weights)
-        self._mean = weights
+        if self._steps:
+            self._mean.assign(self._flat.joined(weights))
         return {name: value for name, value in optimiser.items() if not name.startswith(_RAW)}

@@ -19,26 +19,15 @@ class Status(NamedTuple):
     edges: int  # in the batches, without padding
 
 
-class Totals(NamedTuple):
-    gradient: np.ndarray  # of the loss below
-    loss: float  # weighted mean over the step's real edges on all ranks
-    weight: float
-    status: Status
-
-
-def exchange(backend: Backend, sums: Sequence[tf.Tensor], status: Status) -> Totals:
-    """`sums` has what `Gradients` gives, for each local replica."""
+def exchange(
+    backend: Backend, sums: Sequence[tf.Tensor], status: Status
+) -> tuple[Sequence[tf.Tensor], Status]:
+    """`sums` has what `Gradients` gives, for each local replica. Each gets the total of all."""
     extra = np.zeros(3 + 2 * backend.size, np.float32)
     extra[:3] = status[:3]
     # Slots for each rank, since only sums are taken and float32 counts exactly only so far.
     extra[3 + backend.rank :: backend.size] = status.busy, status.edges
-    total, extra = np.split(backend.allreduce(sums, extra), [-len(extra)])
+    totals, extra = backend.allreduce(sums, extra)
     stop, failed, compiled = (extra[:3] > 0).tolist()
-    weight, (busy, edges) = total[-1], extra[3:].reshape(2, -1)
-    mean = total / weight if weight else total
-    return Totals(
-        mean[:-2],
-        float(mean[-2]),
-        float(weight),
-        Status(stop, failed, compiled, float(busy.max()), int(edges.sum(dtype=np.int64))),
-    )
+    busy, edges = extra[3:].reshape(2, -1)
+    return totals, Status(stop, failed, compiled, float(busy.max()), int(edges.sum(dtype=np.int64)))

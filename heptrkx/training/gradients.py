@@ -1,12 +1,20 @@
 """The gradient of a batch's loss, as one flat vector that adds up across batches and ranks."""
 
+import functools
+import itertools
+import logging
 from collections.abc import Sequence
 
 import tensorflow as tf
 
+from heptrkx.errors import OutOfMemory
 from heptrkx.inference.batch_function import BatchFunction, weighted_loss
 from heptrkx.inference.runtime import Runtime
 from heptrkx.loading.batch import Batch, Layout
+
+log = logging.getLogger(__name__)
+
+_CLOSE = 0.8  # of a size that failed. TensorFlow waits ten seconds for memory before each failure.
 
 
 class Gradients(BatchFunction):
@@ -18,11 +26,35 @@ class Gradients(BatchFunction):
     def __init__(self, runtime: Runtime, layout: Layout) -> None:
         super().__init__(runtime, layout, self._vector)
         self._trainable = runtime.trainable
+        self._too_large: dict[str, tuple[int, int]] = {}  # a size that has failed in each mode
 
+    @functools.cached_property
     def zeros(self) -> Sequence[tf.Tensor]:
         """What the replicas add to a step in which they have no batch."""
         size = sum(variable.shape.num_elements() for variable in self._trainable)
-        return [tf.zeros(size + 2)] * self._runtime.backend.local_replicas
+        return self._runtime.backend.on_devices(lambda: tf.zeros(size + 2))
+
+    def within_memory(self, batches: Sequence[Batch], activations: str) -> Sequence[tf.Tensor]:
+        """In that mode, or where the device runs out of memory, in a thriftier one that the
+        settings allow. The result is the same."""
+        modes = self._runtime.memory.modes
+        nodes, edges = batches[0].nodes.shape[0], batches[0].senders.shape[0]
+        footprint = self._runtime.memory.footprint
+        for mode, thriftier in itertools.pairwise(modes[modes.index(activations) :]):
+            failed = self._too_large.get(mode)
+            if failed and footprint.peak(nodes, edges, mode) >= footprint.peak(*failed, mode):
+                continue
+            try:
+                return self(batches, mode)
+            except OutOfMemory:
+                self._too_large[mode] = int(nodes * _CLOSE), int(edges * _CLOSE)
+                log.warning(
+                    "the %s ran out of memory on %s edges with activations=%s, so batches of "
+                    "about that size or more now use %s. The results stay the same.",
+                    *(self._runtime.execution.device, f"{edges:,}", mode, thriftier),
+                    extra={"every_rank": True},
+                )
+        return self(batches, modes[-1])
 
     def _vector(self, batch: Batch, activations: str) -> tf.Tensor:
         runtime = self._runtime

@@ -16,7 +16,7 @@ from heptrkx.loading.placement import placed
 from heptrkx.loading.selection import Selection
 from heptrkx.models.network import assign_variables
 from heptrkx.models.weights import Arrays
-from heptrkx.planning.plan import Plan, make_plan
+from heptrkx.planning.plan import Plan
 from heptrkx.runs.checkpoints import Checkpoint
 from heptrkx.runs.contract import Contract
 from heptrkx.runs.fine_tuning import fine_tuning
@@ -26,7 +26,6 @@ from heptrkx.settings.loading import load_config
 from heptrkx.settings.sections import Config
 from heptrkx.system.launch import detect
 from heptrkx.tasks.task import Task
-from heptrkx.training.callbacks.callback import Callbacks
 from heptrkx.training.callbacks.checkpointing import Checkpointing
 from heptrkx.training.callbacks.logs import Console, MetricsFiles, Profiler
 from heptrkx.training.callbacks.stopping import REGROUP, EarlyStopping, StopRequests
@@ -68,10 +67,10 @@ class Job:
         contract: Contract,
         backend: Backend,
         started: float,
-        stage_of: RunFolder | None = None,
+        staged_folder: RunFolder | None = None,
     ) -> None:
-        """`stage_of` is the folder of the run from raw hits that this is a stage of."""
-        self._stage_of = stage_of
+        """A run from raw hits gives each of its stages, and its network, the folder to use."""
+        self._staged_folder = staged_folder
         self._config, self._task, self._selection = config, task, selection
         self._contract, self._backend, self._started = contract, backend, started
         self._has_begun = False
@@ -85,9 +84,10 @@ class Job:
         config, selection, backend = self._config, self._selection, self._backend
         machines = survey(config.model, config.runtime, selection.loading.signature, backend)
         asked = self._manifest()
-        folder, must_exist = RunFolder(asked.folder()), any(backend.allgather(self._has_begun))
+        staged, must_exist = self._staged_folder, any(backend.allgather(self._has_begun))
+        folder = staged or backend.together(lambda: RunFolder(asked.folder(), writes=True))
         manifest, checkpoint, summary = backend.from_first(
-            lambda: _open(stack, folder, asked, backend.replicas, must_exist, bool(self._stage_of))
+            lambda: _open(stack, folder, asked, backend.replicas, must_exist, bool(staged))
         )
         weights = None
         if not checkpoint and (source := config.train.init_from):
@@ -98,17 +98,13 @@ class Job:
         selection = self._selection = selection.with_signature(signature, config.data)
         per_step = manifest.config.batching.graphs_per_step
         config = load_config(config, {"batching.graphs_per_step": per_step})
-        plan = backend.together(
-            lambda: make_plan(
-                config, signature, selection.subgraphs, selection.stored, machines, backend.rank
-            )
-        )
+        plan = backend.together(lambda: selection.plan(config, machines, backend.rank))
         if not (checkpoint and summary and self._has_ended(checkpoint, summary, plan)):
             _check_length(checkpoint, plan)
             summary = self._train(stack, folder, manifest, checkpoint, weights, plan)
         else:
-            log.info("%s has finished already, after %d steps", folder.path, checkpoint.step)
-        return summary | {"dir": str(folder.path)}
+            log.info("%s has finished already, after %d steps", folder.name, checkpoint.step)
+        return summary | {"dir": folder.name}
 
     def _manifest(self) -> Manifest:
         """Of the run that this job asks for, which must be the same on every rank."""
@@ -151,29 +147,28 @@ class Job:
         loader = Loader(selection.loading, augmentation, plan, backend.my_replicas)
         loop = Loop(runtime, plan.schedule, loader, config.train)
         loop.state.restore(checkpoint or backend.broadcast(loop.state.checkpoint()))
-        callbacks = self._callbacks(loop, runtime, plan, folder if backend.rank == 0 else None)
-        stack.enter_context(closing(callbacks))
+        self._add_callbacks(loop, runtime, plan, folder if backend.rank == 0 else None)
+        stack.enter_context(closing(loop.callbacks))
         if config.runtime.profile:
             stack.enter_context(usual_calls())
         backend.from_first(lambda: folder.begin(manifest))
         self._has_begun = True
         reserve_memory(runtime, plan.peak)
         log_start(folder, loop.state.step, plan, backend)
-        stopped_by = self._run_watched(loop, callbacks)
+        stopped_by = self._run_watched(loop)
         summary = summary_of(loop, plan, backend, config.data.store, stopped_by)
         if backend.rank == 0:
             folder.write_summary(summary)
         log_end(summary, config.train.patience)
         return summary
 
-    def _callbacks(
+    def _add_callbacks(
         self, loop: Loop, runtime: Runtime, plan: Plan, folder: RunFolder | None
-    ) -> Callbacks:
+    ) -> None:
         """In the order in which they are called. Only rank 0 is given the `folder`."""
-        config, state, schedule, callbacks = self._config, loop.state, plan.schedule, Callbacks()
+        config, state, schedule, callbacks = self._config, loop.state, plan.schedule, loop.callbacks
         limit, period = config.train.time_limit, schedule.validation_steps
-        stop_file = (self._stage_of or folder).stop_file if folder else None
-        callbacks.each += [StopRequests(limit and self._started + limit, stop_file, self._backend)]
+        callbacks.each += [StopRequests(limit and self._started + limit, folder, self._backend)]
         if folder:
             callbacks.each += [
                 MetricsFiles(state, folder, schedule),
@@ -189,13 +184,13 @@ class Job:
             callbacks.each += [EarlyStopping(state, config.train.patience, period)]
         if folder:
             callbacks.each += [Checkpointing(state, folder, config.output, callbacks)]
-        return callbacks
 
-    def _run_watched(self, loop: Loop, callbacks: Callbacks) -> str | None:
+    def _run_watched(self, loop: Loop) -> str | None:
         """Returns why the job stopped, if it did so before the end of the run."""
+        callbacks = loop.callbacks
         with self._backend.watched(self._config.distributed.stall_timeout, callbacks.on_rank_lost):
             try:
-                loop.run(callbacks)
+                loop.run()
                 reasons = self._backend.allgather(callbacks.stop_reason())
             except RankLost:
                 callbacks.on_rank_lost()
@@ -215,7 +210,7 @@ def _open(
 ) -> tuple[Manifest, Checkpoint | None, Summary | None]:
     if must_exist and not folder.is_run:
         raise InputError(
-            f"output.dir {folder.path} is not on {platform.node()}, which has become rank 0. "
+            f"output.dir {folder.name} is not on {platform.node()}, which has become rank 0. "
             "Elastic training needs it on a file system that all hosts share."
         )
     stack.enter_context(folder.locked())

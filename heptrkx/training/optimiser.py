@@ -1,11 +1,7 @@
-"""Adam over one flat vector, with gradient clipping and the learning-rate schedule."""
+"""Adam over one flat vector, and the learning-rate schedule."""
 
-from collections.abc import Sequence
-
-import numpy as np
 import tensorflow as tf
 
-from heptrkx.distributed.direct_call import called_directly
 from heptrkx.settings.sections import TrainSettings
 
 _BETAS, _EPSILON = (0.9, 0.999), 1e-8
@@ -22,33 +18,18 @@ def learning_rate(settings: TrainSettings, step: int, total: int) -> float:
 
 
 class Adam:
-    """Every rank applies the same update to the same weights, so they never drift apart."""
+    def __init__(self, size: int) -> None:
+        self.moments = {name: tf.Variable(tf.zeros(size)) for name in ("mean", "square")}
 
-    def __init__(self, variables: Sequence[tf.Variable], clip_norm: float) -> None:
-        self._variables, self._clip_norm = variables, clip_norm
-        self._sizes = [variable.shape.num_elements() for variable in variables]
-        self.moments = {
-            name: tf.Variable(tf.zeros(sum(self._sizes))) for name in ("mean", "square")
-        }
-        signature = [tf.TensorSpec([sum(self._sizes)]), tf.TensorSpec([2])]
-        self._apply = called_directly(tf.function(self._update, signature, autograph=False))
+    def factors(self, rate: float, step: int) -> list[float]:
+        """What the host works out for `step`, counted from 1."""
+        return [rate / (1 - _BETAS[0] ** step), 1 / (1 - _BETAS[1] ** step)]
 
-    def apply(self, gradient: np.ndarray, rate: float, step: int) -> float:
-        """Take `step`, counted from 1, and return the gradient's norm before clipping."""
-        norm = float(np.sqrt(np.square(gradient, dtype=np.float64).sum()))
-        if self._clip_norm and norm > self._clip_norm:
-            gradient = gradient * np.float32(self._clip_norm / norm)
-        factors = rate / (1 - _BETAS[0] ** step), 1 / (1 - _BETAS[1] ** step)
-        self._apply(gradient, np.array(factors, np.float32))
-        return norm
-
-    def _update(self, gradient: tf.Tensor, factors: tf.Tensor) -> None:
-        mean, square = (
-            moment.assign(beta * moment + (1 - beta) * value)
-            for moment, beta, value in zip(
-                self.moments.values(), _BETAS, (gradient, tf.square(gradient)), strict=True
-            )
-        )
-        change = factors[0] * mean / (tf.sqrt(factors[1] * square) + _EPSILON)
-        for variable, part in zip(self._variables, tf.split(change, self._sizes), strict=True):
-            variable.assign_sub(tf.cast(tf.reshape(part, variable.shape), variable.dtype))
+    def change(self, gradient: tf.Tensor, factors: tf.Tensor, learns: tf.Tensor) -> tf.Tensor:
+        """What to subtract from the weights. Unless it `learns` that is 0, and the moments stay."""
+        gradient, taken = tf.where(learns, gradient, 0.0), tf.cast(learns, tf.float32)
+        values, moments = (gradient, tf.square(gradient)), []
+        for moment, beta, value in zip(self.moments.values(), _BETAS, values, strict=True):
+            moments.append(tf.where(learns, beta, 1.0) * moment + (1 - beta) * value)
+            moment.assign(moments[-1])
+        return taken * factors[0] * moments[0] / (tf.sqrt(factors[1] * moments[1]) + _EPSILON)

@@ -13,7 +13,6 @@ from heptrkx.runs.contract import Contract
 from heptrkx.runs.folder import RunFolder
 from heptrkx.runs.stages import Stages
 from heptrkx.settings.sections import Config
-from heptrkx.system.user_paths import user_path
 from heptrkx.tasks.task import Task
 
 log = logging.getLogger(__name__)
@@ -46,7 +45,7 @@ def trains_in_stages(config: Config) -> bool:
 
 def prepare(config: Config, task: Task) -> tuple[Selection, Contract]:
     """What a run of these settings trains on, with its validation data held against that."""
-    user_path(config.output.dir or ".")  # refused now, if it cannot be used
+    RunFolder(config.output.dir or ".", writes=True)  # refused now, if it cannot be named so
     if is_from_raw(config):
         config = with_built_graphs(config)
     selection = select(config, task)
@@ -85,6 +84,8 @@ def with_built_graphs(config: Config) -> Config:
 
 
 def with_stage_graphs(config: Config, folder: RunFolder | None) -> Config:
+    if folder:
+        folder.fetch_stores()
     if not (folder and (stages := Stages(folder)).graphs("data.train").exists()):
         raise InputError(
             f"the graphs of build.method={config.build.method} exist only once `train` has fitted "

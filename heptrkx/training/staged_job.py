@@ -28,7 +28,7 @@ from heptrkx.settings.loading import load_config, with_model_defaults
 from heptrkx.settings.sections import BuildSettings, Config
 from heptrkx.tasks.task import make_task
 from heptrkx.training.job import Job
-from heptrkx.training.preparation import prepare, verified, with_built_graphs
+from heptrkx.training.preparation import prepare, verified, with_stage_graphs
 from heptrkx.training.summary import Summary
 from heptrkx.training.training_hits import TrainingHits
 
@@ -48,7 +48,7 @@ class StagedJob:
         named = result_settings(config) | config.build.model_dump(exclude_defaults=True)
         folder = folder_for(config, named | hits.fingerprints())
         self._config = load_config(config, {"output.dir": folder})
-        self._stages = Stages(RunFolder(folder))
+        self._stages = Stages(RunFolder(folder, writes=True))
 
     def run(self) -> Summary:
         backend, stages = self._backend, self._stages
@@ -59,9 +59,10 @@ class StagedJob:
                 stage = construction.stages[done]
                 summary = self._train_stage(stage, construction, identity)
                 if not summary["finished"]:
-                    return summary | {"dir": str(stages.folder.path), "stage": stage.name}
+                    return summary | {"dir": stages.folder.name, "stage": stage.name}
                 construction = backend.from_first(lambda: self._settled(stages.read()[0], identity))
             self._build_graphs(construction, identity)
+            backend.from_first(stages.folder.upload_first_files)
         log.info("stage: the network")
         if self._config.build.pt_target and not self._config.tracks.particle_min_pt:
             log.info(
@@ -69,21 +70,21 @@ class StagedJob:
                 "%g GeV; tracks.particle_min_pt chooses among them",
                 self._config.build.pt_target,
             )
-        on_graphs = backend.together(lambda: with_built_graphs(self._config))
-        return self._run_job(self._config, on_graphs) | {"stage": "network"}
+        on_graphs = backend.together(lambda: with_stage_graphs(self._config, stages.folder))
+        return self._run_job(self._config, on_graphs, stages.folder) | {"stage": "network"}
 
     def _open(self, stack: ExitStack, identity: dict[str, Any]) -> StagedConstruction:
         config, stages = self._config, self._stages
         stack.enter_context(stages.folder.locked())
         if not (construction := stages.resume(identity)):
-            log.info("stage: the detector, in %s", stages.folder.path)
+            log.info("stage: the detector, in %s", stages.folder.name)
             if config.train.init_from:
                 construction = self._inherited(config.train.init_from)
             else:
                 method = METHODS[config.build.method]
                 construction = method.begun(self._hits.fitting_events, config.build)
             stages.save(construction, identity)
-        stages.folder.stop_file.unlink(missing_ok=True)
+        stages.folder.remove_stop_file()
         return self._settled(construction, identity)
 
     def _inherited(self, source: str) -> StagedConstruction:
@@ -130,7 +131,7 @@ class StagedJob:
                     backend,
                 )
         config = backend.together(lambda: self._stage_config(stage, stores))
-        return self._run_job(config, config)
+        return self._run_job(config, config, self._stages.run(stage.name))
 
     def _stage_config(self, stage: Stage, stores: dict[str, Path]) -> Config:
         config = self._config
@@ -139,17 +140,17 @@ class StagedJob:
         train = config.train.model_dump(include={"seed", "time_limit"})
         train |= {"max_steps": steps, "validate_epochs": steps}
         if source := config.train.init_from:
-            train["init_from"] = str(Stages(RunFolder(source)).run(stage.name).path)
+            train["init_from"] = Stages(RunFolder(source)).run(stage.name).name
             train["learning_rate"] = _FINE_TUNING_RATE
         elif stage.starts_from:
             # One that has begun keeps the path that it began with, since the folder may have moved.
             own, earlier = self._stages.run(stage.name), self._stages.run(stage.starts_from)
             train["init_from"] = (
-                own.manifest().config.train.init_from if own.is_run else earlier.path
+                own.manifest().config.train.init_from if own.is_run else earlier.name
             )
         tree = config.model_dump(include={"batching", "runtime", "distributed", "output"})
         tree["runtime"] |= {"activations": "auto", "profile": False}
-        tree["output"] |= {"dir": str(self._stages.run(stage.name).path), "keep_checkpoints": 2}
+        tree["output"] |= {"dir": self._stages.run(stage.name).name, "keep_checkpoints": 2}
         data = {"train": stores["train"], "valid": stores.get("valid", stores["train"])}
         model = {"name": stage.model, "task": "triplet", "hidden": stage.hidden}
         return with_model_defaults(
@@ -167,14 +168,13 @@ class StagedJob:
                 )
                 self._backend.from_first(functools.partial(_describe, path))
 
-    def _run_job(self, config: Config, on_graphs: Config) -> Summary:
+    def _run_job(self, config: Config, on_graphs: Config, folder: RunFolder) -> Summary:
         backend, task = self._backend, make_task(config)
         selection, contract = backend.together(
             lambda: verified(*prepare(on_graphs, task), backend.rank, backend.size)
         )
         with closing(selection.data):
-            stage_of = self._stages.folder
-            return Job(config, task, selection, contract, backend, self._started, stage_of).run()
+            return Job(config, task, selection, contract, backend, self._started, folder).run()
 
 
 def _fixed(build: BuildSettings, config: Config) -> dict[str, object]:

@@ -22,9 +22,7 @@ def train(config: Config) -> dict[str, Any]:
             return TrainingHits(config)
         return verified(*prepare(config, task), launch.rank, launch.size)
 
-    prepared, backend = connect_after(
-        check_input, config.distributed, config.runtime.threads, launch
-    )
+    prepared, backend = connect_after(check_input, config.distributed, config.runtime, launch)
     from heptrkx.training.job import Job, run_regrouping
     from heptrkx.training.staged_job import StagedJob
 

@@ -7,8 +7,7 @@ from heptrkx.inference.runtime import Runtime
 from heptrkx.models.network import assign_variables, read_variables
 from heptrkx.runs.checkpoints import Checkpoint
 from heptrkx.settings.sections import TrainSettings
-from heptrkx.training.averaging import Average
-from heptrkx.training.optimiser import Adam
+from heptrkx.training.update import Update
 
 
 class Progress(NamedTuple):
@@ -27,8 +26,8 @@ class Progress(NamedTuple):
 class State:
     def __init__(self, runtime: Runtime, settings: TrainSettings, total_steps: int) -> None:
         self.total_steps, self._patience = total_steps, settings.patience
-        self.optimiser = Adam(runtime.trainable, settings.clip_norm or 0.0)
-        self.average = Average(runtime.network.variables, settings.average_steps)
+        self.update = Update(runtime, settings)
+        self.optimiser, self.average = self.update.optimiser, self.update.average
         self.step = 0  # how many are done
         self.progress = Progress()
         # Of this job, and so not saved:

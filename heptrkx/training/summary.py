@@ -24,7 +24,7 @@ Summary = dict[str, Any]
 def log_start(folder: RunFolder, done: int, plan: Plan, backend: Backend) -> None:
     schedule, subgraphs = plan.schedule, plan.schedule.subgraphs
     noun = subgraphs.dataset.noun if subgraphs.samples is None else "sample"
-    log.info("%s %s", f"resuming at step {done} in" if done else "training in", folder.path)
+    log.info("%s %s", f"resuming at step {done} in" if done else "training in", folder.name)
     log.info(
         "%d %ss, %d a step, %d steps; %s on %d replica(s); engine %s on the %s",
         *(len(subgraphs.graph_ids), noun, schedule.graphs_per_step, schedule.total_steps),
@@ -73,6 +73,10 @@ def summary_of(
         "hosts": len(set(hosts)),
         "mode": backend.mode,
         "device": plan.execution.device,
+        "device_name": backend.hardware.name,
+        "parameters": loop.state.update.parameters,
+        "idle_ranks": plan.use.idle,
+        "shared": len(plan.use.shared_graphs),
         "threads": tf.config.threading.get_intra_op_parallelism_threads(),
         "engine": plan.execution.engine.name,
         "store": store,

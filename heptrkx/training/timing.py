@@ -20,6 +20,7 @@ class Timing:
     compiling: float = 0.0
     validation: float = 0.0
     _clock: float = 0.0  # when the last exchange ended
+    _has_traced: bool = False
 
     def start(self) -> None:
         self._clock = time.perf_counter()
@@ -35,6 +36,16 @@ class Timing:
         spent = self.elapsed() - began
         self.validation += spent
         self._clock += spent
+
+    @contextmanager
+    def tracing_once(self) -> Iterator[None]:
+        """Around a call that counts as compiling the first time."""
+        began = self.elapsed()
+        yield
+        if not self._has_traced:
+            self._has_traced, spent = True, self.elapsed() - began
+            self.compiling += spent
+            self._clock += spent
 
     def end_step(self, loading: float, busy: float, everyone: Status, edges: int) -> None:
         """Right after the exchange, which this rank entered after `busy` seconds."""

@@ -66,7 +66,7 @@ def test_a_signal_stops_all_ranks_at_a_saved_step(small, in_memory, launcher, ta
         wait_for_step(folder.path, 3)
         workers = job.workers()
         if target == "file":
-            folder.stop_file.touch()
+            (folder.path / "STOP").touch()
         elif target == "terminal":
             os.killpg(job.process.pid, signal.Signals[name])
         else:

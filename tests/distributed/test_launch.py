@@ -4,7 +4,7 @@ import pytest
 
 import heptrkx
 from heptrkx.distributed.rendezvous import gloo_address
-from heptrkx.system.gpus import gpu_memory, gpus_for
+from heptrkx.system.gpus import gpu_sharers, gpus_for, own_gpu
 from heptrkx.system.launch import Launch, detect, meeting_point
 from heptrkx.system.team import Team
 
@@ -19,6 +19,7 @@ OPEN_MPI = {
     f"OMPI_COMM_WORLD_{k}": v
     for k, v in zip(("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE"), "3412", strict=True)
 }
+PALS = {"PALS_RANKID": "5", "PALS_LOCAL_RANKID": "1", "PALS_LOCAL_SIZE": "4"}
 CLUSTER = {"chief": ["a:1"], "worker": ["b:1", "a:2"]}
 
 
@@ -31,6 +32,8 @@ CLUSTER = {"chief": ["a:1"], "worker": ["b:1", "a:2"]}
             Launch(),
         ),  # sbatch alone
         (SLURM, Launch("srun", 6, 7, 0, 1)),
+        (SLURM | PALS | {"PMI_RANK": "5", "PMI_SIZE": "8"}, Launch("Cray's mpiexec", 5, 8, 1, 4)),
+        (PALS | {"WORLD_SIZE": "8"}, Launch("Cray's mpiexec", 5, 8, 1, 4)),
         (SLURM | OPEN_MPI, Launch("mpirun", 3, 4, 1, 2)),
         (
             {"TF_CONFIG": json.dumps({"cluster": CLUSTER, "task": {"type": "worker", "index": 1}})},
@@ -42,6 +45,13 @@ def test_rank_from_the_environment(monkeypatch, env, expected):
     for name, value in env.items():
         monkeypatch.setenv(name, value)
     assert detect() == expected
+
+
+def test_crays_ranks_never_train_alone_for_want_of_their_number(monkeypatch):
+    for name, value in PALS.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(heptrkx.InputError, match="mpiexec --env WORLD_SIZE=N"):
+        detect()
 
 
 @pytest.mark.parametrize(
@@ -88,15 +98,16 @@ def test_a_named_mode_that_cannot_work_is_an_error(small, settings, message):
         heptrkx.train(None, small | settings)
 
 
-@pytest.mark.parametrize(("others", "gibibytes"), [(["A"], 40), (["B"], 20)])
+@pytest.mark.parametrize(("others", "gibibytes"), [(["A"], 38.5), (["B"], 18.5)])
 def test_ranks_on_one_gpu_share_its_memory(tmp_path, monkeypatch, others, gibibytes):
-    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'A, 81920'; echo 'B, 40960'\n")
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'A, 81920, 9.0'; echo 'B, 40960, 8.0'\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     team = Team()
     team.allgather = lambda own: [*others, own]
-    assert gpu_memory(team, Launch("mpirun", 1, 2, 1, 2)) == gibibytes << 30
+    gpu = own_gpu(Launch("mpirun", 1, 2, 1, 2), 1)
+    assert gpu.granted(gpu_sharers(team, gpu)) == gibibytes * 2**30
 
 
 def test_gloo_across_hosts_refuses_a_name_that_means_loopback(monkeypatch):

@@ -1,23 +1,64 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import sonnet as snt
 import tensorflow as tf
 
+from heptrkx.distributed.backend import Backend, Hardware
+from heptrkx.models.network import read_variables
+from heptrkx.planning.execution import Execution
 from heptrkx.settings.sections import TrainSettings
-from heptrkx.training.optimiser import Adam, learning_rate
+from heptrkx.specs.engines import ENGINES
+from heptrkx.training.optimiser import learning_rate
+from heptrkx.training.update import Update
+
+
+def update_of(variables, **settings):
+    runtime = SimpleNamespace(
+        backend=Backend(Hardware("CPU", "")),
+        network=SimpleNamespace(variables=dict(zip("ab", variables, strict=True))),
+        execution=Execution(ENGINES["tf"]),
+    )
+    return Update(runtime, TrainSettings(**settings))
+
+
+def two_variables():
+    return [tf.Variable(tf.ones(shape)) for shape in ([2, 3], [4])]
+
+
+def total(gradient, loss=1.0, weight=4.0):
+    return [tf.constant([*np.multiply(gradient, weight), loss * weight, weight], tf.float32)]
 
 
 def test_adam_with_clipping_matches_sonnet():
     rng = np.random.default_rng(0)
-    ours, theirs = ([tf.Variable(tf.ones(shape)) for shape in ([2, 3], [4])] for _ in range(2))
-    adam, reference = Adam(ours, clip_norm=3.0), snt.optimizers.Adam(0.1)
+    ours, theirs = two_variables(), two_variables()
+    update, reference = update_of(ours, clip_norm=3.0), snt.optimizers.Adam(0.1)
     for step in range(1, 9):
-        gradient = rng.normal(size=10).astype(np.float32)
-        adam.apply(gradient, 0.1, step)
-        parts = [tf.constant(gradient[:6].reshape(2, 3)), tf.constant(gradient[6:])]
-        reference.apply(tf.clip_by_global_norm(parts, 3.0)[0], theirs)
+        gradient = rng.normal(size=10).astype(np.float32) * (1e25 if step == 3 else 1)
+        figures = update(total(gradient, loss=0.5), 0.1, step)
+        norm = np.linalg.norm(gradient.astype(np.float64))
+        np.testing.assert_allclose(figures, [0.5, norm, 1], rtol=1e-5)
+        gradient *= min(1, 3 / norm)
+        reference.apply(
+            [tf.constant(gradient[:6].reshape(2, 3)), tf.constant(gradient[6:])], theirs
+        )
     for one, other in zip(ours, theirs, strict=True):
         np.testing.assert_allclose(one, other, atol=1e-4)
+
+
+@pytest.mark.parametrize("bad", [total([np.nan] * 10), total([1e19] * 10), total([1] * 10, np.inf)])
+def test_nothing_changes_from_the_first_step_that_is_not_finite(bad):
+    update = update_of(two_variables(), clip_norm=0, average_steps=5)
+
+    def state():
+        return tf.nest.flatten([update.average.saved(), read_variables(update.optimiser.moments)])
+
+    update(total(range(10)), 0.1, 1)
+    before = state()
+    assert [float(update(each, 0.1, 2)[2]) for each in (bad, total(range(10)))] == [0, 0]
+    np.testing.assert_equal(state(), before)
 
 
 def test_the_linear_schedule_fits_the_run():

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from heptrkx.data.downloads import particle_files
 from heptrkx.data.hits.columns import Wanted
 from heptrkx.data.hits.parquet import is_parquet, list_columns, parquet_chunks
 from heptrkx.data.hits.plain_table import event_name, wanted_columns
@@ -52,16 +53,7 @@ def read(source: Input, settings: DataSettings) -> Iterator[RawEvent]:
 
 def _particles_of(hits: Path) -> list[Path]:
     """The file of particles whose name and folder are the hits', but for what they hold."""
-    for old, new in (
-        ("reco.tracker_hits", "truth.particles"),
-        ("tracker_hits", "particles"),
-        ("hits", "particles"),
-    ):
-        for folder in (hits.parent, hits.parent.parent / hits.parent.name.replace(old, new)):
-            path = folder / hits.name.replace(old, new)
-            if path != hits and path.exists():
-                return [path]
-    return []
+    return [path for path in particle_files(hits) if path.exists()][:1]
 
 
 def _check_lengths(table: Table) -> None:

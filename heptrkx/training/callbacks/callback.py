@@ -10,8 +10,11 @@ class Callback:
     def on_start(self) -> None:
         """Before this job's first step."""
 
-    def on_step(self, values: Mapping[str, float]) -> None:
-        """After the weights have changed, with the step's `loss` and other figures."""
+    def on_step(self) -> None:
+        """After the weights have changed."""
+
+    def on_figures(self, step: int, values: Mapping[str, float]) -> None:
+        """With a step's `loss` and other figures. They may come one step late."""
 
     def before_validation(self) -> None:
         """Which can take long."""
@@ -43,9 +46,13 @@ class Callbacks(Callback):
         for callback in self.each:
             callback.on_start()
 
-    def on_step(self, values: Mapping[str, float]) -> None:
+    def on_step(self) -> None:
         for callback in self.each:
-            callback.on_step(values)
+            callback.on_step()
+
+    def on_figures(self, step: int, values: Mapping[str, float]) -> None:
+        for callback in self.each:
+            callback.on_figures(step, values)
 
     def before_validation(self) -> None:
         for callback in self.each:

@@ -37,7 +37,7 @@ class Checkpointing(WritingCallback):
         if (state.progress.best or {}).get("step") == state.step:
             self._attempt(lambda: self._folder.checkpoints.save_best(state.checkpoint()))
 
-    def on_step(self, values: Mapping[str, float]) -> None:
+    def on_step(self) -> None:
         state, settings = self._state, self._settings
         due = state.step % settings.checkpoint_steps == 0
         overdue = self._unsaved > settings.checkpoint_seconds
@@ -46,14 +46,15 @@ class Checkpointing(WritingCallback):
 
     def on_rank_lost(self) -> None:
         if self._state.step:
-            self._save()
+            self._save(urgent=True)
 
     @property
     def _unsaved(self) -> float:
         return time.monotonic() - self._saved_at
 
-    def _save(self) -> None:
+    def _save(self, urgent: bool = False) -> None:
         state, keep = self._state, self._settings.keep_checkpoints
         self._everyone.before_checkpoint()
         self._attempt(lambda: self._folder.checkpoints.save(state.checkpoint(), keep))
+        self._attempt(lambda: self._folder.upload(may_wait=not (urgent or state.stopping)))
         self._saved_at, self._outdated = time.monotonic(), state.progress.validation_due

@@ -34,7 +34,7 @@ class Console(Callback):
         state = self._state
         self._bar = progress(None, "training", "step", initial=state.step, total=state.total_steps)
 
-    def on_step(self, values: Mapping[str, float]) -> None:
+    def on_figures(self, step: int, values: Mapping[str, float]) -> None:
         self._bar.set_postfix_str(f"loss {values['loss']:.4g}", refresh=False)
         self._bar.update()
 
@@ -62,12 +62,12 @@ class MetricsFiles(WritingCallback):
     def on_start(self) -> None:
         self._attempt(self._open)
 
-    def on_step(self, values: Mapping[str, float]) -> None:
-        self._attempt(lambda: self._write(values))
+    def on_figures(self, step: int, values: Mapping[str, float]) -> None:
+        self._attempt(lambda: self._write(step, values))
 
     def on_validation(self, metrics: Mapping[str, Any]) -> None:
         epoch = self._schedule.epoch_of(self._state.step)
-        self._attempt(lambda: self._write({"epoch": epoch, "valid": metrics}))
+        self._attempt(lambda: self._write(self._state.step, {"epoch": epoch, "valid": metrics}))
 
     def before_checkpoint(self) -> None:
         for file in self._files:
@@ -90,10 +90,10 @@ class MetricsFiles(WritingCallback):
         # TensorBoard forgets what earlier jobs logged from this step on.
         self._event(step + 1, session_log={"status": "START"})
 
-    def _write(self, values: Mapping[str, Any]) -> None:
-        self._lines.write(self._state.step, values)
+    def _write(self, step: int, values: Mapping[str, Any]) -> None:
+        self._lines.write(step, values)
         scalars = [{"tag": tag, "simple_value": value} for tag, value in _scalars(values)]
-        self._event(self._state.step, summary={"value": scalars})
+        self._event(step, summary={"value": scalars})
 
     def _event(self, step: int, **content: Any) -> None:
         event = tf.compat.v1.Event(wall_time=time.time(), step=step, **content)
@@ -106,7 +106,7 @@ class Profiler(Callback):
     def __init__(self, folder: RunFolder) -> None:
         self._folder, self._steps, self._tracing = folder.tensorboard, 0, False
 
-    def on_step(self, values: Mapping[str, float]) -> None:
+    def on_step(self) -> None:
         self._steps += 1
         if self._steps == _TRACED_STEPS.start:
             tf.profiler.experimental.start(str(self._folder))

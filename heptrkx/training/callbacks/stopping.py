@@ -5,12 +5,12 @@ import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import psutil
 
 from heptrkx.distributed.backend import Backend
+from heptrkx.runs.folder import RunFolder
 from heptrkx.training.callbacks.callback import Callback
 from heptrkx.training.state import State
 
@@ -35,8 +35,8 @@ class EarlyStopping(Callback):
 class StopRequests(Callback):
     """One rank's view. The loop shares it with the gradients, so all stop at the same step."""
 
-    def __init__(self, deadline: float | None, stop_file: Path | None, backend: Backend) -> None:
-        self._deadline, self._stop_file, self._backend = deadline, stop_file, backend
+    def __init__(self, deadline: float | None, folder: RunFolder | None, backend: Backend) -> None:
+        self._deadline, self._folder, self._backend = deadline, folder, backend
         self._reason: str | None = None
         self._looked = 0.0
         self._launcher = _horovodrun()
@@ -56,7 +56,7 @@ class StopRequests(Callback):
             self._reason = "train.time_limit"
         if self._reason is None and now - self._looked > _FILE_INTERVAL:
             self._looked = now
-            if self._stop_file and self._stop_file.exists():
+            if self._folder and self._folder.has_stop_file():
                 self._reason = "the stop file"
             elif self._launcher and _horovodrun() != self._launcher:
                 self._reason = "the end of horovodrun"

@@ -1,7 +1,5 @@
 """Validating every so many epochs and at the end, on all ranks together."""
 
-from collections.abc import Mapping
-
 from heptrkx.inference.scorer import Scorer
 from heptrkx.tasks.task import Task
 from heptrkx.training.callbacks.callback import Callback
@@ -27,7 +25,7 @@ class Validation(Callback):
         if self._state.progress.validation_due:
             self._validate()
 
-    def on_step(self, values: Mapping[str, float]) -> None:
+    def on_step(self) -> None:
         state = self._state
         last = state.step == state.total_steps
         due = last or state.step % self._period == 0

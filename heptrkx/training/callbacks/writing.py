@@ -20,11 +20,12 @@ class WritingCallback(Callback):
         if self._state.problem:
             return
         try:
+            self._folder.check_lease()
             write()
         except TrainingError as error:
             self._state.problem = error
         except (OSError, tf.errors.OpError) as error:
             cause = cause_of(error) if isinstance(error, OSError) else error.message
             self._state.problem = TrainingError(
-                f"{self._folder.path}: cannot write: {cause}. Earlier checkpoints are whole."
+                f"{self._folder.name}: cannot write: {cause}. Earlier checkpoints are whole."
             )

@@ -1,0 +1,70 @@
+"""From a step's summed gradient to new weights, all on the device.
+
+Every replica applies the same update to its own copy of the weights, so they never drift apart.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from heptrkx.inference.runtime import Runtime
+from heptrkx.settings.sections import TrainSettings
+from heptrkx.training.averaging import Average
+from heptrkx.training.flat import FlatWeights
+from heptrkx.training.optimiser import Adam
+
+_LARGEST_GRADIENT = 1e18  # Adam keeps its square, in float32
+
+
+class Update:
+    def __init__(self, runtime: Runtime, settings: TrainSettings) -> None:
+        self._backend, self._clip_norm = runtime.backend, settings.clip_norm
+        self._weights = FlatWeights(runtime.network.variables)
+        self.parameters = self._weights.size
+        self.largest_gradient = math.inf if self._clip_norm else _LARGEST_GRADIENT
+        with self._backend.scope():
+            self.optimiser = Adam(self._weights.size)
+            self.average = Average(runtime.network.variables, settings.average_steps)
+            # 0 from the first step that is not finite. The host may hear of that a step later.
+            self._sound = tf.Variable(1.0)
+        shapes = tf.TensorSpec([self._weights.size + 2]), tf.TensorSpec([len(self.factors(1, 1))])
+        self.function = tf.function(
+            self._update,
+            input_signature=[shapes],
+            jit_compile=runtime.execution.engine.static_shapes,
+            autograph=False,
+        )
+        self._on_replicas = self._backend.on_replicas(self.function)
+
+    def __call__(self, totals: Sequence[tf.Tensor], rate: float, step: int) -> tf.Tensor:
+        """Take `step`, counted from 1, from what `exchange` gave.
+
+        Returns [3], still on the device: the loss, the gradient's norm before clipping, and 1 if
+        both have always been finite. If not, nothing was changed.
+        """
+        factors = self._backend.to_devices([self.factors(rate, step)] * len(totals))
+        return self._on_replicas(list(zip(totals, factors, strict=True)))[0]
+
+    def factors(self, rate: float, step: int) -> np.ndarray:
+        return np.array([self.average.rate(step), *self.optimiser.factors(rate, step)], np.float32)
+
+    def _update(self, given: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
+        total, factors = given
+        gradient, loss, weight = tf.split(total, [self._weights.size, 1, 1])
+        has_weight = weight[0] > 0  # a step with no edges has nothing to learn from
+        divisor = tf.where(has_weight, weight[0], 1.0)
+        gradient, loss = gradient / divisor, loss[0] / divisor
+        largest = tf.reduce_max(tf.abs(gradient))
+        scale = tf.maximum(largest, 1.0)  # so that the squares fit in float32
+        norm = scale * tf.sqrt(tf.reduce_sum(tf.square(gradient / scale)))
+        finite = tf.math.is_finite(loss) & tf.math.is_finite(norm)
+        sound = (self._sound > 0) & finite & (largest < self.largest_gradient)
+        if self._clip_norm:
+            gradient *= self._clip_norm / tf.maximum(norm, self._clip_norm)
+        self._weights.subtract(self.optimiser.change(gradient, factors[1:], sound & has_weight))
+        flag = tf.cast(sound, tf.float32)
+        self.average.update(factors[0] * flag)
+        self._sound.assign(flag)
+        return tf.stack([loss, norm, flag])

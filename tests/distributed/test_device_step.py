@@ -1,0 +1,76 @@
+"""A step stays on the device, and survives the device's running out of memory."""
+
+import json
+
+import numpy as np
+import pytest
+
+import heptrkx
+from tests.support import flags, launch, losses, small_run
+
+pytestmark = pytest.mark.cpu
+
+SCALARS = 64  # bytes
+PADDED = {"runtime.engine": "xla", "batching.mode": "pad", "train.average_steps": 3}
+PADDED |= {"train.max_steps": 6, "batching.graphs_per_step": 2}
+BACKENDS = {
+    None: {"single": {}, "mirrored": {"distributed.replicas": 2}},
+    "gloo": {"horovod": {}},
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", BACKENDS)
+def test_only_the_batch_the_allreduce_and_scalars_cross(tmp_path, launcher):
+    heptrkx.simulate(events := tmp_path / "events.h5", events=4, particles=90)
+    jobs = {
+        name: small_run(events, tmp_path / name) | PADDED | own
+        for name, own in BACKENDS[launcher].items()
+    }
+    statuses, output = launch(
+        launcher, ["tests/distributed/crossings.py", tmp_path, json.dumps(jobs)]
+    )
+    assert not any(statuses), output
+    for name, run in json.loads((tmp_path / "rank0.json").read_text()).items():
+        order = [(what, amount) for what, amount, _ in run["events"]]
+        steps = run["events"][order.index(("update", 2)) + 1 : order.index(("update", 5))]
+        assert not [what for what, *_ in steps if what.startswith("within")]
+        in_loop = [(what, n) for what, n, thread in steps if thread == "MainThread"]
+        vector = 4 * (run["parameters"] + 2)
+        for way in ("to device", "to host"):
+            copies = [n for what, n in in_loop if what == way]
+            assert copies.count(vector) == (3 if name == "horovod" else 0)
+            assert 0 < sum(n for n in copies if n != vector) <= 3 * SCALARS
+
+        # The loader's thread copies the batches, and nothing else.
+        (shape,) = heptrkx.plan(None, 2, jobs[name])["ladder"]
+        batch = 4 * (4 * shape["nodes"] + 4 * shape["edges"] + 4)
+        end = order.index(("update", 6))
+        ahead = sum(n for _, n, thread in run["events"][:end] if thread.startswith("loader"))
+        calls = {"single": 6 * 2, "mirrored": 6 * 2, "horovod": 6}[name]
+        assert ahead == calls * batch
+
+        late = order.index(("figures", 3)) > order.index(("update", 4))
+        assert late == (name != "horovod")
+        assert len(losses(run["dir"])) == 6
+
+
+@pytest.mark.extended
+def test_out_of_memory_the_next_thriftier_mode_gives_the_same_losses(tmp_path):
+    """TensorFlow's allocator is given a limit that the plan knows nothing of."""
+    run = {"simulation.events": 3, "simulation.particles": 3000, "simulation.spread": 0.02}
+    run |= {"model.steps": 8, "train.max_steps": 3, "runtime.engine": "fused"}
+    expected = heptrkx.train(None, run | {"output.dir": str(tmp_path / "roomy")})
+
+    def train(name, settings):
+        arguments = flags(run | settings | {"output.dir": str(tmp_path / name)})
+        limit = {"TF_CPU_BFC_MEM_LIMIT_IN_MB": "400"}
+        return launch(None, ["-m", "heptrkx", "train", *arguments], env=limit)
+
+    statuses, output = train("auto", {})
+    assert statuses == [0] and output.count("ran out of memory") == 1, output
+    assert "activations=keep, so batches of about that size or more now use recompute" in output
+    np.testing.assert_allclose(losses(tmp_path / "auto"), losses(expected["dir"]), rtol=1e-5)
+    statuses, output = train("named", {"runtime.activations": "keep"})
+    assert statuses == [2] and "Set a lower runtime.memory_budget" in output
+    assert "Traceback" not in output
