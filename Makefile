@@ -5,20 +5,27 @@ DATA ?= ../shared/data
 RELEASE ?= 2a988e5
 # A Python that has PyTorch Geometric and pyg-lib, for the sampler's peer.
 PYG_PYTHON ?= .venv/bin/python
+# What `make setup` installs. With a GPU in this machine, also TensorFlow's CUDA libraries.
+EXTRAS ?= dev$(shell nvidia-smi -L 2> /dev/null | grep -q '^GPU' && echo ,gpu)
+# The oldest TensorFlow that we support, which is the last for TPUs, and the tests that it must pass.
+OLDEST := 2.20.0
+CORE_TESTS := tests/engines/test_op.py tests/models tests/planning/test_settling.py \
+	tests/training/test_optimiser.py tests/training/test_aids.py tests/exporting \
+	tests/test_released_formats.py tests/test_invariant.py
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export PIP_CONSTRAINT := $(PIP_CONSTRAINT) constraints.txt
 RUN := .venv/bin/python -m
 
-.PHONY: setup demo test test-quick test-extended campaign lint pretrained
+.PHONY: setup demo test test-quick test-extended test-oldest campaign lint pretrained
 .PHONY: bench bench-memory bench-building bench-quality bench-stores bench-physics bench-soak
-.PHONY: bench-full-event bench-full-detector bench-any-detector
+.PHONY: bench-full-event bench-full-detector bench-any-detector bench-sharing
 
 setup: .venv/.ready
 
 .venv/.ready: pyproject.toml constraints.txt
 	test -x .venv/bin/python || "$(PYTHON)" -m venv .venv
-	$(RUN) pip install -e '.[dev]'
+	$(RUN) pip install -e '.[$(EXTRAS)]'
 	$(RUN) heptrkx install-horovod
 	$(RUN) heptrkx doctor
 	touch $@
@@ -26,6 +33,17 @@ setup: .venv/.ready
 .venv/.bench: .venv/.ready
 	$(RUN) pip install -e '.[bench]'
 	touch $@
+
+.venv-oldest/.ready: pyproject.toml constraints.txt
+	test -x .venv-oldest/bin/python || "$(PYTHON)" -m venv .venv-oldest
+	grep -v '^tensor' constraints.txt > .venv-oldest/constraints.txt
+	PIP_CONSTRAINT=.venv-oldest/constraints.txt .venv-oldest/bin/python -m pip install -e . \
+		tensorflow==$(OLDEST) hypothesis pytest pytest-xdist
+	touch $@
+
+# An S3 server for the tests.
+.tools/bin/weed:
+	micromamba create -y -q -p ./.tools -c conda-forge seaweedfs
 
 demo: setup
 	.venv/bin/horovodrun -np 2 python scripts/hvd_distributed.py configs/gnn.yaml \
@@ -37,8 +55,12 @@ test: setup
 test-quick: setup
 	$(RUN) pytest -n 2 --dist loadfile -m 'not slow and not extended'
 
-test-extended: .venv/.bench
+test-extended: .venv/.bench .tools/bin/weed
 	$(RUN) pytest -n 2 --dist loadfile -m extended
+
+test-oldest: .venv-oldest/.ready
+	.venv-oldest/bin/python -m pytest -n 2 --dist loadfile $(CORE_TESTS) \
+		-k 'not test_invariant or mirrored'
 
 campaign: setup
 	$(RUN) tests.campaign
@@ -84,6 +106,9 @@ bench-full-detector: setup
 
 bench-any-detector: setup
 	$(RUN) benchmarks.any_detector $(DATA)/raw
+
+bench-sharing: setup
+	$(RUN) benchmarks.sharing $(DATA)/trackml-1gev
 
 bench-soak: setup
 	$(RUN) benchmarks.soak

@@ -1,6 +1,6 @@
 """The default model in PyTorch Geometric, plainly and with a factored first layer: baselines."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
@@ -119,3 +119,24 @@ class PygModel(nn.Module):
             sums = [scatter(edge_attr, edge_index[end], dim_size=x.size(0)) for end in (1, 0)]
             x = x + update_nodes(torch.cat([x, *sums], dim=1))
         return self.score(x, edge_index, edge_attr)[:, 0]
+
+
+def training_step(
+    model: nn.Module, compiled: bool, rate: float, clip_norm: float
+) -> tuple[Callable[[Data], Tensor], Callable[[Data], Tensor]]:
+    """A step, which returns its loss on the device, and the logits alone."""
+    forward = torch.compile(model, dynamic=True) if compiled else model
+    adam = torch.optim.Adam(model.parameters(), rate, fused=True)
+
+    def logits(data: Data) -> Tensor:
+        return forward(data.x, data.edge_index, data.edge_attr)
+
+    def step(data: Data) -> Tensor:
+        loss = nn.functional.binary_cross_entropy_with_logits(logits(data), data.y)
+        adam.zero_grad()
+        loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), clip_norm)
+        adam.step()
+        return loss.detach()
+
+    return step, logits

@@ -19,16 +19,16 @@ from benchmarks import turns
 from benchmarks.publish import DOCS, machine, publish, table
 
 _CORES = sorted(os.sched_getaffinity(0))[:2]
-_ALONE = [["taskset", "-c", str(core)] for core in _CORES]
+ALONE = [["taskset", "-c", str(core)] for core in _CORES]
 _BOTH = ["taskset", "-c", ",".join(map(str, _CORES))]
-_MPIRUN = [*_BOTH, "mpirun", "--allow-run-as-root", "--bind-to", "core", "-np", "2"]
+MPIRUN = [*_BOTH, "mpirun", "--allow-run-as-root", "--bind-to", "core", "-np", "2"]
 ONE, TWO, APART = "1 rank on 1 core", "2 Horovod ranks, a core each", "2 unrelated jobs"
 WHOLE = "1 rank on 2 cores"
 # The model, events a step, and seconds a turn.
 CASES = (("interaction", 2, 0.6), ("interaction", 8, 0.8), ("heptrkx", 2, 1.0))
 STEPS = {"interaction": 70, "heptrkx": 16}  # of the runs that say where the time goes
 ON_XLA = {
-    "2 Horovod ranks, XLA, `bucket`": (_MPIRUN, []),
+    "2 Horovod ranks, XLA, `bucket`": (MPIRUN, []),
     "2 mirrored replicas, XLA, `pad`": (_BOTH, ["distributed.replicas=2", "batching.mode=pad"]),
 }
 PHASES = ("loading", "compute", "communication", "waiting")
@@ -51,7 +51,7 @@ def run(data: Path) -> None:
         if events > 2:
             continue
         common.append(f"train.max_steps={STEPS[model]}")
-        summaries[model, TWO] = turns.train(_MPIRUN, common)
+        summaries[model, TWO] = turns.train(MPIRUN, common)
         for name, (launcher, more) in ON_XLA.items() if model == "interaction" else ():
             summaries[model, name] = turns.train(launcher, [*common, "runtime.engine=xla", *more])
     for (model, name), summary in summaries.items():
@@ -75,7 +75,7 @@ def in_turns(settings: list[str], turn: float) -> dict[str, np.ndarray]:
     with ExitStack() as stack:
         first, second, whole, both = (
             stack.enter_context(turns.paused(launcher, settings))
-            for launcher in (*_ALONE, _BOTH, _MPIRUN)
+            for launcher in (*ALONE, _BOTH, MPIRUN)
         )
         cases = {"first": [first], WHOLE: [whole], "second": [second], TWO: [both]}
         cases[APART] = [first, second]

@@ -139,26 +139,13 @@ def pytorch(config: Config, weights: dict[str, np.ndarray], variant: Collection[
 
 
 def pyg(config: Config, weights: dict[str, np.ndarray], variant: Collection[str]) -> Stepper:
-    import torch
+    from benchmarks.pyg_model import PygModel, as_data, training_step
 
-    from benchmarks.pyg_model import PygModel, as_data
-
-    model = PygModel(weights, factored="factored" in variant)
-    forward = torch.compile(model, dynamic=True) if "compiled" in variant else model
-    adam = torch.optim.Adam(model.parameters(), config.train.learning_rate or 0, fused=True)
-
-    def logits(data: Any) -> Any:
-        return forward(data.x, data.edge_index, data.edge_attr)
-
-    def step(data: Any) -> float:
-        loss = torch.nn.functional.binary_cross_entropy_with_logits(logits(data), data.y)
-        adam.zero_grad()
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), config.train.clip_norm or 0)
-        adam.step()
-        return loss.item()
-
-    return Stepper(as_data, step, lambda data: logits(data).detach().numpy())
+    model, train = PygModel(weights, factored="factored" in variant), config.train
+    step, logits = training_step(
+        model, "compiled" in variant, train.learning_rate or 0, train.clip_norm or 0
+    )
+    return Stepper(as_data, lambda x: step(x).item(), lambda x: logits(x).detach().numpy())
 
 
 def matmul() -> Stepper:

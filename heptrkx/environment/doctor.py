@@ -4,23 +4,19 @@ import os
 import platform
 import re
 import shutil
-from typing import Any, NamedTuple
+from typing import Any
 
+from heptrkx.environment.accelerators import check_gpu, check_tpu
+from heptrkx.environment.check import Check
 from heptrkx.errors import InputError
 from heptrkx.system import probes
 from heptrkx.system.cache import cache_dir
 from heptrkx.system.compiler import compiler
-from heptrkx.system.gpus import gpus_hidden
 from heptrkx.system.machine import cores_per_rank, memory_limit
 from heptrkx.system.progress import progress
+from heptrkx.system.tpus import local_tpu
 
 _INSTALL = "run `heptrkx install-horovod`"
-
-
-class Check(NamedTuple):
-    status: str  # ok, missing (optional, and not there) or broken
-    detail: str
-    remedy: str | None = None
 
 
 def run_checks() -> dict[str, Any]:
@@ -29,13 +25,15 @@ def run_checks() -> dict[str, Any]:
         "machine": _machine,
         "cache": _cache,
         "tensorflow": lambda: _tensorflow(tensorflow),
-        "gpu": lambda: _gpu(tensorflow.get("gpus", 0)),
+        "gpu": lambda: check_gpu(tensorflow),
         "compiler": _compiler,
         "fused engine": _fused,
         "mpi": _mpi,
         "mpi4py": _mpi4py,
         "horovod": _horovod,
     }
+    if tpu := local_tpu():
+        tests["tpu"] = lambda: check_tpu(tpu)
     checks = {name: tests[name]() for name in progress(tests, "checking", "part")}
     return {
         "can_train": all(checks[name].status == "ok" for name in ("tensorflow", "cache")),
@@ -65,21 +63,6 @@ def _tensorflow(answer: dict[str, Any]) -> Check:
             "broken", answer["error"], "reinstall it: pip install --force-reinstall tensorflow"
         )
     return Check("ok", f"{answer['version']}; single-process and tf.distribute training work")
-
-
-def _gpu(seen: int) -> Check:
-    if seen:
-        return Check("ok", f"TensorFlow sees {seen}")
-    listed = re.findall(r"^GPU \d+", probes.output_of("nvidia-smi", "-L") or "", re.MULTILINE)
-    if not listed:
-        return Check("missing", "none found, so training uses the CPU")
-    detail = f"nvidia-smi lists {len(listed)}, but TensorFlow sees none"
-    if gpus_hidden():
-        hidden = os.environ["CUDA_VISIBLE_DEVICES"]
-        return Check("broken", detail, f"unset CUDA_VISIBLE_DEVICES, which is {hidden!r}")
-    return Check(
-        "broken", detail, "install the CUDA libraries: pip install '.[gpu]' in the checkout"
-    )
 
 
 def _compiler() -> Check:
@@ -119,7 +102,7 @@ def _horovod() -> Check:
     answer = probes.ask(probes.HOROVOD)
     if "error" in answer:
         return _absent(answer["error"], _INSTALL)
-    controllers = " and ".join(name for name in ("MPI", "Gloo") if answer[name.lower()])
+    controllers = " and ".join(name for name in ("MPI", "Gloo", "NCCL") if answer[name.lower()])
     return Check("ok", f"{answer['version']}, with {controllers}")
 
 

@@ -68,7 +68,7 @@ def install(force: bool, mpi: str) -> dict[str, Any]:
 
 
 def _described(found: dict[str, Any], mpi: object, wheel: str) -> dict[str, Any]:
-    return {"horovod": found["version"], "mpi": mpi, "nccl": found["nccl"], "wheel": wheel}
+    return {"horovod": found["version"], "mpi": mpi or False, "nccl": found["nccl"], "wheel": wheel}
 
 
 def _provide_mpi(bundled: bool) -> str:

@@ -13,6 +13,7 @@ _TIMEOUT = 600  # seconds; one probe compiles the fused op
 TENSORFLOW = """
 import tensorflow as tf
 answer = {"version": tf.__version__, "gpus": len(tf.config.list_physical_devices("GPU"))}
+answer["cuda"] = tf.test.is_built_with_cuda()
 """
 HOROVOD = """
 import horovod, horovod.tensorflow as hvd

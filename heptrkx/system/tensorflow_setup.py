@@ -5,9 +5,9 @@ import importlib
 import os
 import sys
 
-# TensorFlow imports this if it can, and with it Keras, Matplotlib and much of SciPy. Otherwise
-# `tf.keras` loads on first use.
-_EAGER_KERAS = "keras.src.optimizers"
+# TensorFlow imports these if it can: Keras, with Matplotlib and much of SciPy, and JAX for a
+# deprecated converter of TensorFlow Lite. Without the first, `tf.keras` loads on first use.
+_NOT_NEEDED = ("keras.src.optimizers", "jax")
 
 
 def prepare_tensorflow() -> None:
@@ -25,14 +25,14 @@ def import_tensorflow() -> None:
     prepare_tensorflow()
     if "tensorflow" in sys.modules:
         return
-    collects, leaves_keras = gc.isenabled(), _EAGER_KERAS not in sys.modules
+    collects, left_out = gc.isenabled(), [x for x in _NOT_NEEDED if x not in sys.modules]
     gc.disable()  # it would go through the growing heap again and again, and find nothing
-    if leaves_keras:
-        sys.modules[_EAGER_KERAS] = None  # type: ignore[assignment]
+    for name in left_out:
+        sys.modules[name] = None  # type: ignore[assignment]
     try:
         importlib.import_module("tensorflow")
     finally:
-        if leaves_keras:
-            del sys.modules[_EAGER_KERAS]
+        for name in left_out:
+            del sys.modules[name]
         if collects:
             gc.enable()

@@ -55,19 +55,19 @@ def on_op(kind, inputs, attributes, outputs, op_name=None, graph=None):
     inputs, outputs = (
         [x for x in each if isinstance(x, ops.EagerTensor)] for each in (inputs, outputs)
     )
-    if not all(is_on_host(x.device) for x in inputs + outputs):
+    if not all(is_on_host(x.backing_device) for x in inputs + outputs):
         for what, tensors in (("to device", inputs), ("to host", outputs)):
-            for tensor in (x for x in tensors if is_on_host(x.device)):
+            for tensor in (x for x in tensors if is_on_host(x.backing_device)):
                 note(what, size(tensor))
 
 
 def on_constant(tensor, value, *_):
-    if not (is_on_host(tensor.device) or value is tensor):
+    if not (is_on_host(tensor.backing_device) or value is tensor):
         note("to device", size(tensor))
 
 
 def on_read(_, tensor):
-    if not is_on_host(tensor.device):
+    if not is_on_host(tensor.backing_device):
         note("to host", size(tensor))
 
 

@@ -10,7 +10,7 @@ from tests.support import flags, launch, losses, small_run
 
 pytestmark = pytest.mark.cpu
 
-SCALARS = 64  # bytes
+SCALARS = 64  # bytes a step
 PADDED = {"runtime.engine": "xla", "batching.mode": "pad", "train.average_steps": 3}
 PADDED |= {"train.max_steps": 6, "batching.graphs_per_step": 2}
 BACKENDS = {
@@ -44,7 +44,7 @@ def test_only_the_batch_the_allreduce_and_scalars_cross(tmp_path, launcher):
 
         # The loader's thread copies the batches, and nothing else.
         (shape,) = heptrkx.plan(None, 2, jobs[name])["ladder"]
-        batch = 4 * (4 * shape["nodes"] + 4 * shape["edges"] + 4)
+        batch = 4 * (4 * shape["nodes"] + 4 * shape["edges"])  # its four counts go as scalars
         end = order.index(("update", 6))
         ahead = sum(n for _, n, thread in run["events"][:end] if thread.startswith("loader"))
         calls = {"single": 6 * 2, "mirrored": 6 * 2, "horovod": 6}[name]

@@ -3,7 +3,8 @@ import os
 import pytest
 
 import heptrkx
-from heptrkx.environment import horovod_install
+from heptrkx.environment import horovod_gpu, horovod_install
+from heptrkx.environment.accelerators import check_gpu
 from heptrkx.system import probes
 
 
@@ -21,6 +22,34 @@ def test_doctor_finds_the_real_stack_and_flags_a_gpu_that_tensorflow_misses(tmp_
     assert gpu["status"] == "broken"
     assert "nvidia-smi lists 1, but TensorFlow sees none" in gpu["detail"]
     assert "CUDA_VISIBLE_DEVICES" in gpu["remedy"]
+
+
+@pytest.mark.parametrize(
+    ("driver", "cuda", "cause"),
+    [
+        ("550.1", False, "no GPU support"),
+        ("470.1", True, "series 470"),
+        ("550.1", True, "CUDA libraries are"),
+    ],
+)
+def test_doctor_names_the_cause_of_an_unseen_gpu(tmp_path, monkeypatch, driver, cuda, cause):
+    script = f"#!/bin/sh\nif [ $1 = -L ]; then echo 'GPU 0: A card'; else echo {driver}; fi\n"
+    (tmp_path / "nvidia-smi").write_text(script)
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    check = check_gpu({"gpus": 0, "cuda": cuda})
+    assert check.status == "broken" and cause in check.detail
+
+
+@pytest.mark.slow
+def test_nccl_replaces_a_horovod_without_it_or_says_what_is_missing(tmp_path, monkeypatch):
+    assert not horovod_gpu.gpu_settings()
+    monkeypatch.setattr(probes, "HOROVOD", "answer = {'version': '0.28.1', 'nccl': False}")
+    monkeypatch.setenv("HOROVOD_GPU_OPERATIONS", "NCCL")
+    monkeypatch.setenv("HOROVOD_CUDA_HOME", str(tmp_path))
+    with pytest.raises(heptrkx.InputError, match="HOROVOD_GPU_OPERATIONS=NCCL needs the CUDA tool"):
+        heptrkx.install_horovod()
 
 
 @pytest.mark.slow

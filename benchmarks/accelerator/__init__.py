@@ -1,0 +1,1 @@
+"""The training step on accelerators, through JAX. Only export.py needs TensorFlow."""
