@@ -59,8 +59,12 @@ def peer(folder: Path, platform: str, seconds: float, name: str) -> Result:
     facts, batch, on_gpu = step.facts, step.batch, platform == "gpu"
     torch.backends.cuda.matmul.allow_tf32 = facts["precision"] == "tf32"
     device = torch.device("cuda" if on_gpu else "cpu")
-    of_edges = (batch[key][: facts["edges"]] for key in ("senders", "receivers", "labels"))
-    data = as_data(EventGraph(batch["nodes"][: facts["nodes"]], *of_edges)).to(device)
+    senders, receivers, labels = (
+        batch[key][: facts["edges"]] for key in ("senders", "receivers", "labels")
+    )
+    data = as_data(EventGraph(batch["nodes"][: facts["nodes"]], senders, receivers, labels)).to(
+        device
+    )
     model = PygModel(step.variables, factored).to(device)
     take_step, _ = training_step(model, compiled, facts["learning_rate"], facts["clip_norm"])
     losses = _loss_error(step, np.array([take_step(data).item() for _ in range(CHECKED_STEPS)]))

@@ -50,7 +50,7 @@ def export_step(settings: list[str], graph: EventGraph, shape: Shape, data: str)
     assert graph.labels is not None and train.true_edge_weight
     subgraph = Subgraph(graph, graph.labels, np.where(graph.labels, train.true_edge_weight, 1))
     _, gradients, update = started(Execution(ENGINES["fused"]))
-    vectors = []
+    vectors: list[tf.Tensor] = []
     for number in range(1, CHECKED_STEPS + 1):
         vectors += gradients([assemble([subgraph], _LAYOUT, None)], memory.modes[-1])
         update(vectors[-1:], rate, number)

@@ -63,7 +63,8 @@ def _primitive(module: str, results: list[Any]) -> Primitive:
     def lower(context: Any, *arguments: Any) -> Any:
         own = context.module_context
         parsed = ir.Module.parse(module)
-        types = ir.SymbolTable(parsed.operation)["main"].type.results
+        main: Any = ir.SymbolTable(parsed.operation)["main"]
+        types = main.type.results
         name = mlir.merge_mlir_modules(own.module, "step", parsed, own.symbol_table)
         return func.CallOp(types, ir.FlatSymbolRefAttr.get(name), arguments).results
 
