@@ -3,6 +3,7 @@
 import argparse
 import json
 import subprocess
+import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -18,6 +19,16 @@ from benchmarks.scaling import ALONE, MPIRUN
 _ROUNDS, _TURN = 10, 3.0  # seconds
 _CONFIG = DOCS.parent / "configs/trackml.yaml"
 _EIGHT = ["horovodrun", "-np", "8", "-H", "localhost:8"]
+# Prints the seconds that a step of the default model would spend summing messages across ranks:
+# for each of four hops, forwards and backwards, two sums of 32 floats a node.
+_SUMMING = """
+import sys, timeit, statistics, tensorflow as tf, horovod.tensorflow as hvd
+hvd.init()
+sums = tf.ones([int(sys.argv[1]), 2 * 32])
+times = timeit.repeat(lambda: hvd.allreduce(sums, op=hvd.Sum), number=2 * 4, repeat=15)
+if hvd.rank() == 0:
+    print(statistics.median(times))
+"""
 
 
 def losses_in(folder: Path | str) -> np.ndarray:
@@ -49,10 +60,14 @@ def one_large_event(folder: Path) -> None:
         rates = turns.take_turns(cases, _ROUNDS, _TURN)
         apart = differences(losses_in(both.folder), losses_in(first.folder))[:20]
     alone = (rates["first"] + rates["second"]) / 2
+    command = [*MPIRUN, sys.executable, "-c", _SUMMING, str(event.n_nodes)]
+    summing = float(subprocess.check_output(command, env=turns.environment()))
     rows = {
         "1 rank on 1 core": alone,
         "2 ranks on a core each, in pieces with a halo": rates["pieces"],
         "2 jobs with all nodes and half of the edges, which sum nothing": rates["halves"],
+        f"The same, plus the measured {summing * 1e3:.0f} ms of summing node messages": 1
+        / (1 / rates["halves"] + summing / event.n_edges),
     }
     plan = heptrkx.plan(None, 2, settings["whole"])
     publish(

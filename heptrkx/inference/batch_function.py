@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from heptrkx.errors import OutOfMemory
+from heptrkx.errors import InputError, OutOfMemory
 from heptrkx.inference.runtime import Runtime
 from heptrkx.loading.batch import Batch, Layout, assemble
 from heptrkx.tasks.task import Task
@@ -48,6 +48,13 @@ class BatchFunction:
             results = self._traced(activations)(list(batches))
         except tf.errors.ResourceExhaustedError:
             raise OutOfMemory(self._no_room(*size, activations)) from None
+        except tf.errors.NotFoundError as error:
+            if "transfer manager for platform Host" not in error.message:
+                raise
+            raise InputError(
+                "this TensorFlow has no XLA for CPUs, as tensorflow-tpu has not. Use the TPU, or "
+                "set runtime.engine=fused or tf."
+            ) from None
         self.compiled.add((activations, size if self._static else None))
         return results
 
