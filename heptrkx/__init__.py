@@ -1,7 +1,7 @@
 """Data-parallel training of graph neural networks for particle tracking.
 
-The names in `__all__` are the public interface; every submodule is private. They load on first
-use, so that importing the package does not import TensorFlow.
+The names in `__all__` are the public interface; every submodule but `layers` is private. They load
+on first use, so that importing the package does not import TensorFlow.
 """
 
 from importlib import import_module
@@ -10,14 +10,18 @@ from typing import TYPE_CHECKING, Any
 from heptrkx.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from heptrkx import layers
     from heptrkx.api import (
+        batches,
         build_graphs,
+        compare,
         convert,
         doctor,
         evaluate,
         export,
         inspect,
         install_horovod,
+        load,
         plan,
         predict,
         read_graphs,
@@ -27,6 +31,7 @@ if TYPE_CHECKING:
         simulate,
         train,
     )
+    from heptrkx.callback import Callback
     from heptrkx.errors import InputError, TrainingError
     from heptrkx.graph import Cartesian, Coordinates, EventGraph
     from heptrkx.models.coupling_layer import GraphCoupling
@@ -35,17 +40,19 @@ if TYPE_CHECKING:
 
 # The modules of the names that are not in `api`.
 _HOMES = {
+    "Callback": "callback",
     "Cartesian": "graph",
     "Config": "settings.sections",
     "Coordinates": "graph",
     "EventGraph": "graph",
-    "GraphCoupling": "models.coupling_layer",
+    "GraphCoupling": "layers",
     "InputError": "errors",
     "TrainingError": "errors",
     "load_config": "settings.loading",
 }
 
 __all__ = [
+    "Callback",
     "Cartesian",
     "Config",
     "Coordinates",
@@ -53,13 +60,17 @@ __all__ = [
     "GraphCoupling",
     "InputError",
     "TrainingError",
+    "batches",
     "build_graphs",
+    "compare",
     "convert",
     "doctor",
     "evaluate",
     "export",
     "inspect",
     "install_horovod",
+    "layers",
+    "load",
     "load_config",
     "plan",
     "predict",
@@ -75,6 +86,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'heptrkx' has no attribute {name!r}")
+    if name == "layers":
+        return import_module("heptrkx.layers")
     return getattr(import_module(f"heptrkx.{_HOMES.get(name, 'api')}"), name)
 
 

@@ -4,34 +4,73 @@ Each imports what it needs when it is called, so that none pays for another's li
 those that run a network load TensorFlow.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from heptrkx.callback import Callback
 from heptrkx.errors import InputError
 from heptrkx.graph import EventGraph
 from heptrkx.settings.loading import ConfigSource, Overrides, load_config, with_model_defaults
 from heptrkx.settings.values import DataSource, PathLike
 from heptrkx.system.outputs import deliver
 
+if TYPE_CHECKING:
+    from heptrkx.inference.loaded_model import LoadedModel
+    from heptrkx.training.own_loop import GraphBatch
+
 Which = Literal["latest", "best"]
 
 
-def train(config: ConfigSource = None, overrides: Overrides = ()) -> dict[str, Any]:
+def train(
+    config: ConfigSource = None, overrides: Overrides = (), callbacks: Sequence[Callback] = ()
+) -> dict[str, Any]:
     """Train, or resume, the run that the settings describe, and return its summary.
 
     Args:
         config: a YAML file, a nested mapping, a Config, or None for the defaults.
         overrides: dotted keys with values, or `key=value` strings.
+        callbacks: called on rank 0, after those that `train.callbacks` names.
 
     Under a launcher every rank calls this, and all get the summary.
     """
     from heptrkx.training import start
 
-    return start.train(with_model_defaults(load_config(config, overrides)))
+    return start.train(with_model_defaults(load_config(config, overrides)), list(callbacks))
+
+
+def batches(
+    config: ConfigSource = None,
+    overrides: Overrides = (),
+    epoch: int = 0,
+    rank: int = 0,
+    ranks: int = 1,
+) -> Iterator["GraphBatch"]:
+    """One rank's share of each step of an epoch, as `train` would plan and load it.
+
+    Every rank gets one batch a step, which may be empty. A batch has tensors:
+        graphs: a GraphsTuple, with nodes [N, F], and edges [E, Fe] or one zero each.
+        labels: float32 [E], or [N] classes for a node task.
+        weights: float32, likewise; 0 on padding and on what is only context.
+
+    Sum the weighted losses and the weights over the ranks, and only then divide. Batches are
+    padded, by a last graph, where batching.mode is `pad` or runtime.engine is `xla`.
+    """
+    from heptrkx.training import own_loop
+
+    return own_loop.batches(with_model_defaults(load_config(config, overrides)), epoch, rank, ranks)
+
+
+def load(
+    run: PathLike, *, checkpoint: Which = "latest", overrides: Overrides = ()
+) -> "LoadedModel":
+    """A trained run for data in memory: `score(graph)` gives [E], and `reconstruct(hits)` [N]."""
+    from heptrkx.inference.loaded_model import LoadedModel
+
+    return LoadedModel(run, checkpoint, overrides)
 
 
 def plan(
@@ -55,6 +94,7 @@ def plan(
     with closing(selection.data):
         machine = foresee_machine(settings.distributed, settings.runtime.device, ranks, local_ranks)
         planned = selection.plan(settings, [machine])
+        planned.use.announce()
         return selection.counts() | describe_plan(planned, settings.runtime.engine != "auto")
 
 
@@ -139,7 +179,7 @@ def report(
     checkpoint: Which = "latest",
     overrides: Overrides = (),
 ) -> dict[str, Any]:
-    """Write report.html, and a PNG of each plot, into `output` or the run's `report/` folder.
+    """Write report.html into `output` or the run's `report/`, and each plot as PDF, PNG and CSV.
 
     The model is measured on `data`, or else on the run's validation graphs.
     """
@@ -149,6 +189,25 @@ def report(
     trained = TrainedRun(run, checkpoint, overrides)
     own = "report" if trained.folder.is_pretrained else f"{trained.folder.name}/report"
     return deliver(output or own, partial(start.report, trained, data))
+
+
+def compare(
+    runs: Sequence[PathLike],
+    output: PathLike,
+    data: DataSource | None = None,
+    *,
+    checkpoint: Which = "latest",
+    overrides: Overrides = (),
+) -> dict[str, Any]:
+    """Write compare.html into `output`: the settings that differ, metrics and overlaid curves.
+
+    The runs are measured on `data`, or else each on its own validation graphs.
+    """
+    from heptrkx.inference.trained_run import TrainedRun
+    from heptrkx.reporting import comparison
+
+    trained = [TrainedRun(run, checkpoint, overrides) for run in comparison.checked(runs)]
+    return deliver(output, partial(comparison.compare, trained, data))
 
 
 def export(

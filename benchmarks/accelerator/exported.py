@@ -19,7 +19,7 @@ class ExportedStep(NamedTuple):
     facts: dict[str, Any]
     batch: dict[str, np.ndarray]
     variables: dict[str, np.ndarray]  # in the module's order
-    # factors [CHECKED_STEPS, 3]; and of the CPU, losses [CHECKED_STEPS] and the first gradient.
+    # factors [CHECKED_STEPS, 4]; and of the CPU, losses [CHECKED_STEPS] and the first gradient.
     steps: dict[str, np.ndarray]
 
     def save(self, folder: Path) -> None:

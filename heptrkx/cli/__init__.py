@@ -18,6 +18,7 @@ COMMANDS = (
     "evaluate",
     "predict",
     "report",
+    "compare",
     "export",
     "doctor",
     "install-horovod",

@@ -46,9 +46,16 @@ def add_store_output(parser: argparse.ArgumentParser, workers: bool = True) -> N
         parser.add_argument("--workers", type=int, metavar="N", help="processes; default all cores")
 
 
-def add_run(parser: argparse.ArgumentParser, optional_data: str = "") -> None:
+def add_run(
+    parser: argparse.ArgumentParser, optional_data: str = "", several: bool = False
+) -> None:
     """`optional_data` is the help of --data, for a command that can do without."""
-    parser.add_argument("run", metavar="MODEL", help="a run folder, or pretrained:trackml-pixel")
+    parser.add_argument(
+        "run",
+        metavar="MODEL",
+        nargs="+" if several else None,
+        help="a run folder, or pretrained:trackml-pixel",
+    )
     parser.add_argument(
         "--data",
         nargs="+",

@@ -25,4 +25,4 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def show(result: dict[str, Any]) -> str:
-    return f"wrote {result['page']}, and {len(result['plots'])} plots beside it"
+    return f"wrote {result['page']}, and {len(result['plots'])} plots beside it as PDF, PNG and CSV"

@@ -77,9 +77,9 @@ class _Handler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if detect().rank == 0 or getattr(record, "every_rank", False):
-            kind = "warning: " if record.levelno >= logging.WARNING else ""
+            kind = "warning: " if record.levelno == logging.WARNING else ""
             with contextlib.suppress(OSError):  # the launcher has gone, or its disk is full
-                tqdm.write(f"heptrkx: {kind}{record.getMessage()}\n", sys.stderr, end="")
+                tqdm.write(f"heptrkx: {kind}{self.format(record)}\n", sys.stderr, end="")
 
 
 def _start_log(level: str) -> None:

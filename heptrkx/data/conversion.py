@@ -43,12 +43,12 @@ def convert(
         return team.from_first(lambda: report_written(path))
     check_output(path, overwrite)
     with held_messages() as held:
-        write_store(map(encode, _graphs(itertools.chain(first, items), settings)), path)
+        write_store(map(encode, graphs_from(itertools.chain(first, items), settings)), path)
     tell({"messages": counted([held])})
     return report_written(path)
 
 
-def _graphs(items: Iterable[Any], settings: DataSettings) -> Iterator[EventGraph]:
+def graphs_from(items: Iterable[Any], settings: DataSettings) -> Iterator[EventGraph]:
     apart = itertools.chain.from_iterable(
         item.to_data_list() if hasattr(item, "to_data_list") else [item] for item in items
     )

@@ -54,13 +54,13 @@ class Dataset:
         self.n_nodes = np.concatenate([np.diff(store.offsets["nodes"]) for store in stores])
         self.n_edges = np.concatenate([np.diff(store.offsets["edges"]) for store in stores])
         self.true_edges = np.concatenate([store.true_edges for store in stores])
-        self._digests = np.concatenate([store.digests for store in stores])
+        self.digests = np.concatenate([store.digests for store in stores])
         self._warn_of_repeats()
         self._starts = np.cumsum([0, *map(len, stores)])
 
     def _warn_of_repeats(self) -> None:
         """As when a folder holds files and also the store that was made from them."""
-        graphs = list(zip(self.names, self._digests.tolist(), strict=True))
+        graphs = list(zip(self.names, self.digests.tolist(), strict=True))
         if repeats := len(graphs) - len(set(graphs)):
             example = Counter(graphs).most_common(1)[0][0][0]
             log.warning(
@@ -179,7 +179,7 @@ class Dataset:
 
     def fingerprint(self, graph_ids: np.ndarray) -> str:
         """Names these graphs by content, so data may move or be converted and stay the same."""
-        return hashlib.sha256(self._digests[graph_ids].tobytes()).hexdigest()[:16]
+        return hashlib.sha256(self.digests[graph_ids].tobytes()).hexdigest()[:16]
 
     def truth_fingerprint(self, graph_ids: np.ndarray, team: Team) -> str:
         """The same for their particle ids and pT, of which a store has no digest. The ranks

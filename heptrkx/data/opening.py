@@ -4,9 +4,10 @@ import functools
 import itertools
 import logging
 import shutil
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,9 @@ from heptrkx.data.formats.stores import open_store
 from heptrkx.data.ingest import Input, Report, ingest
 from heptrkx.data.messages import tell
 from heptrkx.data.sources import expand, label_of
+from heptrkx.data.store.encoding import encode
 from heptrkx.data.store.reader import Store, is_store
+from heptrkx.data.store.writer import write_store
 from heptrkx.errors import InputError
 from heptrkx.graph import EventGraph
 from heptrkx.settings.data import DataSettings
@@ -45,6 +48,15 @@ def open_dataset(data: DataSource, settings: DataSettings, key: str | None = Non
     except InputError as error:
         raise InputError(f"{key}: {error}" if key else str(error)) from None
     return Dataset(stores, key or label_of(data))
+
+
+@contextmanager
+def as_dataset(graph: EventGraph, label: str, notes: Report | None = None) -> Iterator[Dataset]:
+    """Of one graph in memory, for what checks and converts data."""
+    with tempfile.TemporaryDirectory() as folder:
+        write_store([encode(graph)], Path(folder, "graph.h5"), notes)
+        with closing(Dataset([Store(Path(folder, "graph.h5"))], label)) as dataset:
+            yield dataset
 
 
 def convert_files(files: Sequence[Path], output: Path, settings: DataSettings, team: Team) -> None:

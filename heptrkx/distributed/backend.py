@@ -27,6 +27,7 @@ class Backend(Team):
     """One process with one replica. Subclasses add replicas, or processes (ranks)."""
 
     mode = "single"
+    why: str | None = None  # distributed.mode=auto chose it
     elastic = False  # whether ranks may come and go
     hosts_changed = False  # whether some want to
 

@@ -1,7 +1,5 @@
 """Starting the backend that the settings and the launcher call for."""
 
-import logging
-
 from heptrkx.distributed import devices, strategy_backend
 from heptrkx.distributed.backend import Backend
 from heptrkx.distributed.horovod_backend import HorovodBackend
@@ -11,18 +9,13 @@ from heptrkx.settings.sections import DistributedSettings, RuntimeSettings
 from heptrkx.system.launch import Launch, from_tf_config, is_elastic
 from heptrkx.system.machine import cores_per_rank
 
-log = logging.getLogger(__name__)
-
 
 def connect(settings: DistributedSettings, runtime: RuntimeSettings, launch: Launch) -> Backend:
     gpus = len(devices.visible_gpus()) if runtime.device in ("auto", "gpu") else 0
     chosen = choose_devices(settings, runtime.device, launch, gpus)
     _check(settings, launch, chosen.mode)
     backend = _start(chosen, settings, runtime, launch)
-    hardware = backend.hardware
-    log.info("device: %s (%s)", hardware.kind, hardware.name)
-    if settings.mode == "auto":
-        log.info("distributed.mode=auto chose %s: %s", chosen.mode, chosen.why)
+    backend.why = chosen.why if settings.mode == "auto" else None
     return backend
 
 

@@ -51,9 +51,10 @@ def note(manifest: Manifest, step: int, cut: float, ending: list[str] | None = N
         "edge_index": [f"row 0: senders; row 1: receivers; {direction}"],
         "edge_features": _edge_features(contract),
     }
+    size = f" (width {model.hidden}, {model.steps} hops)" if model.built_in else ""
     lines = [
-        f"Edge classifier `{model.name}` (width {model.hidden}, {model.steps} hops) after {step} "
-        f"training steps, from heptrkx {__version__}.",
+        f"Edge classifier `{model.name}`{size} after {step} training steps, from heptrkx "
+        f"{__version__}.",
         "",
         "Inputs, in this order, for any number of nodes N and edges E:",
     ]

@@ -36,7 +36,7 @@ def export(
     stages = stage_paths(run.folder, path, format)
     for each in stages.values() if format == "onnx" else ():
         _check_target(each, format, overwrite)
-    if not (run.signature.turns_edges or stages):
+    if run.config.model.built_in and not (run.signature.turns_edges or stages):
         log.warning(
             "this model's scores depend on which way each edge is written, and ACTS gives edges in "
             "any direction. A new run without model.directed does not mind."
@@ -100,11 +100,6 @@ def _check_request(run: TrainedRun, format: str) -> None:
         raise InputError(f"format is {format!r}, but should be 'onnx' or 'savedmodel'")
     if not run.task.spec.makes_tracks:
         raise InputError(f"{where}: has model.task={model.task}, and only edge models are exported")
-    if not model.built_in:
-        raise InputError(
-            f"{where}: has model.name={model.name}, and only built-in models are exported; its "
-            "weights are plain arrays in checkpoints/"
-        )
     if detect().size > 1:
         raise InputError("export is for one process; run it without a launcher")
 

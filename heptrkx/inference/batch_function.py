@@ -11,7 +11,6 @@ import tensorflow as tf
 from heptrkx.errors import InputError, OutOfMemory
 from heptrkx.inference.runtime import Runtime
 from heptrkx.loading.batch import Batch, Layout, assemble
-from heptrkx.tasks.task import Task
 
 
 def _not_our_retracing(record: logging.LogRecord) -> bool:
@@ -21,11 +20,6 @@ def _not_our_retracing(record: logging.LogRecord) -> bool:
 
 
 tf.get_logger().addFilter(_not_our_retracing)
-
-
-def weighted_loss(task: Task, logits: Sequence[tf.Tensor], batch: Batch) -> tf.Tensor:
-    """Summed over the targets with their weights, and averaged over the model's outputs."""
-    return tf.reduce_sum(task.loss(tf.stack(logits), batch.labels) * batch.weights) / len(logits)
 
 
 class BatchFunction:

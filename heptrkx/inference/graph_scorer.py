@@ -1,4 +1,4 @@
-"""Scoring the edges of one graph after another, each of which is in memory and in no store."""
+"""Scoring one graph after another, each of which is in memory and in no store."""
 
 import logging
 from dataclasses import replace
@@ -36,9 +36,9 @@ class GraphScorer:
         self._has_split = self._has_warned = False
 
     def __call__(self, graph: EventGraph, event_hits: int) -> np.ndarray:
-        """[E] logits. A graph that is over the memory budget is done in pieces, to the same end."""
-        if not graph.n_edges:
-            return np.zeros(0, np.float32)
+        """Logits, [E] or [N, classes]. Over the memory budget it is done in pieces, exactly."""
+        if not (shape := self._shape_of_logits(graph))[0]:
+            return np.zeros(shape, np.float32)
         memory = self._beside_the_event(graph, event_hits)
         if self._footprint.peak(graph.n_nodes, graph.n_edges, SCORING) <= memory.budget:
             logits = self._whole(graph)
@@ -47,6 +47,10 @@ class GraphScorer:
         if not np.isfinite(logits).all():
             raise InputError(f"the model's scores of {graph.name} are not finite")
         return logits
+
+    def _shape_of_logits(self, graph: EventGraph) -> tuple[int, ...]:
+        classes = self._footprint.signature.node_outputs
+        return (graph.n_nodes, classes) if classes else (graph.n_edges,)
 
     def _beside_the_event(self, graph: EventGraph, event_hits: int) -> MemoryPlan:
         """What is left for the network, while the host holds the event's hits and its graph."""
@@ -71,26 +75,29 @@ class GraphScorer:
         )
         if self._halo is None:
             raise InputError(f"{problem}, and splitting it needs data.halo")
-        splitter = Splitter(graph, self._footprint.signature.coordinates, self._halo)
+        on_nodes = self._layout.on_nodes
+        splitter = Splitter(graph, self._footprint.signature.coordinates, self._halo, on_nodes)
         with about(f"{problem}, and splitting fails"):
             pieces = pieces_that_fit(splitter, graph, memory)
         if not self._has_split:
             self._has_split = True
             log.info("%s, so such events are scored in sectors (%d here)", problem, len(pieces))
-        logits = np.zeros(graph.n_edges, np.float32)
+        logits = np.zeros(self._shape_of_logits(graph), np.float32)
+        degrees = np.bincount(np.append(graph.senders, graph.receivers), None, graph.n_nodes)
         for piece in pieces:
-            part, _, rows, owned = splitter.cut(piece)
-            logits[rows[owned]] = self._whole(part)[owned]
+            part, nodes, edges, owned = splitter.cut(piece)
+            logits[(nodes if on_nodes else edges)[owned]] = self._whole(part, degrees[nodes])[owned]
         return logits
 
-    def _whole(self, graph: EventGraph) -> np.ndarray:
-        sizes, no_targets = (graph.n_nodes, graph.n_edges), np.zeros(graph.n_edges, np.float32)
+    def _whole(self, graph: EventGraph, degrees: np.ndarray | None = None) -> np.ndarray:
+        sizes = graph.n_nodes, graph.n_edges
+        no_targets = np.zeros(self._shape_of_logits(graph)[0], np.float32)
         if self._footprint.engine.static_shapes and not any(x.holds(*sizes) for x in self._shapes):
             self._shapes.append(Shape(*(int(size * _ROOM) + 1 for size in sizes)))
         idle: list[list[Subgraph]] = [[]] * (self._runtime.backend.local_replicas - 1)
-        each = [[Subgraph(graph, no_targets, no_targets)], *idle]
+        each = [[Subgraph(graph, no_targets, no_targets, degrees=degrees)], *idle]
         batches = self._function.send(assemble_for_replicas(each, self._layout, self._shapes)[0])
-        return self._function(batches, self._footprint.scoring_mode)[0].numpy()[: graph.n_edges]
+        return self._function(batches, self._footprint.scoring_mode)[0].numpy()[: len(no_targets)]
 
     def _logits(self, batch: Batch, activations: str) -> tf.Tensor:
         return self._runtime.network(batch, activations, training=False)[-1]

@@ -26,6 +26,8 @@ def can_overlap(runtime: Runtime, table: Subgraphs, room: int) -> bool:
     """Whether there are threads for two, and the two largest fit in a process of `room` bytes."""
     if not runtime.execution.engine.needs_kernel or runtime.backend.local_replicas > 1:
         return False
+    if not runtime.model.built_in:  # which may not expect two calls at once
+        return False
     needs = runtime.memory.footprint.peak(2 * table.n_nodes, 2 * table.n_edges, SCORING)
     return _threads() > 1 and bool((needs <= room).all())
 

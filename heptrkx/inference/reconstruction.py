@@ -3,24 +3,20 @@
 import functools
 import itertools
 import logging
-import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from heptrkx.construction.method import Construction
-from heptrkx.data.dataset import Dataset
 from heptrkx.data.hits.raw_event import RawEvent
 from heptrkx.data.hits.reading import RawData, require_raw
 from heptrkx.data.messages import Message, held_messages, tell
+from heptrkx.data.opening import as_dataset
 from heptrkx.data.sources import holds_graphs, label_of
-from heptrkx.data.store.encoding import encode
-from heptrkx.data.store.reader import Store
-from heptrkx.data.store.writer import write_store
 from heptrkx.errors import InputError, about, shared
 from heptrkx.graph import EventGraph
 from heptrkx.inference.trained_run import TELLING_EDGES, TrainedRun
@@ -63,10 +59,8 @@ class Reconstructor:
         if not (graph := self._graph(event)).n_edges:
             return False
         notes = {"build": self._construction.settings.model_dump()}
-        with tempfile.TemporaryDirectory() as folder:
-            write_store([encode(graph)], Path(folder, "first.h5"), notes)
-            with closing(Dataset([Store(Path(folder, "first.h5"))], event.name)) as dataset:
-                self._run.check(dataset, None, built=True)
+        with as_dataset(graph, event.name, notes) as dataset:
+            self._run.check(dataset, None, built=True)
         self._score(graph, len(event.hit_id))
         return graph.n_edges >= TELLING_EDGES
 
@@ -134,9 +128,13 @@ def _write(file: TrackFile, outcomes: list[_Outcome]) -> None:
         file.add(outcome.name, outcome.hit_id, outcome.track_id)
 
 
-def _prepare(run: TrainedRun, data: DataSource, output: Path) -> tuple[RawData, Construction]:
+def require_tracks(run: TrainedRun) -> None:
     if not run.task.spec.makes_tracks:
         raise InputError(f"{run.folder.name}: has model.task={run.config.model.task}: no tracks")
+
+
+def _prepare(run: TrainedRun, data: DataSource, output: Path) -> tuple[RawData, Construction]:
+    require_tracks(run)
     try:
         raw = require_raw(data, run.config.data).without_truth_files()
     except InputError as error:

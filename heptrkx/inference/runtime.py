@@ -1,5 +1,6 @@
 """A network made ready to run here, as the plan has settled it."""
 
+import functools
 import logging
 import os
 from contextlib import suppress
@@ -12,6 +13,7 @@ from heptrkx.distributed.devices import visible_gpus
 from heptrkx.engines.fused import bfloat16_method, ops
 from heptrkx.errors import InputError
 from heptrkx.graph import Signature
+from heptrkx.inference.losses import Loss, loss_of
 from heptrkx.models.network import Network, build_network
 from heptrkx.models.user_module import try_user_module
 from heptrkx.planning.execution import Execution, engines_for
@@ -21,6 +23,7 @@ from heptrkx.settings.sections import ModelSettings, RuntimeSettings
 from heptrkx.system.gpus import gpu_sharers, own_gpu
 from heptrkx.system.launch import detect
 from heptrkx.system.machine import memory_limit
+from heptrkx.system.text import count
 from heptrkx.tasks.task import Task
 
 log = logging.getLogger(__name__)
@@ -38,9 +41,14 @@ class Runtime:
     def model(self) -> ModelSettings:
         return self.memory.footprint.model
 
+    @functools.cached_property
+    def loss(self) -> Loss:
+        """A user's own is imported only by what measures a loss."""
+        return loss_of(self.task, self.memory.footprint.signature.node_outputs)
+
     @property
     def trainable(self) -> list[tf.Variable]:
-        return [variable for variable in self.network.variables.values() if variable.trainable]
+        return list(self.network.trainable.values())
 
 
 def survey(
@@ -66,6 +74,15 @@ def start_runtime(
     model, signature = memory.footprint.model, memory.footprint.signature
     network = build_network(model, signature, execution, seed, backend.scope)
     return Runtime(backend, execution, memory, task, network)
+
+
+def describe_execution(execution: Execution, backend: Backend) -> str:
+    device = f"the {backend.hardware.kind} ({backend.hardware.name})"
+    ranks = count(backend.replicas, "rank")
+    if backend.mode != Backend.mode:
+        ranks += f" under {backend.mode}" + (f", since {backend.why}" if backend.why else "")
+    engine = f"the {execution.engine.name} engine in {execution.precision}"
+    return f"it runs on {device} with {engine}, on {ranks}"
 
 
 def reserve_memory(runtime: Runtime, peak: int) -> None:

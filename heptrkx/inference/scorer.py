@@ -10,7 +10,8 @@ import tensorflow as tf
 
 from heptrkx.data.dataset import Dataset
 from heptrkx.errors import InputError
-from heptrkx.inference.batch_function import BatchFunction, weighted_loss
+from heptrkx.inference.batch_function import BatchFunction
+from heptrkx.inference.losses import weighted_loss
 from heptrkx.inference.overlap import LEAST_GRAPHS, can_overlap, two_at_a_time
 from heptrkx.inference.runtime import Runtime
 from heptrkx.loading.batch import Batch, Layout, assemble_for_replicas
@@ -51,6 +52,7 @@ class Scorer:
         self._table = table = self.team.together(
             lambda: cut_for_scoring(loading, runtime.memory, dataset, graph_ids)
         )
+        self._loss = self.team.together(lambda: runtime.loss if self.split else runtime.task.loss)
         self._can_overlap = can_overlap(runtime, table, room)
         self._layout = Layout.of(loading.signature, loading.model.spec, graphs=1)
         self._function = BatchFunction(runtime, self._layout, self._logits_and_loss)
@@ -155,4 +157,4 @@ class Scorer:
 
     def _logits_and_loss(self, batch: Batch, activations: str) -> tuple[tf.Tensor, tf.Tensor]:
         logits = self._runtime.network(batch, activations, training=False)
-        return logits[-1], weighted_loss(self._runtime.task, logits, batch)
+        return logits[-1], weighted_loss(self._loss, logits, batch)

@@ -25,9 +25,9 @@ from heptrkx.runs.construction import construction_of
 from heptrkx.runs.folder import RunFolder
 from heptrkx.settings.data import READING
 from heptrkx.settings.loading import Overrides, as_pairs, load_config
-from heptrkx.settings.sections import Config
+from heptrkx.settings.sections import LOSSES, Config
 from heptrkx.settings.values import DataSource
-from heptrkx.system.launch import detect
+from heptrkx.system.launch import Launch, detect
 from heptrkx.system.machine import cores_per_rank
 from heptrkx.system.user_code import refuse_code_in
 from heptrkx.tasks.task import Task, make_task
@@ -53,7 +53,7 @@ class TrainedRun:
     """TensorFlow starts with the first scorer, once that one's data has been read and checked."""
 
     def __init__(self, path: str | os.PathLike[str], which: str, overrides: Overrides) -> None:
-        self.folder, self._which = RunFolder(path), which
+        self.folder, self.which = RunFolder(path), which
         self.manifest = self.folder.manifest()
         self.signature = self.manifest.contract.signature
         given = dict(as_pairs(overrides))
@@ -64,13 +64,15 @@ class TrainedRun:
         )
         self.manifest.contract.warn_of_direction()
         if not self.config.model.built_in:
-            refuse_code_in(self.folder.path, self.config.model.name)
+            refuse_code_in(self.folder.path, "model.name", self.config.model.name)
+        if self.config.train.loss not in LOSSES:
+            refuse_code_in(self.folder.path, "train.loss", self.config.train.loss)
         self._runtime: Runtime | None = None
 
     @functools.cached_property
     def checkpoint(self) -> Checkpoint:
         """Read once, since a running job may replace the file."""
-        return self.folder.checkpoints.chosen(self._which)
+        return self.folder.checkpoints.chosen(self.which)
 
     @functools.cached_property
     def task(self) -> Task:
@@ -147,17 +149,21 @@ class TrainedRun:
 
     def check(self, dataset: Dataset, split: str | None, built: bool = False) -> None:
         """Whether the run can score this data, which may be graphs that it has just `built`."""
-        settings, coordinates = self.config.data, self.signature.coordinates
+        self.admit(dataset, built)
+        if self.task.spec.makes_tracks:
+            check_builder(dataset, self.config.tracks, self.signature.coordinates)
+        if split:
+            self.task.check(dataset, split, self.signature.coordinates)
+
+    def admit(self, dataset: Dataset, built: bool = False) -> None:
+        """Hold it against the run's contract, which converts it or refuses it."""
+        settings = self.config.data
         if not (built or self.folder.construction.exists()):
             self.manifest.contract.admit(dataset, settings, self._told_coordinates)
         elif not built or dataset.n_edges.sum() >= TELLING_EDGES:
             self.manifest.contract.admit(dataset, settings.for_built_graphs())
-        if self.task.spec.makes_tracks:
-            check_builder(dataset, self.config.tracks, coordinates)
-        if split:
-            self.task.check(dataset, split, coordinates)
 
-    def after(self, prepare: Callable[[], T]) -> T:
+    def after(self, prepare: Callable[[], T], launch: Launch | None = None) -> T:
         """Run `prepare`, and start the network unless it is running."""
         if self._runtime:
             return self._runtime.backend.together(prepare)
@@ -165,19 +171,20 @@ class TrainedRun:
             lambda: (self.checkpoint, self.task, prepare()),
             self.config.distributed,
             self.config.runtime,
-            detect(),
+            launch or detect(),
         )
         self._runtime = self._start(backend, checkpoint, task)
         return prepared
 
     def _start(self, backend: "Backend", checkpoint: Checkpoint, task: Task) -> "Runtime":
-        from heptrkx.inference.runtime import start_runtime, survey
+        from heptrkx.inference.runtime import describe_execution, start_runtime, survey
         from heptrkx.models.network import assign_variables
 
         config, signature = self.config, self.signature
         machines = survey(config.model, config.runtime, signature, backend)
         execution, memory = settle(config, signature, {}, machines, backend.rank)
         runtime = start_runtime(backend, execution, memory, task, config.train.seed)
+        log.info("%s", describe_execution(execution, backend))
         assign_variables(runtime.network.variables, checkpoint.weights)
         return runtime
 

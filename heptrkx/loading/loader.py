@@ -12,6 +12,7 @@ from heptrkx.loading.batch import Batch, Layout, assemble_for_replicas
 from heptrkx.loading.reader import SubgraphReader
 from heptrkx.loading.subgraph import Loading, Subgraph
 from heptrkx.planning.plan import Plan
+from heptrkx.planning.schedule import Schedule
 from heptrkx.planning.sharing import Slice
 
 T = TypeVar("T")
@@ -26,15 +27,37 @@ class ReplicaBatches(NamedTuple):
     ends_step: bool
 
 
+class TrainingReader:
+    """Reads what a step trains on, augmented and with its keys for dropout."""
+
+    def __init__(self, loading: Loading, augmentation: Augmentation, schedule: Schedule) -> None:
+        self._loading, self._augmentation, self._schedule = loading, augmentation, schedule
+        self._read = SubgraphReader(loading, schedule.subgraphs)
+
+    def __call__(self, which: Slice, step: int) -> Subgraph:
+        """Draws depend on the step and the graph, so all its pieces agree, on any rank."""
+        schedule = self._schedule
+        if which.of > 1:
+            found = self._read.slice(which, schedule.sharing.slicing(which.of).axis)
+        else:
+            found = self._read(which.row, step // schedule.steps_per_epoch)
+        key = [self._loading.seed, step, found.graph_id]
+        found = found._replace(graph=self._augmentation.apply(found.graph, [*key, 4]))
+        if not self._loading.model.dropout:
+            return found
+        rows = np.arange(found.graph.n_nodes) if found.node_rows is None else found.node_rows
+        keys = np.random.default_rng([*key, 1]).integers(2**32, size=rows.max(initial=0) + 1)
+        return found._replace(node_keys=keys[rows])
+
+
 class Loader:
     def __init__(
         self, loading: Loading, augmentation: Augmentation, plan: Plan, replicas: range
     ) -> None:
-        self._loading, self._augmentation = loading, augmentation
         self._plan, self._replicas = plan, replicas
         graphs = plan.schedule.graphs_per_batch
         self.layout = Layout.of(loading.signature, loading.model.spec, graphs)
-        self._read = SubgraphReader(loading, plan.schedule.subgraphs)
+        self._read = TrainingReader(loading, augmentation, plan.schedule)
 
     def batches(
         self, first_step: int, send: Callable[[list[Batch]], list[Batch]] = list
@@ -58,25 +81,10 @@ class Loader:
     def _assemble(
         self, slices: tuple[list[Slice], ...], step: int, ends_step: bool
     ) -> ReplicaBatches:
-        subgraphs = [[self._subgraph(each, step) for each in batch] for batch in slices]
+        subgraphs = [[self._read(each, step) for each in batch] for batch in slices]
         batches, shape = assemble_for_replicas(subgraphs, self.layout, self._plan.shapes)
         edges = sum(each.graph.n_edges for batch in subgraphs for each in batch)
         return ReplicaBatches(batches, self._plan.memory.activations(*shape), edges, ends_step)
-
-    def _subgraph(self, which: Slice, step: int) -> Subgraph:
-        """Draws depend on the step and the graph, so all its pieces agree, on any rank."""
-        schedule = self._plan.schedule
-        if which.of > 1:
-            found = self._read.slice(which, schedule.sharing.slicing(which.of).axis)
-        else:
-            found = self._read(which.row, step // schedule.steps_per_epoch)
-        key = [self._loading.seed, step, found.graph_id]
-        found = found._replace(graph=self._augmentation.apply(found.graph, [*key, 4]))
-        if not self._loading.model.dropout:
-            return found
-        rows = np.arange(found.graph.n_nodes) if found.node_rows is None else found.node_rows
-        keys = np.random.default_rng([*key, 1]).integers(2**32, size=rows.max(initial=0) + 1)
-        return found._replace(node_keys=keys[rows])
 
 
 def prefetched(items: Iterator[T]) -> Generator[T, None, None]:

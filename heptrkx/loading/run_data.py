@@ -1,19 +1,18 @@
 """A run's data: opened, and divided into graphs to train on and graphs to validate on."""
 
-import logging
 from typing import NamedTuple
 
 import numpy as np
 
 from heptrkx.data.dataset import Dataset
 from heptrkx.data.opening import open_dataset
+from heptrkx.data.sources import label_of
 from heptrkx.loading.subgraph import Targets
 from heptrkx.planning.graph_filter import hold_out
 from heptrkx.settings.data import DataSettings
 from heptrkx.settings.sections import SimulationSettings
 from heptrkx.simulation.writing import simulated_dataset
-
-log = logging.getLogger(__name__)
+from heptrkx.system.text import count
 
 
 class RunData(NamedTuple):
@@ -46,7 +45,6 @@ def open_run_data(
 ) -> RunData:
     """This also fits `task` to the training data."""
     if settings.train is None:
-        log.info("data.train is not set, so this run uses simulated events")
         train = simulated_dataset(simulation)
     else:
         train = open_dataset(settings.train, settings, "data.train")
@@ -59,3 +57,23 @@ def open_run_data(
         return RunData(train, every, train, every)
     train_ids, valid_ids = hold_out(train.names, seed)
     return RunData(train, train_ids, train, valid_ids)
+
+
+def describe_run_data(data: RunData, settings: DataSettings) -> str:
+    train, valid = data.train, data.valid
+    source = (
+        f"from {label_of(settings.train)}"
+        if settings.train
+        else "simulated, since data.train is not set"
+    )
+    nodes, edges = (int(sizes[data.train_ids].sum()) for sizes in (train.n_nodes, train.n_edges))
+    sizes = f"with {count(nodes, 'node')} and {count(edges, 'edge')}"
+    text = f"the data is {count(len(data.train_ids), train.noun)} {sizes}, {source}"
+    if settings.valid:
+        return f"{text}. It is validated on {len(valid):,} from {label_of(settings.valid)}."
+    if np.array_equal(data.valid_ids, data.train_ids):
+        return f"{text}. It is validated on other nodes of the same."
+    held = len(data.valid_ids)
+    return (
+        f"{text}. Without data.valid, {held:,} more are held out to validate on." if held else text
+    )

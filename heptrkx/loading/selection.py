@@ -1,6 +1,5 @@
 """What a run trains on: its data checked, filtered by size, and cut into pieces or samples."""
 
-import functools
 import logging
 import math
 from collections.abc import Sequence
@@ -21,17 +20,19 @@ from heptrkx.loading.augmentation import Augmentation, choose_augmentation
 from heptrkx.loading.model_inputs import geometry_for
 from heptrkx.loading.placement import placements_of, stored_bytes
 from heptrkx.loading.reader import SubgraphReader
-from heptrkx.loading.run_data import RunData, open_run_data
+from heptrkx.loading.run_data import RunData, describe_run_data, open_run_data
 from heptrkx.loading.seeds import with_samples
 from heptrkx.loading.slicing import measure_slicing
 from heptrkx.loading.splitting import Splitter
 from heptrkx.loading.subgraph import Loading, Targets
 from heptrkx.planning.graph_filter import edge_share, filter_by_size, limits_text
 from heptrkx.planning.machine import Machine
+from heptrkx.planning.memory import MemoryPlan
 from heptrkx.planning.plan import Plan, make_plan
+from heptrkx.planning.sharing import Sharing, Slicing
 from heptrkx.planning.subgraphs import Piece, Subgraphs
 from heptrkx.settings.data import DataSettings
-from heptrkx.settings.sections import Config
+from heptrkx.settings.sections import BatchingSettings, Config
 from heptrkx.system.progress import progress
 
 log = logging.getLogger(__name__)
@@ -53,9 +54,14 @@ class Selection:
 
     def plan(self, config: Config, machines: Sequence[Machine], rank: int = 0) -> Plan:
         """`machines` has what each rank found, or one that stands for all."""
-        signature = self.loading.signature
-        measure = functools.partial(measure_slicing, self.loading, self.subgraphs)
+        signature, measure = self.loading.signature, self._measure_slicing
         return make_plan(config, signature, self.subgraphs, measure, self.stored, machines, rank)
+
+    def sharing(self, settings: BatchingSettings, replicas: int, memory: MemoryPlan) -> Sharing:
+        return Sharing(self.subgraphs, self._measure_slicing, settings, replicas, memory)
+
+    def _measure_slicing(self, count: int) -> Slicing:
+        return measure_slicing(self.loading, self.subgraphs, count)
 
     def with_signature(self, signature: Signature, settings: DataSettings) -> "Selection":
         """For a run that resumes or is fine-tuned, whose model reads the data as it began to."""
@@ -82,12 +88,14 @@ class Selection:
 def select(config: Config, task: Targets) -> Selection:
     """Open and check the data, and decide what becomes of each graph."""
     data = open_run_data(config.data, config.simulation, config.train.seed, task)
+    log.info("%s", describe_run_data(data, config.data))
     excerpt = excerpt_of(data.train)
     coordinates, stated, remark = find_frame(data.train, excerpt, config.data)
     profile = profile_of(data.train, excerpt, coordinates)
     if remark:
         log.warning("%s", remark)
-    log.info("coordinates: %s", coordinates or "none, so features are used as given")
+    if coordinates or config.model.spec.scores_edges:
+        log.info("coordinates: %s", coordinates or "none, so features are used as given")
     if profile.phi_is_stretched:
         log.warning("%s: %s. %s", data.train.label, STRETCHED_PHI, STRETCHED_PHI_REMEDY)
     task.check(data.train, "train", coordinates)

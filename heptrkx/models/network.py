@@ -24,6 +24,7 @@ Scope = Callable[[], AbstractContextManager[Any]]
 
 class Network(Protocol):
     variables: dict[str, tf.Variable]
+    trainable: dict[str, tf.Variable]  # of those
 
     def __call__(self, batch: Batch, activations: str, training: bool) -> Sequence[tf.Tensor]:
         """Logits. The losses of all count, and the last is the prediction."""
@@ -39,8 +40,9 @@ def build_network(
     """`scope` is where to make the variables that replicas read."""
     if settings.built_in:
         return _BuiltIn(settings, signature, execution, seed, scope)
+    engine = pkgutil.resolve_name(execution.engine.implementation).of(execution, recompute=False)
     with scope():
-        return UserNetwork(settings, signature, execution.engine.static_shapes, seed)
+        return UserNetwork(settings, signature, engine, execution.engine.static_shapes, seed)
 
 
 class _BuiltIn:
@@ -63,6 +65,7 @@ class _BuiltIn:
         for name, value in arrays.items():
             with nullcontext() if name in self._empty else scope():
                 self.variables[name] = tf.Variable(value, name=name)
+        self.trainable = self.variables
 
     def __call__(self, batch: Batch, activations: str, training: bool) -> Sequence[tf.Tensor]:
         real, n_nodes = None, tf.shape(batch.nodes)[0]

@@ -1,45 +1,52 @@
-"""A user's own Sonnet module over `graph_nets.graphs.GraphsTuple`. docs/models.md has the rules."""
+"""A user's own Sonnet or Keras module over a GraphsTuple. docs/models.md has the rules."""
 
 import inspect
 import logging
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from heptrkx.engines.block import Engine
+from heptrkx.engines.plain import PlainEngine
 from heptrkx.errors import InputError
 from heptrkx.graph import EventGraph, Signature
 from heptrkx.loading.batch import Batch, Layout, assemble
 from heptrkx.loading.subgraph import Subgraph
+from heptrkx.models.surroundings import surrounded_by
+from heptrkx.models.user_variables import is_keras, recording_variables, variables_of
 from heptrkx.settings.sections import ModelSettings
-from heptrkx.system.user_code import import_subclass
+from heptrkx.system.user_code import import_checked, users_errors
 
 log = logging.getLogger(__name__)
 
 
 class UserNetwork:
     def __init__(
-        self, settings: ModelSettings, signature: Signature, padded: bool, seed: int
+        self, settings: ModelSettings, signature: Signature, engine: Engine, padded: bool, seed: int
     ) -> None:
         self._name, self._hops, self._padded = settings.name, settings.steps, padded
+        self._signature, self._engine = signature, engine
         self._node_outputs = signature.node_outputs
-        tf.random.set_seed(seed)
-        try:
-            self._module = self._construct(settings)
-            self._check_output(signature)  # the first call makes the variables
-            found = self._module.variables
-        except InputError as error:
-            raise InputError(f"model.name {self._name}: {error}") from None
-        except Exception as error:  # the user's code may raise anything
-            cause = f"{type(error).__name__}: {error}"
-            raise InputError(f"model.name {self._name}: cannot build it: {cause}") from error
-        self.variables = {f"{at}/{v.name.removesuffix(':0')}": v for at, v in enumerate(found)}
-        if not any(variable.trainable for variable in found):
+        with users_errors("model.name", self._name):
+            with recording_variables() as made, surrounded_by(engine, signature):
+                self._module = self._construct(settings, seed)
+                self._check_output(signature)  # the first call makes the variables
+            self.variables, self.trainable = variables_of(self._module, made)
+        if not self.trainable:
             raise InputError(f"model.name {self._name}: has no trainable variables")
 
-    def _construct(self, settings: ModelSettings) -> Any:
-        kind = import_subclass(self._name, tf.Module, "a subclass of snt.Module or tf.Module")
+    def _construct(self, settings: ModelSettings, seed: int) -> Any:
+        def is_module(found: Any) -> bool:
+            return isinstance(found, type) and (issubclass(found, tf.Module) or is_keras(found))
+
+        wanted = "a subclass of snt.Module or tf.Module, or of keras.Model"
+        kind = import_checked(self._name, is_module, wanted)
+        tf.random.set_seed(seed)
+        if keras := sys.modules.get("keras"):
+            keras.utils.set_random_seed(seed)
         options = dict(settings.options)
         if settings.hidden is not None:
             options["hidden"] = settings.hidden
@@ -78,36 +85,46 @@ class UserNetwork:
     def _outputs(self, batch: Batch, padded: bool, training: bool) -> list[Any]:
         from graph_nets.graphs import GraphsTuple
 
-        n_node, n_edge = (n if padded else n[:-1] for n in (batch.n_node, batch.n_edge))
-        edges = batch.edge_features
-        if not edges.shape[1]:
-            edges = tf.zeros_like(batch.senders, tf.float32)[:, None]
-        graph = GraphsTuple(
-            nodes=batch.nodes,
-            edges=edges,
-            senders=batch.senders,
-            receivers=batch.receivers,
-            globals=tf.zeros_like(n_node, tf.float32)[:, None],
-            n_node=n_node,
-            n_edge=n_edge,
-        )
         offered = {"is_training": training, "num_processing_steps": self._hops}
+        if is_keras(type(self._module)):
+            offered["training"] = training
         wanted = _call_parameters(type(self._module))
-        result = self._module(
-            graph, **{k: v for k, v in offered.items() if k in wanted and v is not None}
-        )
+        options = {k: v for k, v in offered.items() if k in wanted and v is not None}
+        with surrounded_by(self._engine, self._signature):
+            result = self._module(graphs_tuple(batch, padded), **options)
         several = isinstance(result, list | tuple) and not isinstance(result, GraphsTuple)
         field = "nodes" if self._node_outputs else "edges"
         outputs = result if several else [result]
         return [getattr(x, field) if isinstance(x, GraphsTuple) else x for x in outputs]
 
 
+def graphs_tuple(batch: Batch, padded: bool) -> Any:
+    """Of a batch of tensors. Where there are no features, there is one zero."""
+    from graph_nets.graphs import GraphsTuple
+
+    n_node, n_edge = (n if padded else n[:-1] for n in (batch.n_node, batch.n_edge))
+    edges = batch.edge_features
+    if not edges.shape[1]:
+        edges = tf.zeros_like(batch.senders, tf.float32)[:, None]
+    return GraphsTuple(
+        nodes=batch.nodes,
+        edges=edges,
+        senders=batch.senders,
+        receivers=batch.receivers,
+        globals=tf.zeros_like(n_node, tf.float32)[:, None],
+        n_node=n_node,
+        n_edge=n_edge,
+    )
+
+
 def _call_parameters(kind: Any) -> set[str]:
     """Modules built on graph_nets' own base class take their arguments in `_build`."""
+    if is_keras(kind):  # which hands `training` on to its layers, whether or not `call` takes it
+        return {"training", *inspect.signature(kind.call).parameters}
     return set(inspect.signature(getattr(kind, "_build", kind.__call__)).parameters)
 
 
 def try_user_module(settings: ModelSettings, signature: Signature) -> None:
     """Say what is imported, and build it once for its errors."""
     log.info("importing %s, for model.name=%s", settings.name.partition(":")[0], settings.name)
-    UserNetwork(settings, signature, padded=False, seed=0)
+    UserNetwork(settings, signature, PlainEngine(), padded=False, seed=0)

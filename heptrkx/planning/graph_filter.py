@@ -24,8 +24,6 @@ def hold_out(names: list[str], seed: int, quietly: bool = False) -> tuple[np.nda
         return np.arange(len(names)), np.arange(0)
     count = max(1, round(_HELD_OUT * len(events)))
     held = np.isin(which, np.random.default_rng(seed).permutation(len(events))[:count])
-    if not quietly:
-        log.info("data.valid is not set, so %d of %d graphs are held out", held.sum(), len(names))
     return np.flatnonzero(~held), np.flatnonzero(held)
 
 

@@ -63,7 +63,6 @@ def make_plan(
     memory.check(int(n_nodes[row]), int(n_edges[row]), subgraphs.describe(row))
     schedule = Schedule(subgraphs, config.batching, config.train, sharing, replicas, memory)
     use = use_of_replicas(schedule)
-    use.announce()
     if memory.footprint.engine.static_shapes:
         memory.check(*schedule.ladder[-1], "the largest padded shape")
         peak, activations = memory.predict(*np.transpose(schedule.ladder))
@@ -103,17 +102,12 @@ def _execution(config: Config, machine: Machine) -> Execution:
 
 
 def _announce(config: Config, machine: Machine, execution: Execution) -> None:
-    engine, precision, device = execution
+    engine, _, device = execution
     if engine != engines_for(config.model.spec, config.runtime, device)[0]:
         log.warning(
             "runtime.engine=auto chose %s, because %s",
             *(engine.name, machine.kernel_problem),
             extra={"every_rank": True},
-        )
-    elif config.runtime.engine == "auto":
-        log.info(
-            "runtime.engine=auto chose %s, the first choice for this model in %s on a %s",
-            *(engine.name, precision, device),
         )
     if config.batching.mode == "pad" and not engine.static_shapes:
         log.info("engine %s takes any shape, so batching.mode=pad adds no padding", engine.name)

@@ -50,6 +50,10 @@ class RunFolder:
         return folder
 
     @property
+    def is_stage(self) -> bool:
+        return self._outer is not self
+
+    @property
     def is_run(self) -> bool:
         return (self.path / "run.json").exists()
 

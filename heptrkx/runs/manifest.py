@@ -26,7 +26,7 @@ _RESULT = (
     "runtime.precision",
 )
 _NOT_RESULT = (
-    *("train.time_limit", "train.validate_epochs", "data.train", "data.valid"),
+    *("train.time_limit", "train.validate_epochs", "train.callbacks", "data.train", "data.valid"),
     *(f"data.{key}" for key in (*READING, "skip_bad")),
     *("data.store", "data.feature_store", "data.shared_dir"),
 )

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,21 @@ class MetricsLog:
 
 def read_metrics(path: Path) -> Iterator[dict[str, Any]]:
     return (entry for _, entry in _whole_lines(path))
+
+
+def scalars(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    """A line's figures, under names such as `valid/tracks/efficiency`."""
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            yield from scalars(value, f"{prefix}{name}/")
+        elif isinstance(value, float):
+            yield prefix + name, value
+
+
+def figures_of(metrics: Mapping[str, Any], names: Sequence[str]) -> str:
+    """For the log."""
+    shown = ("undefined" if metrics[name] is None else f"{metrics[name]:.5f}" for name in names)
+    return ", ".join(map("{} {}".format, names, shown))
 
 
 def _whole_lines(path: Path) -> Iterator[tuple[bytes, dict[str, Any]]]:

@@ -12,18 +12,23 @@ from heptrkx.settings.values import (
     Data,
     Fanout,
     Folder,
+    Names,
     Positive,
     Seconds,
     Section,
     Share,
     Size,
     Symmetry,
+    Trackers,
     Whole,
     one_of,
 )
 from heptrkx.specs.engines import ENGINES
 from heptrkx.specs.models import MODELS, USER_MODULE, ModelSpec
 from heptrkx.specs.tasks import TASKS
+
+LOSSES = ("cross_entropy", "focal")
+_IMPORT_PATH = re.compile(r"[\w.]+:[\w.]+")
 
 
 class SimulationSettings(Section):
@@ -180,7 +185,7 @@ class ModelSettings(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if not self.built_in and not re.fullmatch(r"[\w.]+:[\w.]+", self.name):
+        if not self.built_in and not _IMPORT_PATH.fullmatch(self.name):
             names = ", ".join(MODELS)
             raise ValueError(f"model.name {self.name!r} is none of {names}, package.module:Class")
         if self.task not in TASKS:
@@ -218,9 +223,21 @@ class TrainSettings(Section):
     seed: Whole = 0
     """Seed of the weights, the order of graphs, the held-out tenth and dropout."""
     learning_rate: Positive | None = None
-    """Adam's peak learning rate. Null is the model's own."""
-    schedule: Literal["linear", "constant"] | None = None
-    """`linear` warms up for 5% of the run, then falls to zero. Null is the model's own."""
+    """The peak learning rate. Null is the model's own, which suits Adam."""
+    schedule: Literal["linear", "cosine", "constant"] | None = None
+    """`linear` and `cosine` warm up for 5% of the run, then fall to 0. Null is the model's own."""
+    optimiser: Annotated[Literal["adam", "adamw", "sgd"], one_of("adam", "adamw", "sgd")] = "adam"
+    """What updates the weights."""
+    weight_decay: Amount = 0.0
+    """Of every weight. `adamw` applies it apart from the gradient; the others add it to that."""
+    momentum: Share = 0.0
+    """For `sgd`."""
+    loss: Annotated[str, one_of(*LOSSES)] = "cross_entropy"
+    """`cross_entropy`, `focal`, or your own as `package.module:function`."""
+    focal_gamma: Positive = 2.0
+    """For `focal`: a target weighs (1 - the probability of its true class) to this power."""
+    callbacks: Names = Field(default_factory=list)
+    """Subclasses of `heptrkx.Callback`, each as `package.module:Class`."""
     clip_norm: Amount | None = None
     """Largest gradient norm; 0 does not clip. Null is the model's own."""
     true_edge_weight: Positive | None = None
@@ -246,6 +263,18 @@ class TrainSettings(Section):
     def _consistent(self) -> Self:
         if self.low_pt_weight and not self.low_pt:
             raise ValueError("train.low_pt_weight needs train.low_pt")
+        if self.momentum and self.optimiser != "sgd":
+            raise ValueError("train.momentum needs train.optimiser=sgd")
+        if self.focal_gamma != 2 and self.loss != "focal":
+            raise ValueError("train.focal_gamma needs train.loss=focal")
+        if self.loss not in LOSSES and not _IMPORT_PATH.fullmatch(self.loss):
+            names = ", ".join(LOSSES)
+            raise ValueError(
+                f"train.loss {self.loss!r} is none of {names}, package.module:function"
+            )
+        for name in self.callbacks:
+            if not _IMPORT_PATH.fullmatch(name):
+                raise ValueError(f"train.callbacks has {name!r}, which is not package.module:Class")
         return self
 
 
@@ -309,6 +338,8 @@ class OutputSettings(Section):
     """Also checkpoint when the last one is this old."""
     keep_checkpoints: Count = 3
     """How many of the latest checkpoints stay, beside the best."""
+    trackers: Trackers = Field(default_factory=list)
+    """Any of `mlflow` and `wandb`, which their usual environment variables set up."""
 
 
 class Config(Section):

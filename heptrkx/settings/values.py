@@ -80,7 +80,11 @@ Share = Annotated[float, BeforeValidator(_not_bool), Field(ge=0, lt=1)]
 Size = Annotated[int, BeforeValidator(_bytes), Field(ge=1)]
 Seconds = Annotated[float, BeforeValidator(_seconds), Field(gt=0, allow_inf_nan=False)]
 Folder = Annotated[str, BeforeValidator(_path)]
-Names = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+_LISTED = BeforeValidator(lambda v: [v] if isinstance(v, str) else v)
+Names = Annotated[list[str], _LISTED]
+Trackers = Annotated[
+    list[Annotated[Literal["mlflow", "wandb"], one_of("mlflow", "wandb")]], _LISTED
+]
 # An array of a file: null takes the usual one, and false takes none.
 Array = Annotated[Literal[False] | str | None, BeforeValidator(_off)]
 ArrayList = Annotated[Literal[False] | Names | None, BeforeValidator(_off)]

@@ -91,4 +91,5 @@ MODELS = {
         defaults={**_CONVOLUTION.defaults, "model.heads": 4},
     ),
 }
-USER_MODULE = ModelSpec(None, _TRAINING, ("tf", "xla"), accelerator_engine="tf", rows=None)
+# The engine is that of any `heptrkx.layers` in it. All else in it runs as it is written.
+USER_MODULE = ModelSpec(None, _TRAINING, ("fused", "tf", "xla"), accelerator_engine="tf", rows=None)

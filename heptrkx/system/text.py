@@ -13,6 +13,10 @@ def number(value: Any) -> str:
     return f"{value:,}" if isinstance(value, int) else str(value)
 
 
+def count(how_many: int, noun: str) -> str:
+    return f"{how_many:,} {noun}{'' if how_many == 1 else 's'}"
+
+
 def table(rows: Iterable[tuple[str, Any]]) -> str:
     pairs = list(rows)
     width = max(len(name) for name, _ in pairs)

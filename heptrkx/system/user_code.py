@@ -1,4 +1,4 @@
-"""Importing the class that a setting names as `package.module:Class`.
+"""Importing the class or function that a setting names as `package.module:name`.
 
 Settings also come from run folders, which people pass around, so the name is not trusted.
 """
@@ -6,7 +6,8 @@ Settings also come from run folders, which people pass around, so the name is no
 import os
 import pkgutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,8 @@ from typing import Any
 from heptrkx.errors import InputError
 
 
-def import_subclass(name: str, base: type, kind: str) -> Any:
-    """The class, if it is a `base`, which messages call `kind`. Nothing is called."""
+def import_checked(name: str, is_right: Callable[[Any], bool], kind: str) -> Any:
+    """What is named, if it is of the right kind, which messages call `kind`. It is not called."""
     package, *inner = name.partition(":")[0].split(".")
     # Importing a package's __main__ runs it as a program, and so do some of Python's own modules.
     if "__main__" in inner or (package != "__main__" and package in sys.stdlib_module_names):
@@ -23,12 +24,24 @@ def import_subclass(name: str, base: type, kind: str) -> Any:
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     found = pkgutil.resolve_name(name)
-    if not (isinstance(found, type) and issubclass(found, base)):
+    if not is_right(found):
         raise InputError(f"is not {kind}, so it was not called")
     return found
 
 
-def refuse_code_in(folder: Path, name: str) -> None:
+@contextmanager
+def users_errors(key: str, name: str) -> Iterator[None]:
+    """Around the import and the first call of a user's code, which may raise anything."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{key} {name}: {error}") from None
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise InputError(f"{key} {name}: cannot build it: {cause}") from error
+
+
+def refuse_code_in(folder: Path, key: str, name: str) -> None:
     """Refuse a name whose import would run a file in `folder`, unless the user has chosen to
     import from there."""
     module = name.partition(":")[0]
@@ -38,7 +51,7 @@ def refuse_code_in(folder: Path, name: str) -> None:
     for source in _sources(module):
         if source.is_relative_to(folder.resolve()) and source.is_relative_to(Path.cwd().resolve()):
             raise InputError(
-                f"{folder}: its model.name {name} would run {source}, which came with the run. "
+                f"{folder}: its {key} {name} would run {source}, which came with the run. "
                 "Read that file first; then PYTHONPATH=. before the command allows it."
             )
 

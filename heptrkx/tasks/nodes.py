@@ -104,8 +104,8 @@ class NodeTask(Task):
                 tally.add(logits[subgraph.owned], classes, loss, weight)
 
         scores.team.together(count)
-        metrics = NodeTally.merged(scores.team.in_turns(tally)).metrics()
-        return Measurement(scores.sizes() | metrics, {})
+        total = NodeTally.merged(scores.team.in_turns(tally))
+        return Measurement(scores.sizes() | total.metrics(), {}, total.binary.histogram)
 
     def scores(self, dataset: Dataset, graph: ScoredGraph) -> np.ndarray:
         return softmax(graph.logits, axis=1) if len(graph.logits) else graph.logits

@@ -27,7 +27,7 @@ Visitor = Callable[[Event, np.ndarray], None]  # is shown an event with its edge
 class Measurement(NamedTuple):
     metrics: dict[str, Any]  # what validation logs; `loss` chooses the best checkpoint
     details: dict[str, Any]  # what `evaluate` gives beside them
-    edge_logits: Histogram | None = None
+    histogram: Histogram | None = None  # of the logits of edges, or of nodes in two classes
 
 
 class Prediction(NamedTuple):

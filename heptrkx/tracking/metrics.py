@@ -24,6 +24,7 @@ _EDGES = {  # of the bins
     "pt": np.array([0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 5, 10, 20, np.inf]),  # GeV
     "eta": np.array([-np.inf, *np.linspace(-4, 4, 17), np.inf]),
     "hits": np.unique(np.round(2 ** np.arange(-2, 32, 0.25))),  # of the event
+    "length": np.array([*range(31), np.inf]),  # the hits of a particle, or of a track
 }
 _DEFINITIONS = {"particle_min_hits", "particle_min_pt", "particle_max_eta", "scored", "fake"}
 _TAIL = 0.1587  # on each side of a 68.3% interval
@@ -46,11 +47,10 @@ class _Counts:
             matches.fake[0] = matches.impure
         scored = np.append(wanted, False)[matches.majority] | (self._settings.scored == "all")
         for axis, counts in self.bins.items():
-            values = np.full(len(wanted) + 1, float(len(track)))  # the last for tracks of noise
-            if axis != "hits":
-                values = np.append(getattr(particles, axis), np.nan)
-            bins = (np.digitize(values, _EDGES[axis]) - 1) % counts.shape[2]
-            of_particle, of_track = bins[:-1], bins[matches.majority]
+            of_particle, of_track = (
+                (np.digitize(values, _EDGES[axis]) - 1) % counts.shape[2]
+                for values in _along(axis, track, particles, matches.majority)
+            )
             for own, found, fake, duplicate in zip(counts, *matches[:3], strict=True):
                 chosen = [of_particle[wanted], of_particle[wanted & found]]
                 chosen += [of_track[scored & kind] for kind in (True, fake, duplicate)]
@@ -129,8 +129,8 @@ class TrackTally:
         return {
             axis: [
                 {"from": _finite(edges[at]), "to": _finite(edges[at + 1])}
-                | _rates(found[axis][..., at], _interval)
-                | {"ceiling": _rates(ceiling[axis][..., at], _interval)}
+                | _rates(found[axis][..., at], interval)
+                | {"ceiling": _rates(ceiling[axis][..., at], interval)}
                 for at in np.flatnonzero(found[axis][0, :, :-1].any(axis=0))
             ]
             for axis, edges in _EDGES.items()
@@ -144,6 +144,18 @@ class TrackTally:
             return (rates["efficiency"] or 0) - (rates["fake_rate"] or 0), -abs(cut - 0.5)
 
         return max(self._at_cut, key=merit)
+
+
+def _along(
+    axis: str, track: np.ndarray, particles: Particles, majority: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Where each particle lies on an axis, and each track. A track of noise has no pT or eta."""
+    if axis == "length":
+        return particles.hits, np.bincount(track[track >= 0])
+    if axis == "hits":
+        return np.full(len(particles.hits), len(track)), np.full(len(majority), len(track))
+    values = getattr(particles, axis)
+    return values, np.append(values, np.nan)[majority]
 
 
 def ratio(part: float, whole: float) -> float | None:
@@ -164,7 +176,7 @@ def _rates(counts: np.ndarray, share: Callable[[int, int], Any]) -> dict[str, An
     return rates.pop("double_majority") | sizes | rates
 
 
-def _interval(part: int, whole: int) -> list[float] | None:
+def interval(part: int, whole: int) -> list[float] | None:
     """Clopper and Pearson's."""
     if not whole:
         return None

@@ -1,11 +1,11 @@
 """A moving average of the weights, which is validated and saved; training uses the raw ones."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import tensorflow as tf
 
-from heptrkx.models.network import assign_variables, read_variables
+from heptrkx.models.network import Network, assign_variables, read_variables
 from heptrkx.models.weights import Arrays
 from heptrkx.training.flat import FlatWeights
 
@@ -15,10 +15,11 @@ _RAW = "raw/"  # among a checkpoint's optimiser arrays
 class Average:
     """Over about `steps` steps. With None, the weights pass through unchanged."""
 
-    def __init__(self, variables: Mapping[str, tf.Variable], steps: int | None) -> None:
-        self._variables, self._steps, self._flat = variables, steps, FlatWeights(variables)
+    def __init__(self, network: Network, steps: int | None) -> None:
+        self._variables, self._steps = network.variables, steps
+        self._flat = FlatWeights(network.trainable)
         if steps:
-            self._mean = tf.Variable(self._flat.joined(read_variables(variables)))
+            self._mean = tf.Variable(self._flat.joined(read_variables(network.trainable)))
         self._aside: Arrays = {}  # the raw weights, while the variables hold the mean
 
     def rate(self, step: int) -> float:

@@ -11,11 +11,7 @@ from heptrkx.models.weights import Arrays
 class FlatWeights:
     def __init__(self, variables: Mapping[str, tf.Variable]) -> None:
         # An empty variable has no place in the vector, and no copy on each replica.
-        self._variables = {
-            name: variable
-            for name, variable in variables.items()
-            if variable.trainable and variable.shape.num_elements()
-        }
+        self._variables = {name: x for name, x in variables.items() if x.shape.num_elements()}
         self._sizes = [variable.shape.num_elements() for variable in self._variables.values()]
         self.size = sum(self._sizes)
 

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from heptrkx.errors import OutOfMemory
-from heptrkx.inference.batch_function import BatchFunction, weighted_loss
+from heptrkx.inference.batch_function import BatchFunction
+from heptrkx.inference.losses import weighted_loss
 from heptrkx.inference.runtime import Runtime
 from heptrkx.loading.batch import Batch, Layout
 
@@ -25,7 +26,7 @@ class Gradients(BatchFunction):
 
     def __init__(self, runtime: Runtime, layout: Layout) -> None:
         super().__init__(runtime, layout, self._vector)
-        self._trainable = runtime.trainable
+        self._trainable, self._loss = runtime.trainable, runtime.loss
         self._too_large: dict[str, tuple[int, int]] = {}  # a size that has failed in each mode
 
     @functools.cached_property
@@ -60,7 +61,7 @@ class Gradients(BatchFunction):
         runtime = self._runtime
         with tf.GradientTape() as tape:
             logits = runtime.network(batch, activations, training=True)
-            loss = weighted_loss(runtime.task, logits, batch)
+            loss = weighted_loss(self._loss, logits, batch)
         # Converting makes a sparse gradient dense.
         gradients = [
             tf.zeros([variable.shape.num_elements()])

@@ -29,10 +29,14 @@ from heptrkx.tasks.task import Task
 from heptrkx.training.callbacks.checkpointing import Checkpointing
 from heptrkx.training.callbacks.logs import Console, MetricsFiles, Profiler
 from heptrkx.training.callbacks.stopping import REGROUP, EarlyStopping, StopRequests
+from heptrkx.training.callbacks.tracking import Tracking
+from heptrkx.training.callbacks.users import UsersCallbacks
 from heptrkx.training.callbacks.validation import Validation
 from heptrkx.training.loop import Loop
+from heptrkx.training.narration import log_end, log_next, log_start
 from heptrkx.training.state import Progress
-from heptrkx.training.summary import Summary, log_end, log_start, summary_of
+from heptrkx.training.summary import Summary, summary_of
+from heptrkx.training.watchers import Watchers
 
 log = logging.getLogger(__name__)
 
@@ -66,13 +70,13 @@ class Job:
         selection: Selection,
         contract: Contract,
         backend: Backend,
-        started: float,
+        watchers: Watchers,
         staged_folder: RunFolder | None = None,
     ) -> None:
         """A run from raw hits gives each of its stages, and its network, the folder to use."""
         self._staged_folder = staged_folder
         self._config, self._task, self._selection = config, task, selection
-        self._contract, self._backend, self._started = contract, backend, started
+        self._contract, self._backend, self._watchers = contract, backend, watchers
         self._has_begun = False
 
     def run(self) -> Summary:
@@ -104,6 +108,7 @@ class Job:
             summary = self._train(stack, folder, manifest, checkpoint, weights, plan)
         else:
             log.info("%s has finished already, after %d steps", folder.name, checkpoint.step)
+            log_next(folder.name, bool(summary["valid"]))
         return summary | {"dir": folder.name}
 
     def _manifest(self) -> Manifest:
@@ -135,6 +140,7 @@ class Job:
     ) -> Summary:
         config, selection, backend = self._config, self._selection, self._backend
         runtime = start_runtime(backend, plan.execution, plan.memory, self._task, config.train.seed)
+        backend.together(lambda: runtime.loss)  # a user's own may be missing on any rank
         if first_weights:
             assign_variables(runtime.network.variables, first_weights)
         datasets, shared_dir = selection.data.datasets, config.data.shared_dir
@@ -148,18 +154,20 @@ class Job:
         loop = Loop(runtime, plan.schedule, loader, config.train)
         loop.state.restore(checkpoint or backend.broadcast(loop.state.checkpoint()))
         self._add_callbacks(loop, runtime, plan, folder if backend.rank == 0 else None)
-        stack.enter_context(closing(loop.callbacks))
         if config.runtime.profile:
             stack.enter_context(usual_calls())
         backend.from_first(lambda: folder.begin(manifest))
         self._has_begun = True
         reserve_memory(runtime, plan.peak)
-        log_start(folder, loop.state.step, plan, backend)
-        stopped_by = self._run_watched(loop)
+        if backend.rank == 0:
+            self._watchers.log.keep_in(folder.path)
+        log_start(config, plan, backend, loop.state, folder.name)
+        with closing(loop.callbacks):
+            stopped_by = self._run_watched(loop)
         summary = summary_of(loop, plan, backend, config.data.store, stopped_by)
+        log_end(summary, config.train.patience, folder.name, folder.is_stage)
         if backend.rank == 0:
             folder.write_summary(summary)
-        log_end(summary, config.train.patience)
         return summary
 
     def _add_callbacks(
@@ -168,7 +176,9 @@ class Job:
         """In the order in which they are called. Only rank 0 is given the `folder`."""
         config, state, schedule, callbacks = self._config, loop.state, plan.schedule, loop.callbacks
         limit, period = config.train.time_limit, schedule.validation_steps
-        callbacks.each += [StopRequests(limit and self._started + limit, folder, self._backend)]
+        callbacks.each += [
+            StopRequests(limit and self._watchers.started + limit, folder, self._backend)
+        ]
         if folder:
             callbacks.each += [
                 MetricsFiles(state, folder, schedule),
@@ -184,6 +194,9 @@ class Job:
             callbacks.each += [EarlyStopping(state, config.train.patience, period)]
         if folder:
             callbacks.each += [Checkpointing(state, folder, config.output, callbacks)]
+            for kind in dict.fromkeys(config.output.trackers):
+                callbacks.each += [Tracking(kind, state, folder, config)]
+            callbacks.each += [UsersCallbacks(state, self._watchers.callbacks)]
 
     def _run_watched(self, loop: Loop) -> str | None:
         """Returns why the job stopped, if it did so before the end of the run."""

@@ -1,4 +1,7 @@
-"""Adam over one flat vector, and the learning-rate schedule."""
+"""Optimisers over one flat vector, and the learning-rate schedule."""
+
+import math
+from typing import Protocol
 
 import tensorflow as tf
 
@@ -14,22 +17,63 @@ def learning_rate(settings: TrainSettings, step: int, total: int) -> float:
     if settings.schedule == "constant":
         return settings.learning_rate
     warm = max(1.0, _WARM_UP * total)
-    return settings.learning_rate * min(step / warm, (total - step + 1) / (total - warm + 1))
+    left = (total - step + 1) / (total - warm + 1)
+    if settings.schedule == "cosine":
+        left = math.sin(math.pi / 2 * min(left, 1)) ** 2
+    return settings.learning_rate * min(step / warm, left)
 
 
-class Adam:
-    def __init__(self, size: int) -> None:
-        self.moments = {name: tf.Variable(tf.zeros(size)) for name in ("mean", "square")}
+class Optimiser(Protocol):
+    moments: dict[str, tf.Variable]  # what a checkpoint keeps of it
+    decays_apart: bool  # whether weight decay goes past it, and is not added to the gradient
 
     def factors(self, rate: float, step: int) -> list[float]:
         """What the host works out for `step`, counted from 1."""
+
+    def change(self, gradient: tf.Tensor, factors: tf.Tensor, learns: tf.Tensor) -> tf.Tensor:
+        """What to subtract from the weights. The moments change only if it `learns`."""
+
+
+def make_optimiser(settings: TrainSettings, size: int) -> Optimiser:
+    if settings.optimiser == "sgd":
+        return Sgd(size, settings.momentum)
+    return Adam(size, decays_apart=settings.optimiser == "adamw")
+
+
+class Adam:
+    def __init__(self, size: int, decays_apart: bool) -> None:
+        self.moments = {name: tf.Variable(tf.zeros(size)) for name in ("mean", "square")}
+        self.decays_apart = decays_apart
+
+    def factors(self, rate: float, step: int) -> list[float]:
         return [rate / (1 - _BETAS[0] ** step), 1 / (1 - _BETAS[1] ** step)]
 
     def change(self, gradient: tf.Tensor, factors: tf.Tensor, learns: tf.Tensor) -> tf.Tensor:
-        """What to subtract from the weights. Unless it `learns` that is 0, and the moments stay."""
-        gradient, taken = tf.where(learns, gradient, 0.0), tf.cast(learns, tf.float32)
-        values, moments = (gradient, tf.square(gradient)), []
-        for moment, beta, value in zip(self.moments.values(), _BETAS, values, strict=True):
-            moments.append(tf.where(learns, beta, 1.0) * moment + (1 - beta) * value)
-            moment.assign(moments[-1])
-        return taken * factors[0] * moments[0] / (tf.sqrt(factors[1] * moments[1]) + _EPSILON)
+        mean, square = (
+            _moved(moment, beta * moment + (1 - beta) * value, learns)
+            for moment, beta, value in zip(
+                self.moments.values(), _BETAS, (gradient, tf.square(gradient)), strict=True
+            )
+        )
+        return factors[0] * mean / (tf.sqrt(factors[1] * square) + _EPSILON)
+
+
+class Sgd:
+    decays_apart = False
+
+    def __init__(self, size: int, momentum: float) -> None:
+        self._momentum = momentum
+        self.moments = {"velocity": tf.Variable(tf.zeros(size))} if momentum else {}
+
+    def factors(self, rate: float, step: int) -> list[float]:
+        return [rate]
+
+    def change(self, gradient: tf.Tensor, factors: tf.Tensor, learns: tf.Tensor) -> tf.Tensor:
+        for velocity in self.moments.values():
+            gradient = _moved(velocity, self._momentum * velocity + gradient, learns)
+        return factors[0] * gradient
+
+
+def _moved(moment: tf.Variable, value: tf.Tensor, learns: tf.Tensor) -> tf.Tensor:
+    moment.assign(tf.where(learns, value, moment))
+    return value

@@ -31,6 +31,7 @@ from heptrkx.training.job import Job
 from heptrkx.training.preparation import prepare, verified, with_stage_graphs
 from heptrkx.training.summary import Summary
 from heptrkx.training.training_hits import TrainingHits
+from heptrkx.training.watchers import Watchers
 
 log = logging.getLogger(__name__)
 
@@ -42,9 +43,9 @@ class StagedJob:
     """All ranks write the graphs, so all must see the run folder."""
 
     def __init__(
-        self, config: Config, hits: TrainingHits, backend: Backend, started: float
+        self, config: Config, hits: TrainingHits, backend: Backend, watchers: Watchers
     ) -> None:
-        self._hits, self._backend, self._started = hits, backend, started
+        self._hits, self._backend, self._watchers = hits, backend, watchers
         named = result_settings(config) | config.build.model_dump(exclude_defaults=True)
         folder = folder_for(config, named | hits.fingerprints())
         self._config = load_config(config, {"output.dir": folder})
@@ -84,6 +85,7 @@ class StagedJob:
                 method = METHODS[config.build.method]
                 construction = method.begun(self._hits.fitting_events, config.build)
             stages.save(construction, identity)
+        self._watchers.log.keep_in(stages.folder.path)
         stages.folder.remove_stop_file()
         return self._settled(construction, identity)
 
@@ -151,6 +153,7 @@ class StagedJob:
         tree = config.model_dump(include={"batching", "runtime", "distributed", "output"})
         tree["runtime"] |= {"activations": "auto", "profile": False}
         tree["output"] |= {"dir": self._stages.run(stage.name).name, "keep_checkpoints": 2}
+        tree["output"]["trackers"] = []
         data = {"train": stores["train"], "valid": stores.get("valid", stores["train"])}
         model = {"name": stage.model, "task": "triplet", "hidden": stage.hidden}
         return with_model_defaults(
@@ -173,8 +176,11 @@ class StagedJob:
         selection, contract = backend.together(
             lambda: verified(*prepare(on_graphs, task), backend.rank, backend.size)
         )
+        watchers = self._watchers
+        if folder is not self._stages.folder:  # the user's callbacks are for the network
+            watchers = watchers._replace(callbacks=())
         with closing(selection.data):
-            return Job(config, task, selection, contract, backend, self._started, folder).run()
+            return Job(config, task, selection, contract, backend, watchers, folder).run()
 
 
 def _fixed(build: BuildSettings, config: Config) -> dict[str, object]:

@@ -1,34 +1,50 @@
 """Starting to train: check the input, then bring up TensorFlow and run the job."""
 
 import time
+from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
+from heptrkx.callback import Callback
 from heptrkx.distributed.startup import connect_after
 from heptrkx.loading.selection import Selection
 from heptrkx.runs.contract import Contract
+from heptrkx.runs.train_log import train_log
 from heptrkx.settings.sections import Config
 from heptrkx.system.launch import detect
 from heptrkx.tasks.task import make_task
 from heptrkx.training.preparation import prepare, trains_in_stages, verified
+from heptrkx.training.trackers import check_installed
 from heptrkx.training.training_hits import TrainingHits
+from heptrkx.training.watchers import Watchers
 
 
-def train(config: Config) -> dict[str, Any]:
-    started, launch, task = time.monotonic(), detect(), make_task(config)
+def train(config: Config, callbacks: Sequence[Callback]) -> dict[str, Any]:
+    with train_log() as kept:
+        return _train(config, Watchers(time.monotonic(), kept, callbacks))
+
+
+def _train(config: Config, watchers: Watchers) -> dict[str, Any]:
+    launch, task = detect(), make_task(config)
 
     def check_input() -> TrainingHits | tuple[Selection, Contract]:
+        check_installed(config.output.trackers)
         if trains_in_stages(config):
             return TrainingHits(config)
         return verified(*prepare(config, task), launch.rank, launch.size)
 
     prepared, backend = connect_after(check_input, config.distributed, config.runtime, launch)
+    from heptrkx.training.callbacks.users import users_callbacks
     from heptrkx.training.job import Job, run_regrouping
     from heptrkx.training.staged_job import StagedJob
 
+    own = backend.together(lambda: users_callbacks(config.train.callbacks, watchers.callbacks))
+    watchers = watchers._replace(callbacks=own)
     if isinstance(prepared, TrainingHits):
         with closing(prepared):
-            return run_regrouping(backend, StagedJob(config, prepared, backend, started).run)
+            return run_regrouping(backend, StagedJob(config, prepared, backend, watchers).run)
     selection, contract = prepared
     with closing(selection.data):
-        return run_regrouping(backend, Job(config, task, selection, contract, backend, started).run)
+        return run_regrouping(
+            backend, Job(config, task, selection, contract, backend, watchers).run
+        )

@@ -13,7 +13,7 @@ from heptrkx.inference.runtime import Runtime
 from heptrkx.settings.sections import TrainSettings
 from heptrkx.training.averaging import Average
 from heptrkx.training.flat import FlatWeights
-from heptrkx.training.optimiser import Adam
+from heptrkx.training.optimiser import make_optimiser
 
 _LARGEST_GRADIENT = 1e18  # Adam keeps its square, in float32
 
@@ -21,12 +21,13 @@ _LARGEST_GRADIENT = 1e18  # Adam keeps its square, in float32
 class Update:
     def __init__(self, runtime: Runtime, settings: TrainSettings) -> None:
         self._backend, self._clip_norm = runtime.backend, settings.clip_norm
-        self._weights = FlatWeights(runtime.network.variables)
+        self._weights = FlatWeights(runtime.network.trainable)
+        self._decay = settings.weight_decay
         self.parameters = self._weights.size
         self.largest_gradient = math.inf if self._clip_norm else _LARGEST_GRADIENT
         with self._backend.scope():
-            self.optimiser = Adam(self._weights.size)
-            self.average = Average(runtime.network.variables, settings.average_steps)
+            self.optimiser = make_optimiser(settings, self._weights.size)
+            self.average = Average(runtime.network, settings.average_steps)
             # 0 from the first step that is not finite. The host may hear of that a step later.
             self._sound = tf.Variable(1.0)
         shapes = tf.TensorSpec([self._weights.size + 2]), tf.TensorSpec([len(self.factors(1, 1))])
@@ -48,7 +49,9 @@ class Update:
         return self._on_replicas(list(zip(totals, factors, strict=True)))[0]
 
     def factors(self, rate: float, step: int) -> np.ndarray:
-        return np.array([self.average.rate(step), *self.optimiser.factors(rate, step)], np.float32)
+        return np.array(
+            [self.average.rate(step), rate, *self.optimiser.factors(rate, step)], np.float32
+        )
 
     def _update(self, given: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
         total, factors = given
@@ -63,7 +66,14 @@ class Update:
         sound = (self._sound > 0) & finite & (largest < self.largest_gradient)
         if self._clip_norm:
             gradient *= self._clip_norm / tf.maximum(norm, self._clip_norm)
-        self._weights.subtract(self.optimiser.change(gradient, factors[1:], sound & has_weight))
+        learns = sound & has_weight
+        gradient, rate, own = tf.where(learns, gradient, 0.0), factors[1], factors[2:]
+        decay = self._decay * self._weights.read() if self._decay else 0.0
+        if self.optimiser.decays_apart:
+            change = self.optimiser.change(gradient, own, learns) + rate * decay
+        else:
+            change = self.optimiser.change(gradient + decay, own, learns)
+        self._weights.subtract(tf.where(learns, change, 0.0))
         flag = tf.cast(sound, tf.float32)
         self.average.update(factors[0] * flag)
         self._sound.assign(flag)

@@ -1,5 +1,6 @@
 """The pixels that fired, summed up into the shape of each hit's cluster."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -11,21 +12,31 @@ from heptrkx.errors import InputError
 _REMEDY = "To do without cells: --set data.cells=false"
 
 
+def cell_columns(channel: str) -> dict[str, type]:
+    """Those of the sensor's two axes are called `channel` and 0 or 1."""
+    return {f"{channel}0": int, f"{channel}1": int, "value": float}
+
+
 def read_clusters(path: Path, channel: str, hit_id: np.ndarray) -> np.ndarray:
+    ids: dict[str, type] = dict.fromkeys(("hit_id", "measurement_id"), int)
+    table = read_table(path, cell_columns(channel), ids, _REMEDY)
+    try:
+        return clusters_of(table, channel, hit_id)
+    except InputError as error:
+        raise InputError(f"{path}: {error}. {_REMEDY}") from None
+
+
+def clusters_of(table: Mapping[str, np.ndarray], channel: str, hit_id: np.ndarray) -> np.ndarray:
     """[N, 3]: how many cells each hit spans along its sensor's two axes, and their summed value.
 
-    A hit without cells has zeros. The columns of the two axes are called `channel` and 0 or 1.
+    A hit without cells has zeros.
     """
-    required = {f"{channel}0": int, f"{channel}1": int, "value": float}
-    table = read_table(path, required, dict.fromkeys(("hit_id", "measurement_id"), int), _REMEDY)
     if (ids := table.get("measurement_id", table.get("hit_id"))) is None:
-        raise InputError(f"{path}: has no column hit_id or measurement_id. {_REMEDY}")
+        raise InputError("has no column hit_id or measurement_id")
     channels = table[f"{channel}0"], table[f"{channel}1"]
     rows = rows_of(ids, hit_id)
     if (rows < 0).any():
-        raise InputError(
-            f"{path}: has cells of hit {ids[rows < 0][0]}, which its event lacks. {_REMEDY}"
-        )
+        raise InputError(f"has cells of hit {ids[rows < 0][0]}, which its event lacks")
     order = np.lexsort((table["value"], rows))  # so that no sum depends on the order of rows
     fired, starts = np.unique(rows[order], return_index=True)
     clusters = np.zeros((len(hit_id), 3), np.float32)

@@ -6,6 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
+import numpy as np
+
 from heptrkx.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -64,6 +66,19 @@ def locate(wanted: Wanted, names: Sequence[str]) -> dict[str, int]:
         del places[key]
     _tell_of_unread(wanted, names, places)
     return places
+
+
+def as_kind(name: str, values: np.ndarray, kind: type, stored: object = None) -> np.ndarray:
+    """A column that is not text as floats, or as exact ids. `stored` is its file's own type."""
+    if len(values) and values.dtype.kind not in "iuf":
+        raise InputError(f"{name} holds {stored or values.dtype}, not numbers")
+    if values.dtype.kind == "f":
+        if not np.isfinite(values).all():
+            raise InputError(f"{name} holds a NaN or an infinity")
+        exact = 2.0 ** (np.finfo(values.dtype).nmant + 1)
+        if kind is not float and ((values % 1 != 0) | (np.abs(values) > exact)).any():
+            raise InputError(f"{name} is {values.dtype}, with values that are not exact ids")
+    return values.astype(kind)
 
 
 def _tell_of_unread(wanted: Wanted, names: Sequence[str], places: Mapping[str, int]) -> None:

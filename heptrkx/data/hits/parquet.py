@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from heptrkx.data.hits.columns import Wanted, locate, tidy_name
+from heptrkx.data.hits.columns import Wanted, as_kind, locate, tidy_name
 from heptrkx.errors import InputError, about
 
 _ROWS, _BUFFER = 1 << 16, 1 << 20
@@ -58,13 +58,4 @@ def _numbers(column: Any, name: str, kind: type) -> np.ndarray:
         column = column.flatten()
     if column.null_count:
         raise InputError(f"{name} has empty cells")
-    values = column.to_numpy(zero_copy_only=False)
-    if len(values) and values.dtype.kind not in "iuf":
-        raise InputError(f"{name} holds {column.type}, not numbers")
-    if values.dtype.kind == "f":
-        if not np.isfinite(values).all():
-            raise InputError(f"{name} holds a NaN or an infinity")
-        exact = 2.0 ** (np.finfo(values.dtype).nmant + 1)
-        if kind is not float and ((values % 1 != 0) | (np.abs(values) > exact)).any():
-            raise InputError(f"{name} is {values.dtype}, with values that are not exact ids")
-    return values.astype(kind)
+    return as_kind(name, column.to_numpy(zero_copy_only=False), kind, column.type)

@@ -4,7 +4,7 @@ import logging
 import os
 import socket
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from heptrkx.planning.schedule import Schedule
 from heptrkx.runs.folder import RunFolder
-from heptrkx.runs.metrics_log import MetricsLog
+from heptrkx.runs.metrics_log import MetricsLog, figures_of, scalars
 from heptrkx.system.progress import progress
 from heptrkx.training.callbacks.callback import Callback
 from heptrkx.training.callbacks.writing import WritingCallback
@@ -39,11 +39,7 @@ class Console(Callback):
         self._bar.update()
 
     def on_validation(self, metrics: Mapping[str, Any]) -> None:
-        figures = ", ".join(
-            f"{name} undefined" if metrics[name] is None else f"{name} {metrics[name]:.5f}"
-            for name in self._shown
-        )
-        step = self._state.step
+        step, figures = self._state.step, figures_of(metrics, self._shown)
         log.info("epoch %d, step %d: validation %s", self._schedule.epoch_of(step), step, figures)
 
     def close(self) -> None:
@@ -92,8 +88,8 @@ class MetricsFiles(WritingCallback):
 
     def _write(self, step: int, values: Mapping[str, Any]) -> None:
         self._lines.write(step, values)
-        scalars = [{"tag": tag, "simple_value": value} for tag, value in _scalars(values)]
-        self._event(step, summary={"value": scalars})
+        figures = [{"tag": tag, "simple_value": value} for tag, value in scalars(values)]
+        self._event(step, summary={"value": figures})
 
     def _event(self, step: int, **content: Any) -> None:
         event = tf.compat.v1.Event(wall_time=time.time(), step=step, **content)
@@ -119,11 +115,3 @@ class Profiler(Callback):
             self._tracing = False
             tf.profiler.experimental.stop()
             log.info("wrote a trace to %s", self._folder / "plugins/profile")
-
-
-def _scalars(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
-    for name, value in values.items():
-        if isinstance(value, Mapping):
-            yield from _scalars(value, f"{prefix}{name}/")
-        elif isinstance(value, float):
-            yield prefix + name, value

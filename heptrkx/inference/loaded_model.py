@@ -1,0 +1,78 @@
+"""`heptrkx.load`: a trained run for graphs and hits that are in memory."""
+
+import functools
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from heptrkx.data.conversion import graphs_from
+from heptrkx.data.hits.in_memory import as_raw_data, event_from
+from heptrkx.data.messages import tell
+from heptrkx.data.opening import as_dataset
+from heptrkx.errors import InputError
+from heptrkx.inference.reconstruction import Reconstructor, require_tracks
+from heptrkx.inference.trained_run import TrainedRun
+from heptrkx.settings.loading import Overrides, as_pairs
+from heptrkx.settings.values import PathLike
+from heptrkx.system.launch import detect
+from heptrkx.tasks.scores import ScoredGraph
+
+if TYPE_CHECKING:
+    from heptrkx.inference.graph_scorer import GraphScorer
+
+_ALONE = {"distributed.mode": "single"}
+
+
+class LoadedModel:
+    """What `heptrkx.load` returns. It runs in this process alone, also under a launcher."""
+
+    def __init__(self, run: PathLike, checkpoint: str, overrides: Overrides) -> None:
+        self._run = TrainedRun(run, checkpoint, dict(as_pairs(overrides)) | _ALONE)
+        self._run.after(lambda: None, replace(detect(), launcher=None, rank=0, size=1))
+        self._reconstructor: Reconstructor | None = None
+        self._is_checked = False  # whether an event has been large enough to stand for the others
+
+    def score(self, graph: Any) -> np.ndarray:
+        """Scores in [0, 1]: [E] in the graph's own edge order, or for a node task [N, classes].
+
+        Args:
+            graph: an EventGraph, a dict of arrays, a GraphsTuple of one graph, or a PyG Data. It
+                needs no labels, and is converted or refused as a file would be.
+        """
+        run = self._run
+        # As with files, the contract applies any data.coordinates on top of what the graph says.
+        reading = run.config.data.model_copy(update={"coordinates": "auto"})
+        graphs = list(graphs_from([graph], reading))
+        if len(graphs) != 1:
+            raise InputError(f"the batch has {len(graphs)} graphs; give them one by one")
+        with as_dataset(graphs[0], "the graph") as dataset:
+            run.admit(dataset)
+            logits = self._score(dataset.read(0, ()), 0)
+            return run.task.scores(dataset, ScoredGraph(0, logits, 0.0, 0.0))
+
+    def reconstruct(self, hits: Any, cells: Any = None) -> np.ndarray:
+        """[N] each hit's track from 1, or 0 for none, in the order of the rows.
+
+        Args:
+            hits: a DataFrame of one event's N hits, with the columns of a table of hits: `x`, `y`
+                and `z`, and any of `volume_id`, `layer_id`, `module_id` and `hit_id`.
+            cells: TrackML's table of `hit_id`, `ch0`, `ch1` and `value`, for a model that uses it.
+        """
+        require_tracks(self._run)
+        event = event_from(hits, cells, self._run.config.data)
+        if not len(event.hit_id):
+            return np.zeros(0, np.int32)
+        if self._reconstructor is None:
+            construction = self._run.construction(as_raw_data(event))
+            self._reconstructor = Reconstructor(self._run, construction)
+        self._is_checked = self._is_checked or self._reconstructor.start_with(event)
+        track_id = self._reconstructor(event)
+        tell({"messages": self._reconstructor.messages})
+        return track_id
+
+    @functools.cached_property
+    def _score(self) -> "GraphScorer":
+        from heptrkx.inference.graph_scorer import GraphScorer
+
+        return GraphScorer(self._run.runtime, self._run.config.data.halo)

@@ -1,0 +1,127 @@
+"""Measuring a run for a page, and saying on what and with which cuts."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from heptrkx.data.dataset import Dataset
+from heptrkx.errors import InputError
+from heptrkx.inference.trained_run import TrainedRun
+from heptrkx.loading.run_data import RunData, open_run_data
+from heptrkx.reporting.headline import targets_of
+from heptrkx.settings.values import DataSource
+from heptrkx.system.text import count
+from heptrkx.tasks.task import Measurement, Visitor, make_task
+from heptrkx.training.preparation import is_from_raw, with_built_graphs, with_stage_graphs
+
+Sizes = tuple[str, np.ndarray, np.ndarray]  # of which graphs; their nodes and edges
+
+
+class Measured(NamedTuple):
+    data: str  # in words
+    fingerprint: str  # of its graphs
+    result: Measurement
+
+    def cuts(self) -> Iterator[str]:
+        """Those that the figures rest on, in sentences."""
+        metrics = self.result.metrics
+        if tracks := metrics.get("tracks"):
+            yield f"Particles with {targets_of(tracks)}."
+        yield from truth_cut(metrics.get("truth_pt_cut"))
+
+
+def measure(
+    run: TrainedRun,
+    data: DataSource | None,
+    note: Callable[[str], None],
+    visit: Visitor | None = None,
+) -> tuple[Measured | None, Sizes | None]:
+    """On `data`, or else on the run's validation graphs. Also returns the sizes to plot."""
+    with ExitStack() as stack:
+        sizes, can_validate = None, False
+        if own := _own_data(run, note):
+            stack.enter_context(closing(own))
+            sizes = "training", own.train.n_nodes[own.train_ids], own.train.n_edges[own.train_ids]
+            can_validate = len(own.valid_ids) > 0
+            if own.fingerprints()["data.valid"] != run.manifest.data["data.valid"]:
+                note("The run's data has changed since it was trained.")
+                can_validate = False
+        if data is not None:
+            scorer = stack.enter_context(run.scoring(data, "test"))
+            dataset, graph_ids = scorer.dataset, np.arange(len(scorer.dataset))
+            sizes = sizes or ("measured", dataset.n_nodes, dataset.n_edges)
+            about = f"{names_of(data)}, {_events(dataset, graph_ids)}"
+            if own and not run.task.on_nodes and (seen := _trained_on(own, dataset)):
+                note(f"The run was trained on {seen:,} of the graphs that it is measured on here.")
+        elif own and can_validate:
+            dataset, graph_ids, settings = own.valid, own.valid_ids, run.manifest.config.data
+            scorer = run.scorer_of(dataset, graph_ids, "valid")
+            about = f"the validation part of {names_of(settings.train)}"
+            if settings.valid:
+                about = f"{names_of(settings.valid)}, the run's validation data"
+            about += f", {_events(dataset, graph_ids)}"
+        else:
+            note("The model was not measured: there are no validation events here. Give --data.")
+            return None, sizes
+        return Measured(
+            about, dataset.fingerprint(graph_ids), run.task.measure(scorer, visit)
+        ), sizes
+
+
+def names_of(data: DataSource | None) -> str:
+    """With its folder, which often says more than `valid` does, and no more of anyone's paths."""
+    if not data:
+        return "simulated events"
+    first, *more = [data] if isinstance(data, str | PurePath) else data  # type: ignore[misc]
+    name = "/".join(part for part in PurePath(first).parts[-2:] if part not in ("/", ".."))
+    return f"{name} and {len(more)} more" if more else name
+
+
+def truth_cut(pt: float | None) -> list[str]:
+    return [f"Truth chose the hits: pT above {pt:.2g} GeV."] if pt else []
+
+
+def weights_of(run: TrainedRun) -> str:
+    return f"{run.which} checkpoint, of step {run.checkpoint.step:,}"
+
+
+def facts_of(run: TrainedRun) -> Iterator[tuple[str, Any]]:
+    config, summary = run.manifest.config, run.folder.summary()
+    model = config.model
+    yield "model", f"{model.name}, reversible" if model.reversible else model.name
+    if model.built_in:
+        yield "width and hops", f"{model.hidden} and {model.steps}"
+    yield "parameters", sum(weights.size for weights in run.checkpoint.weights.values())
+    yield "trained on", "simulation" if run.folder.is_pretrained else names_of(config.data.train)
+    yield "loss and optimiser", f"{config.train.loss} and {config.train.optimiser}"
+    if summary:
+        how = f"{summary['mode']}, engine {summary['engine']}, {summary.get('device', 'CPU')}"
+        yield "ranks", f"{summary['ranks']} ({how})"
+        yield "edges a second", summary["edges_per_second"]
+        yield "peak memory, MB", round(summary["peak_memory_mb"])
+
+
+def _events(dataset: Dataset, graph_ids: np.ndarray) -> str:
+    return count(len(dataset.events(graph_ids)), "event")
+
+
+def _trained_on(own: RunData, dataset: Dataset) -> int:
+    return int(np.isin(dataset.digests, own.train.digests[own.train_ids]).sum())
+
+
+def _own_data(run: TrainedRun, note: Callable[[str], None]) -> RunData | None:
+    config = run.manifest.config
+    if run.folder.is_pretrained:
+        return None
+    try:
+        if run.folder.construction.exists():
+            config = with_stage_graphs(config, run.folder)
+        elif is_from_raw(config):
+            config = with_built_graphs(config)
+        return open_run_data(config.data, config.simulation, config.train.seed, make_task(config))
+    except InputError as error:
+        note(f"The run's own data cannot be read: {error}")
+        return None
