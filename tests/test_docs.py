@@ -25,7 +25,10 @@ def test_the_config_reference_is_current():
 def test_every_public_name_is_documented_and_exists():
     for name in heptrkx.__all__:
         assert f"`{name}" in (ROOT / "docs/python.md").read_text()
-        assert callable(getattr(heptrkx, name))
+        assert len(getattr(heptrkx, name).__doc__) > 20
+    for name in heptrkx.layers.__all__:
+        assert f"`layers.{name}" in (ROOT / "docs/python.md").read_text()
+        assert "[E" in getattr(heptrkx.layers, name).__doc__
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

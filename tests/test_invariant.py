@@ -27,6 +27,10 @@ MODELS = {
     "affine": {"model.reversible": True, "model.coupling": "affine"},
     "heptrkx": {"model.name": "heptrkx"},
     "own": {"model.name": "tests.user_models:Awkward"},
+    "layers": {"model.name": "tests.user_models:Layered", "train.loss": "focal"}
+    | {"train.optimiser": "adamw", "train.weight_decay": 0.1, "train.schedule": "cosine"},
+    "keras": {"model.name": "tests.keras_models:Net", "train.loss": "tests.user_models:hinge"}
+    | {"train.optimiser": "sgd", "train.momentum": 0.9, "train.learning_rate": 0.05},
     "sampled": SAMPLED,
     "sampled gat": SAMPLED | {"model.name": "gat", "model.task": "node", "model.dropout": 0.2},
     "gcn": {"model.name": "gcn"},
@@ -83,6 +87,7 @@ CASES = {
         *(("heptrkx", way) for way in ("fused", "xla recompute", "split")),
         ("affine", "fused invert"),
         ("own", "pad"),
+        ("layers", "pack"),
         ("sampled", "memory"),
         *(("sampled gat", way) for way in ("pack", "tf pack", "tf recompute")),
         ("gcn", "tf split"),
@@ -93,12 +98,18 @@ CASES = {
         *(("interaction", way) for way in ("bucket", "memory", "shared", "sharded")),
         ("large reversible", "fused invert"),
         ("large hits", "sharded"),
+        ("layers", "fused pack"),
         ("sampled", "sharded"),
         ("sampled gat", "mixed"),
     ],
     "gloo": [("interaction", "fused pack"), ("sampled", "shared"), ("large gcn", "tf")],
     # With `pad`, this is the step that a TPU runs.
-    "mirrored": [*EVERYWHERE, ("large reversible", "pad"), ("reversible", "xla invert")],
+    "mirrored": [
+        *EVERYWHERE,
+        ("large reversible", "pad"),
+        ("reversible", "xla invert"),
+        ("keras", "fused"),
+    ],
     "multi_worker": [*EVERYWHERE, ("interaction", "pack"), ("sampled", "shared")],
 }
 if GPUS:

@@ -3,11 +3,14 @@
 import os
 import signal
 import time
+from typing import ClassVar
 
 import sonnet as snt
 import tensorflow as tf
 from graph_nets import modules
 
+import heptrkx
+from heptrkx import layers
 from heptrkx.system.launch import detect
 
 
@@ -65,3 +68,52 @@ class Fails(Linear):
                 time.sleep(600)
             raise RuntimeError("a bug in the model")
         return 0.0
+
+
+class Layered(snt.Module):
+    """Our layers, with one of Sonnet's own between them."""
+
+    def __init__(self, hidden=8, steps=1):
+        super().__init__()
+        hops = [layers.InteractionStep(hidden) for _ in range(steps)]
+        first = [layers.GeometricFeatures(), layers.Encoder(2 * hidden)]
+        self.body = snt.Sequential([*first, *hops, layers.GraphCoupling(hidden, seed=0)])
+        self.norm, self.score = snt.LayerNorm(-1, True, True), layers.EdgeScorer(hidden)
+
+    def __call__(self, graph):
+        graph = self.body(graph)
+        return self.score(graph.replace(edges=self.norm(graph.edges)))
+
+
+class Sorts(Linear):
+    def __call__(self, graph):
+        return super().__call__(graph.replace(nodes=tf.math.cumsum(graph.nodes, axis=1)))
+
+
+def hinge(logits, labels):
+    return tf.square(tf.nn.relu(1 - logits * (2 * labels - 1)))
+
+
+def keras_order(y_true, y_pred):
+    return hinge(y_pred, y_true)
+
+
+def averaged(logits, labels):
+    return tf.reduce_mean(hinge(logits, labels))
+
+
+def balanced(logits, labels):
+    return hinge(logits, labels) / tf.reduce_mean(labels)
+
+
+class Notes(heptrkx.Callback):
+    """Of all its instances in this process."""
+
+    seen: ClassVar[list] = []
+
+    def on_step(self, step, loss):
+        self.seen.append((step, loss))
+
+    def on_validation(self, step, metrics):
+        self.seen.append((step, dict(metrics)))
+        metrics.clear()

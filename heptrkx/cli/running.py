@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from heptrkx.errors import InputError, TrainingError, is_shared
 from heptrkx.system.launch import Launch, detect
+from heptrkx.system.repeats import SaidOnce
 
 _LEVELS = ("DEBUG", "INFO", "WARN", "WARNING", "ERROR", "FATAL")
 _FIRST_WORD = 3  # seconds that other ranks leave rank 0 to report an error before they exit
@@ -83,6 +84,7 @@ class _Handler(logging.Handler):
 
 
 def _start_log(level: str) -> None:
-    logger = logging.getLogger("heptrkx")
-    logger.handlers, logger.propagate = [_Handler()], False
+    logger, handler = logging.getLogger("heptrkx"), _Handler()
+    handler.addFilter(SaidOnce())
+    logger.handlers, logger.propagate = [handler], False
     logger.setLevel(level)

@@ -82,7 +82,7 @@ def describe_execution(execution: Execution, backend: Backend) -> str:
     if backend.mode != Backend.mode:
         ranks += f" under {backend.mode}" + (f", since {backend.why}" if backend.why else "")
     engine = f"the {execution.engine.name} engine in {execution.precision}"
-    return f"it runs on {device} with {engine}, on {ranks}"
+    return f"the network runs on {device} with {engine}, on {ranks}"
 
 
 def reserve_memory(runtime: Runtime, peak: int) -> None:

@@ -72,6 +72,7 @@ class GraphCoupling(tf.Module):
         result = self.forward(nodes, edges, senders, receivers)
         return result[0] if edges is None else result
 
+    @tf.autograph.experimental.do_not_convert
     def _either_way(self, backwards: bool, given: Any, *others: Any) -> Any:
         """Arrays outside a run keep to plain ops, which can be differentiated twice and saved."""
         if others[0] is not None:

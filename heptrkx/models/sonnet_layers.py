@@ -15,6 +15,7 @@ from heptrkx.models.graph_tensors import GraphTensors
 from heptrkx.models.surroundings import fastest_engine, links_of, of_the_run
 from heptrkx.models.weights import Arrays, perceptron
 
+_as_written = tf.autograph.experimental.do_not_convert  # within a user's tf.function
 _NORMED = BlockOptions("silu", "norm")
 
 
@@ -36,6 +37,7 @@ class GeometricFeatures(snt.Module):
         super().__init__(name=name)
         self._coordinates = coordinates
 
+    @_as_written
     def __call__(self, graph: Any) -> Any:
         nodes, engine = _state(graph.nodes, "nodes"), fastest_engine()
         signature = self._signature(nodes.shape[1])
@@ -98,6 +100,7 @@ class Encoder(_Layer):
         of_nodes = perceptron(rng, "node", (nodes, *upper), norm=True)
         return of_nodes | perceptron(rng, "edge", (edges, *upper), norm=True)
 
+    @_as_written
     def __call__(self, graph: Any) -> Any:
         (weights, nodes, edges), engine, links = (
             self._read(graph),
@@ -123,6 +126,7 @@ class InteractionStep(_Layer):
         of_edges = perceptron(rng, "edge", (edges, w, w), norm=True, receiver=nodes, sender=nodes)
         return of_edges | perceptron(rng, "node", (nodes + 2 * w, w, w), norm=True)
 
+    @_as_written
     def __call__(self, graph: Any) -> Any:
         (weights, nodes, edges), engine, links = (
             self._read(graph),
@@ -144,6 +148,7 @@ class EdgeScorer(_Layer):
     def _first_weights(self, rng: np.random.Generator, nodes: int, edges: int) -> Arrays:
         return perceptron(rng, "score", (edges, self._hidden, 1), receiver=nodes, sender=nodes)
 
+    @_as_written
     def __call__(self, graph: Any) -> tf.Tensor:
         (weights, nodes, edges), engine = self._read(graph), fastest_engine()
         gathered = at_ends(engine, weights, "score", nodes)

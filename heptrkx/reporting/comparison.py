@@ -128,12 +128,15 @@ def _add_plots(
     results = {name: each.result for name, each in measured.items()}
     sources = {each.data for each in measured.values()}
     source = f"Data: {sources.pop()}." if len(sources) == 1 else "On each run's validation events."
-    cuts = dict.fromkeys(cut for each in measured.values() for cut in each.cuts())
+    own_cuts = {name: " ".join(each.cuts()) for name, each in measured.items()}
+    cuts = list(set(own_cuts.values()))
+    if len(cuts) > 1:
+        cuts = [f"{name}: {own}" for name, own in own_cuts.items()]
     tracked = {name: x for name, x in results.items() if x.details.get("track_bins")}
     if len(tracked) > 1:
         plots = [*track_plots.rates({name: x.details["track_bins"] for name, x in tracked.items()})]
         plots += track_plots.stages({k: x.metrics["tracks"]["stages"] for k, x in tracked.items()})
-        page.section("Tracks", plots, [source, " ".join(cuts)])
+        page.section("Tracks", plots, [source, *cuts])
     on_nodes = next(iter(runs.values())).task.on_nodes
     histograms = {name: x.histogram for name, x in results.items() if x.histogram}
     by_truth = [text for x in results.values() for text in truth_cut(x.metrics.get("truth_pt_cut"))]

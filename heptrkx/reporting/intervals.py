@@ -29,8 +29,9 @@ def _figures(result: Measurement) -> Iterator[tuple[str, Figure | None]]:
     if histogram:
         logits, fakes, trues = histogram.table()
         accepted = int((fakes + trues)[logits > 0].sum())
-        yield "efficiency", _share(metrics["efficiency"], int(trues.sum()))
-        yield "purity", _share(metrics["purity"], accepted)
+        kind = "node" if "nodes" in metrics else "edge"
+        yield f"{kind} efficiency", _share(metrics["efficiency"], int(trues.sum()))
+        yield f"{kind} purity", _share(metrics["purity"], accepted)
         yield "AUC", _auc(metrics["auc"], int(trues.sum()), int(fakes.sum()))
     yield "loss", None if metrics["loss"] is None else [metrics["loss"]]
 

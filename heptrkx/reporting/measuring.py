@@ -53,16 +53,15 @@ def measure(
             scorer = stack.enter_context(run.scoring(data, "test"))
             dataset, graph_ids = scorer.dataset, np.arange(len(scorer.dataset))
             sizes = sizes or ("measured", dataset.n_nodes, dataset.n_edges)
-            about = f"{names_of(data)}, {_events(dataset, graph_ids)}"
+            about = f"{_events(dataset, graph_ids)} of {names_of(data)}"
             if own and not run.task.on_nodes and (seen := _trained_on(own, dataset)):
                 note(f"The run was trained on {seen:,} of the graphs that it is measured on here.")
         elif own and can_validate:
             dataset, graph_ids, settings = own.valid, own.valid_ids, run.manifest.config.data
             scorer = run.scorer_of(dataset, graph_ids, "valid")
-            about = f"the validation part of {names_of(settings.train)}"
-            if settings.valid:
-                about = f"{names_of(settings.valid)}, the run's validation data"
-            about += f", {_events(dataset, graph_ids)}"
+            source = f"of {names_of(settings.valid or settings.train)}"
+            source = source if settings.valid or settings.train else "from the simulator"
+            about = f"{_events(dataset, graph_ids)} {source}, used for validation"
         else:
             note("The model was not measured: there are no validation events here. Give --data.")
             return None, sizes

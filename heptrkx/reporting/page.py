@@ -30,6 +30,7 @@ figcaption { color: #555; font-size: .9rem } a { color: #0072b2 }
 section { overflow-x: auto }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
 .wide table { width: auto; min-width: min(40rem, 100%) }
+.wide td { padding-right: 1.8rem; min-width: 8.5rem }
 th, td { text-align: left; vertical-align: top; padding: .15rem .8rem .15rem 0;
          border-bottom: 1px solid #e4e4e4 }
 th { font-weight: normal; color: #555 } thead th { font-weight: 600; color: #222 }
@@ -112,6 +113,6 @@ def _row(parts: Iterable[str]) -> str:
 
 def _figure(plot: Plot, svg: str) -> str:
     links = (f'<a href="{plot.name}{suffix}">{suffix[1:].upper()}</a>' for suffix in SUFFIXES)
-    caption = f"<figcaption>{html.escape(plot.caption)} {' '.join(links)}</figcaption>"
+    caption = f"<figcaption>{html.escape(plot.caption)} {'&nbsp;'.join(links)}</figcaption>"
     kind = ' class="wide"' if plot.wide else ""
     return f"<figure{kind}>{svg}{caption}</figure>"

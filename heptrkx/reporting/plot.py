@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 BLUE, ORANGE, GREY, RED = "#0072b2", "#e69f00", "#999999", "#cc3311"  # apart for any eyes
 COLOURS = (BLUE, ORANGE, "#009e73", "#cc79a7", RED, "#56b4e9", "#000000", GREY)
 MARKERS = "osD^v<>P"
+STEPS = (1, 2, 5, 10)  # between ticks
 SUFFIXES = (".png", ".pdf", ".csv")
 _STYLE = mplhep.style.ATLAS | {
     "font.family": ["TeX Gyre Heros", "DejaVu Sans"],

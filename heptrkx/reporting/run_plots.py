@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from heptrkx.data.indexing import evenly_spaced
-from heptrkx.reporting.plot import BLUE, COLOURS, GREY, ORANGE, RED, Plot, panels, plain
+from heptrkx.reporting.plot import BLUE, COLOURS, GREY, ORANGE, RED, STEPS, Plot, panels, plain
 from heptrkx.runs.folder import RunFolder
 from heptrkx.runs.metrics_log import read_metrics, scalars
 from heptrkx.settings.data import DataSettings
@@ -82,7 +82,7 @@ def _curves(name: str, label: str, curves: Mapping[str, np.ndarray], caption: st
             marker = "o" if len(points) < 40 else ""
             axes.plot(*points.T, color=colour, marker=marker, markersize=3, label=plain(own))
     axes.set(xlabel="Step", ylabel=label)
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(6, steps=STEPS, integer=True))
     values = np.concatenate([points[:, 1] for points in curves.values() if len(points)])
     if label.lower().endswith("loss") and 0 < 10 * values.min() < values.max():
         axes.set_yscale("log")
@@ -100,7 +100,7 @@ def event_sizes(which: str, n_nodes: np.ndarray, n_edges: np.ndarray, data: Data
         if limit := getattr(data, key):
             line(limit, color=RED, linestyle=style, label=f"data.{key} = {limit:,}")
     axes.set(xlabel="Nodes", ylabel="Edges")
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=STEPS, integer=True))
     caption = f"Sizes of the {len(over):,} {which} graphs."
     if data.max_nodes or data.max_edges:
         axes.legend()

@@ -8,8 +8,8 @@ import numpy as np
 
 from heptrkx.inference.trained_run import TrainedRun
 from heptrkx.reporting import event_display, run_plots, score_plots, track_plots
-from heptrkx.reporting.definitions import definitions
-from heptrkx.reporting.headline import headline, targets_of, truth_notice
+from heptrkx.reporting.definitions import TRUE_LABELS, definitions
+from heptrkx.reporting.headline import four_digits, headline, targets_of, truth_notice
 from heptrkx.reporting.measuring import Measured, facts_of, measure, names_of, truth_cut, weights_of
 from heptrkx.reporting.page import Page
 from heptrkx.reporting.plot import Plot, style
@@ -18,7 +18,7 @@ from heptrkx.tracking.event import Event
 
 EVERY_PLOT = (*run_plots.NAMES, *score_plots.NAMES, *track_plots.NAMES, event_display.NAME)
 _MATCHINGS = {"double majority": None, "ATLAS": "atlas", "LHC": "lhc", "perfect": "perfect"}
-_IN_THE_HEAD = ("particles", "truth pT cut")
+_ELSEWHERE = ("particles", "truth pT cut", "left after")  # on the page
 
 
 def report(run: TrainedRun, data: DataSource | None, target: Path) -> dict[str, Any]:
@@ -56,9 +56,17 @@ def report(run: TrainedRun, data: DataSource | None, target: Path) -> dict[str, 
 def _add_tables(page: Page, run: TrainedRun, measured: Measured) -> None:
     metrics = measured.result.metrics
     page.table("What is shown", _head(run, measured))
-    page.table("Results", [row for row in headline(metrics) if row[0] not in _IN_THE_HEAD])
+    kind = "node" if run.task.on_nodes else "edge"
+    names = {"auc": "AUC", "efficiency": f"{kind} efficiency", "purity": f"{kind} purity"}
+    rows = [(names.get(k, k), v) for k, v in headline(metrics) if not k.startswith(_ELSEWHERE)]
+    page.table("Results", rows)
     if meanings := list(definitions(metrics, run.task.on_nodes)):
-        page.table("Definitions", meanings)
+        page.table("Definitions", [*meanings, TRUE_LABELS] if metrics.get("tracks") else meanings)
+    if stages := (metrics.get("tracks") or {}).get("stages"):
+        left = [
+            (x["stage"].replace("_", " "), *map(four_digits, list(x.values())[1:])) for x in stages
+        ]
+        page.table("Particles left after each stage", left, ("", "all", "from the beam"))
     if tracks := metrics.get("tracks"):
         page.table(
             "Tracks by matching", _matchings(tracks), ("", "efficiency", "fakes", "duplicates")
@@ -86,14 +94,14 @@ def _matchings(tracks: Mapping[str, Any]) -> Iterator[tuple[Any, ...]]:
         for label, own in ((name, tracks), ("\N{EM SPACE}true labels", tracks["ceiling"])):
             rates = own[key] if key else own
             values = (rates[rate] for rate in ("efficiency", "fake_rate", "duplicate_rate"))
-            yield label, *(x if x is None else f"{x:.4f}" for x in values)
+            yield label, *map(four_digits, values)
 
 
 def _add_plots(page: Page, run: TrainedRun, measured: Measured, displays: list[Plot]) -> None:
     metrics, details, histogram = measured.result
-    task, source = run.task, f"Data: {measured.data}. Weights of step {run.checkpoint.step:,}."
-    label = [source, *truth_cut(metrics.get("truth_pt_cut"))]
-    of_tracks = [source, " ".join([f"Score above {task.score_cut}.", *measured.cuts()])]
+    task, source, step = run.task, f"Data: {measured.data}.", f"Step {run.checkpoint.step:,}"
+    label = [source, " ".join([f"{step}.", *truth_cut(metrics.get("truth_pt_cut"))])]
+    of_tracks = [source, " ".join([f"{step}, score above {task.score_cut}.", *measured.cuts()])]
     if (tracks := metrics.get("tracks")) and (bins := details["track_bins"]):
         plots = [*track_plots.rates({"": bins}), *track_plots.stages({"": tracks["stages"]})]
         page.section("Tracks", plots, of_tracks)

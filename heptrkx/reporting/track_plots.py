@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.ticker import MaxNLocator, NullLocator, ScalarFormatter
 
-from heptrkx.reporting.plot import COLOURS, MARKERS, ORANGE, Plot, panels, plain
+from heptrkx.reporting.plot import COLOURS, MARKERS, ORANGE, STEPS, Plot, panels, plain
 
 Rows = Sequence[Mapping[str, Any]]
 
@@ -18,7 +18,7 @@ class _Axis(NamedTuple):
     of_tracks: str  # the label where tracks are counted, and not particles
 
 
-_PT, _ETA, _EVENT = r"True $p_\mathrm{T}$ [GeV]", r"True $\eta$", "Hits in the event"
+_PT, _ETA, _EVENT = r"Particle $p_\mathrm{T}$ [GeV]", r"Particle $\eta$", "Hits in the event"
 _AXES = {
     "pt": _Axis("pt", "pT", _PT, _PT),
     "eta": _Axis("eta", "eta", _ETA, _ETA),
@@ -70,10 +70,11 @@ def _rate(series: Mapping[str, Rows], axis: str, rate: str) -> Plot:
     bottom, top = max(np.nanmin(shown) - room, 0), min(np.nanmax(shown) + room, 1)
     span, legend_rows = top - bottom, -(-max(len(series), 2) // 2)
     axes.set_ylim(bottom - 0.05 * span, top + (0.06 + 0.13 * legend_rows) * span)
-    axes.set_yticks([x for x in MaxNLocator(6).tick_values(bottom, top) if bottom <= x <= top])
+    ticks = MaxNLocator(6, steps=STEPS).tick_values(bottom, top)
+    axes.set_yticks([tick for tick in ticks if bottom <= tick <= top])
     _scale(axes, axis)
     axes.set(xlabel=about.label if rate == "efficiency" else about.of_tracks, ylabel=title)
-    axes.legend(loc="upper center", ncols=2)
+    axes.legend(loc="upper center", ncols=2, frameon=True, edgecolor="none", framealpha=1)
     caption = f"{title} against {about.in_words}, with 68% intervals."
     if rate != "efficiency" and axis in ("pt", "eta"):
         caption += " A track counts at the particle that gave it most hits."
@@ -96,7 +97,9 @@ def _scale(axes: Any, axis: str) -> None:
         axes.xaxis.set_minor_locator(NullLocator())
         axes.set_xlim(0, high)
     elif axis != "eta":
-        axes.xaxis.set_major_locator(MaxNLocator(5 if axis == "hits" else 10, integer=True))
+        axes.xaxis.set_major_locator(
+            MaxNLocator(5 if axis == "hits" else 10, steps=STEPS, integer=True)
+        )
         axes.xaxis.set_major_formatter(ScalarFormatter())
         axes.xaxis.set_minor_locator(NullLocator())
 

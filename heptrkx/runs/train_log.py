@@ -8,6 +8,7 @@ from pathlib import Path
 
 from heptrkx.errors import InputError, TrainingError
 from heptrkx.system import progress
+from heptrkx.system.repeats import SaidOnce
 
 _PACKAGE = "heptrkx"
 _MOST_EARLY_LINES = 1000
@@ -18,6 +19,7 @@ class TrainLog(logging.Handler):
 
     def __init__(self, logger: logging.Logger) -> None:
         super().__init__()
+        self.addFilter(SaidOnce())
         self._shown = logging.Logger(_PACKAGE, logger.getEffectiveLevel())
         self._shown.handlers, self._shown.propagate = logger.handlers, logger.propagate
         self._shown.parent = logger.parent

@@ -108,17 +108,17 @@ def test_a_saved_model_takes_raw_features_and_gives_logits(with_features, tmp_pa
 
 
 def test_an_export_that_differs_is_not_kept(with_features, tmp_path, monkeypatch):
-    from heptrkx.exporting import onnx_graph
+    from heptrkx.exporting import onnx_rules
 
-    monkeypatch.setitem(onnx_graph._RULES, "UnsortedSegmentSum", onnx_graph._segments("none", 0))
+    monkeypatch.setitem(onnx_rules.RULES, "UnsortedSegmentSum", onnx_rules._segments("none", 0))
     with pytest.raises(heptrkx.TrainingError, match="so nothing was written"):
         heptrkx.export(with_features[0], tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
 
 
 def test_what_cannot_be_exported_or_replaced_is_named(with_features, small, tmp_path):
-    run = heptrkx.train(None, small | {"model.name": "tests.user_models:Linear"})["dir"]
-    with pytest.raises(heptrkx.InputError, match="only built-in models"):
+    run = heptrkx.train(None, small | {"model.task": "node"})["dir"]
+    with pytest.raises(heptrkx.InputError, match="only edge models"):
         heptrkx.export(run, tmp_path / "model.onnx")
     with pytest.raises(heptrkx.InputError, match="exists, and is not an export"):
         heptrkx.export(with_features[0], run, format="savedmodel", overwrite=True)

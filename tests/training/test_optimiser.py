@@ -15,9 +15,10 @@ from heptrkx.training.update import Update
 
 
 def update_of(variables, **settings):
+    named = dict(zip("ab", variables, strict=True))
     runtime = SimpleNamespace(
         backend=Backend(Hardware("CPU", "")),
-        network=SimpleNamespace(variables=dict(zip("ab", variables, strict=True))),
+        network=SimpleNamespace(variables=named, trainable=named),
         execution=Execution(ENGINES["tf"]),
     )
     return Update(runtime, TrainSettings(**settings))
@@ -59,6 +60,39 @@ def test_nothing_changes_from_the_first_step_that_is_not_finite(bad):
     before = state()
     assert [float(update(each, 0.1, 2)[2]) for each in (bad, total(range(10)))] == [0, 0]
     np.testing.assert_equal(state(), before)
+
+
+@pytest.mark.parametrize(
+    ("settings", "name", "options"),
+    [
+        (
+            {"optimiser": "adamw", "weight_decay": 0.3},
+            "AdamW",
+            {"weight_decay": 0.3, "epsilon": 1e-8},
+        ),
+        ({"optimiser": "sgd"}, "SGD", {}),
+        ({"optimiser": "sgd", "momentum": 0.9, "weight_decay": 0.3}, "SGD", {"momentum": 0.9}),
+        ({"optimiser": "adam", "weight_decay": 0.3}, "Adam", {"epsilon": 1e-8}),
+    ],
+)
+def test_each_optimiser_matches_keras(settings, name, options):
+    import keras
+
+    rng, ours, theirs = np.random.default_rng(0), two_variables(), keras.Variable(np.ones(10, "f"))
+    update, reference = update_of(ours, **settings), getattr(keras.optimizers, name)(0.1, **options)
+    in_gradient = 0 if name == "AdamW" else settings.get("weight_decay", 0)
+    for step in range(1, 9):
+        gradient = rng.normal(size=10).astype(np.float32)
+        update(total(gradient), 0.1, step)
+        reference.apply([gradient + in_gradient * theirs], [theirs])
+    np.testing.assert_allclose(np.append(*ours), theirs.numpy(), atol=1e-4)
+
+
+def test_the_cosine_schedule_warms_up_and_falls_along_half_a_wave():
+    settings = TrainSettings(learning_rate=2.0, schedule="cosine")
+    rates = [learning_rate(settings, step, 100) for step in range(1, 101)]
+    assert rates[:4] == pytest.approx([0.4, 0.8, 1.2, 1.6])
+    assert rates[4:] == pytest.approx(1 + np.cos(np.pi * np.arange(96) / 96))
 
 
 def test_the_linear_schedule_fits_the_run():
