@@ -78,6 +78,7 @@ pretrained: setup
 bench: .venv/.bench
 	$(RUN) benchmarks.speed $(DATA)/trackml-1gev
 	$(RUN) benchmarks.regression $(RELEASE) $(DATA)/trackml-1gev
+	$(RUN) benchmarks.own_model $(DATA)/trackml-1gev
 
 bench-memory: .venv/.bench
 	$(RUN) benchmarks.memory

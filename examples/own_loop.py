@@ -5,12 +5,13 @@ horovodrun -np 2 python examples/own_loop.py
 
 from typing import Any
 
+import heptrkx
+from heptrkx import layers  # before TensorFlow, which then gets our settings
+
+# isort: split
 import horovod.tensorflow as hvd
 import sonnet as snt
 import tensorflow as tf
-
-import heptrkx
-from heptrkx import layers
 
 SETTINGS = {"data.train": "data/sample.h5", "batching.graphs_per_step": 3}
 

@@ -1,5 +1,6 @@
 """A user's own Sonnet or Keras module over a GraphsTuple. docs/models.md has the rules."""
 
+import functools
 import inspect
 import logging
 import sys
@@ -85,13 +86,14 @@ class UserNetwork:
     def _outputs(self, batch: Batch, padded: bool, training: bool) -> list[Any]:
         from graph_nets.graphs import GraphsTuple
 
+        graph = graphs_tuple(batch, padded)
         offered = {"is_training": training, "num_processing_steps": self._hops}
         if is_keras(type(self._module)):
-            offered["training"] = training
+            graph, offered["training"] = _tuple_for_keras()(*graph), training
         wanted = _call_parameters(type(self._module))
         options = {k: v for k, v in offered.items() if k in wanted and v is not None}
         with surrounded_by(self._engine, self._signature):
-            result = self._module(graphs_tuple(batch, padded), **options)
+            result = self._module(graph, **options)
         several = isinstance(result, list | tuple) and not isinstance(result, GraphsTuple)
         field = "nodes" if self._node_outputs else "edges"
         outputs = result if several else [result]
@@ -115,6 +117,18 @@ def graphs_tuple(batch: Batch, padded: bool) -> Any:
         n_node=n_node,
         n_edge=n_edge,
     )
+
+
+@functools.cache
+def _tuple_for_keras() -> type:
+    """Keras rebuilds its inputs with None in every field, which a GraphsTuple refuses."""
+    from graph_nets import graphs
+
+    class GraphsTuple(graphs.GraphsTuple):
+        def __init__(self, *fields: Any, **named: Any) -> None:
+            """The tuple is made by `__new__`."""
+
+    return GraphsTuple
 
 
 def _call_parameters(kind: Any) -> set[str]:

@@ -2,7 +2,7 @@ import numpy as np
 import tensorflow as tf
 
 from heptrkx.graph import Signature
-from heptrkx.inference.batch_function import weighted_loss
+from heptrkx.inference.losses import weighted_loss
 from heptrkx.loading.batch import Layout, assemble
 from heptrkx.loading.subgraph import Subgraph
 from heptrkx.models.network import build_network
@@ -35,7 +35,7 @@ def logits_and_gradients(network, batch, activations="keep", jit=False):
         with tf.GradientTape() as tape:
             logits = network(batch, activations, training=True)
             task = make_task(load_config({"model.task": "node" if logits[0].ndim == 2 else "edge"}))
-            loss = weighted_loss(task, logits, batch)
+            loss = weighted_loss(task.loss, logits, batch)
         return tf.stack(logits), tape.gradient(
             loss, network.variables, unconnected_gradients="zero"
         )

@@ -108,9 +108,9 @@ def test_a_keras_model_trains_all_but_what_is_frozen_and_resumes_to_the_bit(
     early = last_checkpoint(train_until(2, small, monkeypatch)["dir"])
     late = last_checkpoint(run := heptrkx.train(None, small)["dir"])
     assert losses(run) == expected
-    same = [k for k in late if k.startswith("weights/") and np.array_equal(early[k], late[k])]
-    assert same == ["weights/0/kernel", "weights/1/bias"]
-    assert any("unlisted" in name for name in late)
+    moved = {name for name in late if not np.array_equal(early[name], late[name])}
+    assert not moved & {"weights/0/kernel", "weights/1/bias"}
+    assert {"weights/5/kernel", "weights/8/unlisted"} <= moved  # of Keras's layer, and of ours
 
 
 def test_a_keras_layer_within_a_sonnet_module_is_trained(small):

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.cpu
 def test_a_graph_nets_module_trains_and_evaluates(small, events):
     settings = small | {"model.name": "benchmarks.stock_model:StockModel", "train.max_steps": 12}
     summary = heptrkx.train(None, settings | {"train.learning_rate": 0.01})
-    assert summary["engine"] == "tf"
+    assert summary["engine"] == "fused"  # for any of our layers in it
     assert losses(summary["dir"])[-1] < losses(summary["dir"])[0]
     assert heptrkx.evaluate(summary["dir"], events).items() > summary["valid"].items()
 

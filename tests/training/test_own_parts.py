@@ -101,6 +101,7 @@ def test_the_log_is_kept_whole_however_little_is_shown(small, monkeypatch, caplo
     assert logging.getLogger("heptrkx").level == logging.WARNING
     lines = [x[21:] for x in Path(summary["dir"], "train.log").read_text().splitlines()]
     job = lines[max(at for at, line in enumerate(lines) if line.startswith("the data is")) :]
+    job = [line for line in job if "TensorFlow was already running" not in line]
     assert lines[0].startswith("the data is 7 events") and len(set(job)) == len(job) < len(lines)
     assert f"8 wide with 2 hops, and has {summary['parameters']:,} parameters" in job[2]
     assert re.fullmatch(r"the network runs on the CPU \(.+\) with .*, on 1 rank", job[3])
