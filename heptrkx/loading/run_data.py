@@ -68,6 +68,8 @@ def describe_run_data(data: RunData, settings: DataSettings) -> str:
     )
     nodes, edges = (int(sizes[data.train_ids].sum()) for sizes in (train.n_nodes, train.n_edges))
     sizes = f"with {count(nodes, 'node')} and {count(edges, 'edge')}"
+    if not edges:  # as in the stages of a run from raw hits
+        sizes = f"holding {count(nodes, 'example')}"
     text = f"the data is {count(len(data.train_ids), train.noun)} {sizes}, {source}"
     if settings.valid:
         return f"{text}. It is validated on {len(valid):,} from {label_of(settings.valid)}."
@@ -75,5 +77,5 @@ def describe_run_data(data: RunData, settings: DataSettings) -> str:
         return f"{text}. It is validated on other nodes of the same."
     held = len(data.valid_ids)
     return (
-        f"{text}. Without data.valid, {held:,} more are held out to validate on." if held else text
+        f"{text}. Without data.valid, it is validated on {held:,} more, held out." if held else text
     )

@@ -26,7 +26,8 @@ h1 { font-size: 1.6rem; overflow-wrap: anywhere } h2 { margin: 1.4rem 0 .4rem; f
        gap: 1rem 1.5rem }
 figure { margin: 0 } svg { width: 100%; height: auto; display: block }
 figcaption { color: #555; font-size: .9rem } a { color: #0072b2 }
-.wide { grid-column: 1 / -1 } figure.wide { max-width: 70rem }
+.wide { grid-column: 1 / -1 }
+@media (min-width: 80rem) { figure.wide { grid-column: span 2 } }
 section { overflow-x: auto }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
 .wide table { width: auto; min-width: min(40rem, 100%) }
@@ -36,6 +37,9 @@ th, td { text-align: left; vertical-align: top; padding: .15rem .8rem .15rem 0;
 th { font-weight: normal; color: #555 } thead th { font-weight: 600; color: #222 }
 .pairs td { overflow-wrap: anywhere } .pairs th { width: 38% }
 .note { border-left: 3px solid #e69f00; padding-left: .6rem }
+@media (max-width: 40rem) {
+  table { font-size: .82rem } th, td, .wide td { padding-right: .45rem; min-width: 0 }
+}
 </style>
 """
 

@@ -63,10 +63,10 @@ def _add_tables(page: Page, run: TrainedRun, measured: Measured) -> None:
     if meanings := list(definitions(metrics, run.task.on_nodes)):
         page.table("Definitions", [*meanings, TRUE_LABELS] if metrics.get("tracks") else meanings)
     if stages := (metrics.get("tracks") or {}).get("stages"):
-        left = [
-            (x["stage"].replace("_", " "), *map(four_digits, list(x.values())[1:])) for x in stages
-        ]
-        page.table("Particles left after each stage", left, ("", "all", "from the beam"))
+        columns = {"efficiency": "all", "prompt_efficiency": "born near the beam"}
+        known = [key for key in columns if stages[0][key] is not None]
+        left = [(x["stage"].replace("_", " "), *(four_digits(x[k]) for k in known)) for x in stages]
+        page.table("Particles left after each stage", left, ("", *map(columns.__getitem__, known)))
     if tracks := metrics.get("tracks"):
         page.table(
             "Tracks by matching", _matchings(tracks), ("", "efficiency", "fakes", "duplicates")
@@ -103,8 +103,8 @@ def _add_plots(page: Page, run: TrainedRun, measured: Measured, displays: list[P
     label = [source, " ".join([f"{step}.", *truth_cut(metrics.get("truth_pt_cut"))])]
     of_tracks = [source, " ".join([f"{step}, score above {task.score_cut}.", *measured.cuts()])]
     if (tracks := metrics.get("tracks")) and (bins := details["track_bins"]):
-        plots = [*track_plots.rates({"": bins}), *track_plots.stages({"": tracks["stages"]})]
-        page.section("Tracks", plots, of_tracks)
+        page.section("Tracks", track_plots.rates({"": bins}), of_tracks)
+        displays = [*displays, *track_plots.stages({"": tracks["stages"]})]
         for axis, name in (("pt", "pT"), ("eta", "eta")):
             if not bins[axis]:
                 page.note(f"These events have no {name}, so nothing is plotted against it.")
@@ -114,7 +114,7 @@ def _add_plots(page: Page, run: TrainedRun, measured: Measured, displays: list[P
             )
     elif task.spec.makes_tracks:
         page.note("These events have no particle ids, so tracks are not measured.")
-    page.section("One event", displays, of_tracks)
+    page.section("Where tracks are lost", displays, of_tracks)
     if task.spec.makes_tracks and not run.signature.coordinates:
         page.note("The run has no data.coordinates, so there is no event display.")
     if histogram:

@@ -17,6 +17,7 @@ import tensorflow as tf
 from heptrkx.construction.method import Stage, StagedConstruction
 from heptrkx.construction.staged import METHODS
 from heptrkx.data.messages import tell
+from heptrkx.data.sources import label_of
 from heptrkx.data.store.reader import Store
 from heptrkx.distributed.backend import Backend
 from heptrkx.errors import InputError, about
@@ -26,6 +27,7 @@ from heptrkx.runs.manifest import folder_for, result_settings
 from heptrkx.runs.stages import Stages
 from heptrkx.settings.loading import load_config, with_model_defaults
 from heptrkx.settings.sections import BuildSettings, Config
+from heptrkx.system.text import count
 from heptrkx.tasks.task import make_task
 from heptrkx.training.job import Job
 from heptrkx.training.preparation import prepare, verified, with_stage_graphs
@@ -54,6 +56,10 @@ class StagedJob:
     def run(self) -> Summary:
         backend, stages = self._backend, self._stages
         identity = self._hits.identity(backend)
+        events = count(len(self._hits.datasets["data.train"]), "event")
+        log.info(
+            "the data is %s of raw hits, from %s", events, label_of(self._config.data.train or "")
+        )
         with ExitStack() as stack:
             construction = backend.from_first(lambda: self._open(stack, identity))
             while (done := len(construction.weights)) < len(construction.stages):

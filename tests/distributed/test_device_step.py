@@ -19,7 +19,7 @@ BACKENDS = {
 }
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.parametrize("launcher", BACKENDS)
 def test_only_the_batch_the_allreduce_and_scalars_cross(tmp_path, launcher):
     heptrkx.simulate(events := tmp_path / "events.h5", events=4, particles=90)

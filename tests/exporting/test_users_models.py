@@ -5,7 +5,7 @@ import tensorflow as tf
 
 import heptrkx
 
-pytestmark = [pytest.mark.slow, pytest.mark.cpu]
+pytestmark = [pytest.mark.extended, pytest.mark.cpu]
 
 
 @pytest.mark.parametrize("model", ["tests.user_models:Layered", "tests.keras_models:Net"])
