@@ -3,8 +3,9 @@
 import functools
 import inspect
 import logging
-import sys
-from collections.abc import Sequence
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ class UserNetwork:
         self._name, self._hops, self._padded = settings.name, settings.steps, padded
         self._signature, self._engine = signature, engine
         self._node_outputs = signature.node_outputs
-        with users_errors("model.name", self._name):
+        with users_errors("model.name", self._name), _keeping_random_state():
             with recording_variables() as made, surrounded_by(engine, signature):
                 self._module = self._construct(settings, seed)
                 self._check_output(signature)  # the first call makes the variables
@@ -46,8 +47,7 @@ class UserNetwork:
         wanted = "a subclass of snt.Module or tf.Module, or of keras.Model"
         kind = import_checked(self._name, is_module, wanted)
         tf.random.set_seed(seed)
-        if keras := sys.modules.get("keras"):
-            keras.utils.set_random_seed(seed)
+        random.seed(seed)  # Keras draws each layer's seed from here
         options = dict(settings.options)
         if settings.hidden is not None:
             options["hidden"] = settings.hidden
@@ -98,6 +98,16 @@ class UserNetwork:
         field = "nodes" if self._node_outputs else "edges"
         outputs = result if several else [result]
         return [getattr(x, field) if isinstance(x, GraphsTuple) else x for x in outputs]
+
+
+@contextmanager
+def _keeping_random_state() -> Iterator[None]:
+    """The caller's own draws, as in a search over settings, must not repeat after each run."""
+    state = random.getstate()
+    try:
+        yield
+    finally:
+        random.setstate(state)
 
 
 def graphs_tuple(batch: Batch, padded: bool) -> Any:

@@ -13,6 +13,7 @@ from heptrkx.system.object_store import Remote
 log = logging.getLogger(__name__)
 
 _OWNER = ".owner"
+_SMALL_FILES = (".json", ".jsonl", ".yaml", ".log", ".id")
 # Each of these vouches for all that comes before it, so a job may be killed between any two files.
 _ORDER: tuple[Callable[[str], bool], ...] = (
     lambda name: name == "run.json",
@@ -34,14 +35,17 @@ class RemoteFolder:
         self._next_upload = self._next_look = 0.0
 
     def pull(self, stores: bool = False) -> None:
-        """Readers get the large stores of a run from raw hits only if they ask."""
+        """Only what a run is made of, since other things may lie beside it. Readers get the large
+        stores of a run from raw hits only if they ask."""
 
         def wanted(name: str) -> bool:
-            unread = name in ("tensorboard", "report", "STOP")
-            return not unread and (self._writes or stores or not name.endswith(".h5"))
+            return name != "tensorboard" and (self._writes or stores or not name.endswith(".h5"))
 
         self._token = None
-        self._mirror.pull_all(wanted)
+        listing = self._mirror.pull(lambda name: name.endswith(_SMALL_FILES))
+        for name in ("checkpoints", "stages"):
+            if name in listing and listing[name].is_folder:
+                (self._mirror / name).pull_all(wanted)
 
     def push(self, may_wait: bool) -> None:
         """Upload what has changed, and only then remove the checkpoints that have been replaced."""

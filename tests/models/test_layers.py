@@ -1,5 +1,7 @@
 """`heptrkx.layers`, and Keras models."""
 
+import random
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -114,6 +116,8 @@ def test_a_keras_model_trains_all_but_what_is_frozen_and_resumes_to_the_bit(
 
 
 def test_a_keras_layer_within_a_sonnet_module_is_trained(small):
+    before = random.getstate()
     summary = heptrkx.train(None, small | {"model.name": "tests.keras_models:WithinSonnet"})
+    assert random.getstate() == before  # the caller's, though it seeds Keras's layers
     assert summary["parameters"] == 4
     assert last_checkpoint(summary["dir"])["weights/1/unlisted"].any()  # the bias starts at 0
