@@ -269,6 +269,8 @@ def convert(
     *,
     workers: int | None = None,
     overwrite: bool = False,
+    memory_budget: int | str | None = None,
+    float16: bool = False,
 ) -> dict[str, Any]:
     """Write a store, and return what `inspect` says of it.
 
@@ -276,13 +278,17 @@ def convert(
         data: files, folders or globs; or any iterable of EventGraphs, dicts of arrays (such as
             graph_nets data dicts), single-graph GraphsTuples or PyG Data objects.
         workers: processes that read files; all cores by default.
+        memory_budget: the most memory to use, in bytes or as "2GB". An OGB folder is streamed and
+            sorted on disk within it. Other files are read one at a time, and refused if too large.
+        float16: store the features of nodes and edges in half the space, to three digits.
     """
     from heptrkx.data import conversion
+    from heptrkx.settings.values import size_of
 
     settings = load_config(config, overrides).data
-    return deliver(
-        output, lambda path: conversion.convert(data, path, settings, workers, overwrite), overwrite
-    )
+    budget = None if memory_budget is None else size_of(memory_budget, "the memory budget")
+    options = workers, overwrite, budget, float16
+    return deliver(output, lambda path: conversion.convert(data, path, settings, *options), overwrite)
 
 
 def build_graphs(

@@ -12,9 +12,12 @@ from heptrkx.fitted_geometry import Geometry
 
 Columns = Mapping[str, np.ndarray]
 
-# Indices are int32. These limits are some 60 times the largest events in use.
+# Of a graph that is held in memory. These limits are some 60 times the largest events in use.
 MAX_NODES = 20_000_000
 MAX_EDGES = 200_000_000
+# Of one that is converted and sampled on disk. Nodes are numbered in int32.
+MAX_STORED_NODES = 2_000_000_000
+MAX_STORED_EDGES = 100_000_000_000
 MAX_CLASSES = 10_000
 
 NOISE = -1  # the particle_id of a hit that no particle made
@@ -183,16 +186,12 @@ class EventGraph:
 
 
 def _checked(graph: EventGraph) -> dict[str, Any]:
-    nodes = _features("node features", graph.nodes, None)
+    nodes = as_features("node features", graph.nodes, None)
     if nodes.shape[1] == 0:
         raise InputError("node features have no columns")
     senders = as_indices("senders", graph.senders, len(nodes), "nodes")
     n_nodes, n_edges = len(nodes), len(senders)
-    if n_nodes > MAX_NODES or n_edges > MAX_EDGES:
-        raise InputError(
-            f"{n_nodes:,} nodes and {n_edges:,} edges are past the limits for one graph "
-            f"({MAX_NODES:,} and {MAX_EDGES:,})"
-        )
+    check_fits_memory(n_nodes, n_edges)
     receivers = as_indices("receivers", graph.receivers, n_nodes, "nodes")
     _numeric("receivers", receivers, 1, n_edges)
     if graph.coordinates is not None and max(graph.coordinates.columns) >= nodes.shape[1]:
@@ -206,7 +205,7 @@ def _checked(graph: EventGraph) -> dict[str, Any]:
     n_particles = next((np.size(column) for column in graph.particle_columns.values()), 0)
     edge_features = graph.edge_features
     if edge_features is not None:
-        edge_features = _features("edge features", edge_features, n_edges)
+        edge_features = as_features("edge features", edge_features, n_edges)
     return {
         "nodes": nodes,
         "senders": senders,
@@ -219,14 +218,31 @@ def _checked(graph: EventGraph) -> dict[str, Any]:
     }
 
 
-def as_indices(what: str, values: Any, count: int, counted: str) -> np.ndarray:
+def check_fits_memory(n_nodes: int, n_edges: int) -> None:
+    if n_nodes > MAX_NODES or n_edges > MAX_EDGES:
+        raise InputError(
+            f"{n_nodes:,} nodes and {n_edges:,} edges are past the limits for one graph "
+            f"({MAX_NODES:,} and {MAX_EDGES:,}) that is read whole. A larger one is converted "
+            "from an OGB folder on its own, and trained on with sampling.fanout."
+        )
+
+
+def check_fits_store(n_nodes: int, n_edges: int) -> None:
+    if n_nodes > MAX_STORED_NODES or n_edges > MAX_STORED_EDGES:
+        raise InputError(
+            f"{n_nodes:,} nodes and {n_edges:,} edges are past the limits for one graph "
+            f"({MAX_STORED_NODES:,} and {MAX_STORED_EDGES:,})"
+        )
+
+
+def as_indices(what: str, values: Any, count: int, counted: str, first_row: int = 0) -> np.ndarray:
     """`values` as int32 [n], each a whole number in [0, count)."""
     array = _numeric(what, values, 1, None)
     if array.dtype.kind == "f":
-        _refuse(what, array, array != np.floor(array), "whole numbers")
+        _refuse(what, array, array != np.floor(array), "whole numbers", first_row)
     if array.size and (array.min() < 0 or array.max() >= count):
         rule = f"in range for {count} {counted}"
-        _refuse(what, array, (array < 0) | (array >= count), rule)
+        _refuse(what, array, (array < 0) | (array >= count), rule, first_row)
     return array.astype(np.int32, copy=False)
 
 
@@ -241,11 +257,11 @@ def _numeric(what: str, values: Any, ndim: int, rows: int | None) -> np.ndarray:
     return array
 
 
-def _features(what: str, values: Any, rows: int | None) -> np.ndarray:
+def as_features(what: str, values: Any, rows: int | None, first_row: int = 0) -> np.ndarray:
     given = _numeric(what, values, 2, rows)
     with np.errstate(over="ignore", invalid="ignore"):
         array = given.astype(np.float32, copy=False)
-    _refuse(what, given, ~np.isfinite(array), "finite in float32, with no NaN")
+    _refuse(what, given, ~np.isfinite(array), "finite in float32, with no NaN", first_row)
     return array
 
 
@@ -266,7 +282,7 @@ def _columns(kind: str, columns: Columns, rows: int) -> dict[str, np.ndarray]:
     }
 
 
-def _refuse(what: str, array: np.ndarray, bad: np.ndarray, rule: str) -> None:
+def _refuse(what: str, array: np.ndarray, bad: np.ndarray, rule: str, first_row: int = 0) -> None:
     if bad.any():
         at = np.unravel_index(np.argmax(bad), bad.shape)
-        raise InputError(f"{what} must be {rule}, but row {at[0]} holds {array[at]}")
+        raise InputError(f"{what} must be {rule}, but row {first_row + at[0]} holds {array[at]}")

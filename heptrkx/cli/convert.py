@@ -14,6 +14,8 @@ EXAMPLE = "heptrkx convert 'graphs/*.npz' -o train.h5"
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", nargs="+", metavar="DATA", help="files, folders or globs")
     options.add_store_output(parser)
+    parser.add_argument("--memory-budget", metavar="SIZE", help="the most memory to use, as 2GB")
+    parser.add_argument("--float16", action="store_true", help="store features in half the space")
     options.add_settings(parser)
 
 
@@ -25,6 +27,8 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         options.overrides(arguments),
         workers=arguments.workers,
         overwrite=arguments.overwrite,
+        memory_budget=arguments.memory_budget,
+        float16=arguments.float16,
     )
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -24,6 +25,8 @@ from heptrkx.settings.values import DataSource
 from heptrkx.system.progress import progress
 from heptrkx.system.team import launched_team
 
+log = logging.getLogger(__name__)
+
 
 def convert(
     data: DataSource | Iterable[Any],
@@ -31,21 +34,37 @@ def convert(
     settings: DataSettings,
     workers: int | None = None,
     overwrite: bool = False,
+    budget: int | None = None,
+    float16: bool = False,
 ) -> dict[str, Any]:
     """Write a store, and describe it."""
     items = iter([data] if isinstance(data, str | os.PathLike | EventGraph | Mapping) else data)
     first = list(itertools.islice(items, 1))
     if first and isinstance(first[0], str | os.PathLike):
-        team = launched_team(workers)
+        team = launched_team(1 if budget else workers)
         files = team.together(lambda: expand([*first, *items]))
         team.from_first(lambda: check_output(path, overwrite))
-        convert_files(files, path, settings, team)
-        return team.from_first(lambda: report_written(path))
+        convert_files(files, path, settings, team, budget, float16)
+        return team.from_first(lambda: _report(path, float16))
+    if budget:
+        raise InputError("memory_budget is for files; these graphs are in memory already")
     check_output(path, overwrite)
     with held_messages() as held:
-        write_store(map(encode, graphs_from(itertools.chain(first, items), settings)), path)
+        graphs = graphs_from(itertools.chain(first, items), settings)
+        write_store((encode(graph, float16) for graph in graphs), path)
     tell({"messages": counted([held])})
-    return report_written(path)
+    return _report(path, float16)
+
+
+def _report(path: Path, float16: bool) -> dict[str, Any]:
+    report = report_written(path)
+    if float16 and report["coordinates"]:
+        log.warning(
+            "%s: float16 keeps three digits, so the hits' positions have moved by up to half a "
+            "millimetre a metre. That is too coarse for tracking.",
+            path,
+        )
+    return report
 
 
 def graphs_from(items: Iterable[Any], settings: DataSettings) -> Iterator[EventGraph]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from heptrkx.data.dataset import Dataset
 from heptrkx.data.excerpt import Excerpt
+from heptrkx.data.rows import widened
 from heptrkx.data.store import paths
 from heptrkx.errors import InputError
 from heptrkx.graph import Cartesian, Coordinates, Frame
@@ -80,7 +81,8 @@ def as_setting(frame: Frame) -> str:
 
 def _first_nodes(dataset: Dataset) -> np.ndarray:
     store = dataset.stores[0]
-    return store.tables[paths.NODE_FEATURES].read(0, min(store.count("nodes", 0), _CHECKED_HITS))
+    count = min(store.count("nodes", 0), _CHECKED_HITS)
+    return widened(store.tables[paths.NODE_FEATURES].read(0, count))
 
 
 def _by_names(names: Sequence[str], excerpt: Excerpt) -> Frame | None:

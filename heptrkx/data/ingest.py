@@ -64,14 +64,16 @@ def ingest(
     team: Team,
     summarise: Callable[[list[Report]], Report] = lambda _: {},
     doing: tuple[str, str] = ("reading", "file"),
+    float16: bool = False,
 ) -> None:
     """Write the store. Its notes get the summary of the reports, and what was skipped.
 
     `doing` is the label and the unit of the progress bar.
     """
-    folder = output.with_name(f".{output.name}.parts")
+    folder, how = output.with_name(f".{output.name}.parts"), [settings, float16]
+    make = functools.partial(_make_part, produce, float16)
     parts = [
-        folder / digest([graph_code_digest(), settings, each.path.name, each.stamp(), each.alone])
+        folder / digest([graph_code_digest(), how, each.path.name, each.stamp(), each.alone])
         for each in inputs
     ]
     mine = list(zip(inputs, parts, strict=True))[team.rank :: team.size]
@@ -98,7 +100,7 @@ def ingest(
 
     with ExitStack() as stack:
         team.from_first(lambda: stack.enter_context(exclusive(folder, str(output))))
-        own = team.together(lambda: _make_parts(mine, produce, folder, skip_bad, team.cores, doing))
+        own = team.together(lambda: _make_parts(mine, make, folder, skip_bad, team.cores, doing))
         problems = {path: why for rank in team.allgather(own) for path, why in rank.items()}
         team.from_first(lambda: join(problems))
 
@@ -120,7 +122,7 @@ def _graphs(parts: Iterable[Path]) -> Iterator[Encoded]:
 
 def _make_parts(
     work: Sequence[tuple[Input, Path]],
-    produce: Producer,
+    make: Callable[[tuple[Input, Path]], tuple[Path, str | None]],
     folder: Path,
     skip_bad: bool,
     cores: int,
@@ -134,7 +136,6 @@ def _make_parts(
     try:
         folder.mkdir(parents=True, exist_ok=True)
         size = sum(stamp[1] for each, _ in todo for stamp in each.stamp())
-        make = functools.partial(_make_part, produce)
         outcomes = in_workers(make, todo, cores if size >= _WORTH_WORKERS else 1)
         for path, problem in progress(outcomes, *doing, total=len(todo)):
             if problem and not skip_bad:
@@ -148,14 +149,14 @@ def _make_parts(
     return skipped
 
 
-def _make_part(produce: Producer, job: tuple[Input, Path]) -> tuple[Path, str | None]:
+def _make_part(produce: Producer, float16: bool, job: tuple[Input, Path]) -> tuple[Path, str | None]:
     each, part = job
     path = each.path
     report: Report = {}
     try:
         with held_messages() as report["messages"], replacing(part) as partial:
             with partial.open("wb") as file:
-                for graph in map(encode, produce(each, report)):
+                for graph in (encode(given, float16) for given in produce(each, report)):
                     first = Encoded(*report.setdefault("first", graph[:3]))
                     if problem := graph.difference(first):
                         raise InputError(problem)

@@ -79,9 +79,9 @@ def _ranges(
     width = dataset.stores[0].width(name)
     low, high = np.full(width, np.inf), np.full(width, -np.inf)
     for graph_id in graph_ids if width else ():
-        values = dataset.rows(name, graph_id)
-        low = np.minimum(low, values.min(axis=0, initial=np.inf))
-        high = np.maximum(high, values.max(axis=0, initial=-np.inf))
+        store, local = dataset.locate(graph_id)
+        for values in store.blocks(name, local):
+            low, high = np.minimum(low, values.min(axis=0)), np.maximum(high, values.max(axis=0))
     ranges: list[dict[str, Any]] = [
         {"min": a, "max": b} if a <= b else {"min": None, "max": None}
         for a, b in zip(low.tolist(), high.tolist(), strict=True)

@@ -12,12 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from heptrkx.data.dataset import Dataset
-from heptrkx.data.formats import ogb, read_file
+from heptrkx.data.formats import ogb, read_file, stem_of
+from heptrkx.data.formats.budget import check_budget
 from heptrkx.data.formats.stores import open_store
 from heptrkx.data.ingest import Input, Report, ingest
-from heptrkx.data.messages import tell
+from heptrkx.data.messages import counted, held_messages, tell
 from heptrkx.data.sources import expand, label_of
 from heptrkx.data.store.encoding import encode
+from heptrkx.data.store.large_writer import write_large_store
 from heptrkx.data.store.reader import Store, is_store
 from heptrkx.data.store.writer import write_store
 from heptrkx.errors import InputError
@@ -26,7 +28,7 @@ from heptrkx.settings.data import DataSettings
 from heptrkx.settings.values import DataSource
 from heptrkx.system.cache import CACHE_DAYS, cache_dir, digest, graph_code_digest
 from heptrkx.system.locks import making
-from heptrkx.system.machine import cores_per_rank
+from heptrkx.system.machine import cores_per_rank, memory_limit
 from heptrkx.system.team import Team
 
 log = logging.getLogger(__name__)
@@ -59,16 +61,35 @@ def as_dataset(graph: EventGraph, label: str, notes: Report | None = None) -> It
             yield dataset
 
 
-def convert_files(files: Sequence[Path], output: Path, settings: DataSettings, team: Team) -> None:
+def convert_files(
+    files: Sequence[Path],
+    output: Path,
+    settings: DataSettings,
+    team: Team,
+    budget: int | None = None,
+    float16: bool = False,
+) -> None:
+    """`budget` is the most bytes of memory to use."""
+    if len(files) == 1 and files[0].is_dir():
+        return team.from_first(lambda: _convert_large(files[0], output, budget, float16))
     ingest(
         _inputs(files),
-        functools.partial(_read, settings),
+        functools.partial(_read, settings, budget),
         output,
         settings=settings.model_dump(include=_CONVERTING),
         skip_bad=settings.skip_bad,
         team=team,
         summarise=_origin,
+        float16=float16,
     )
+
+
+def _convert_large(folder: Path, output: Path, budget: int | None, float16: bool) -> None:
+    with held_messages() as held:
+        graph = ogb.Folder(folder, stem_of(folder))
+    stamp = [graph_code_digest(), _inputs([folder])[0].stamp()]
+    notes = {"messages": counted([held]), "skipped": []}
+    write_large_store(graph, output, stamp, notes, budget or memory_limit(), float16)
 
 
 def cached_store(key: Any, what: str, write: Callable[[Path], None]) -> Store:
@@ -101,7 +122,11 @@ def _inputs(files: Sequence[Path]) -> list[Input]:
     return [Input(path, ogb.files(path) if path.is_dir() else [path]) for path in files]
 
 
-def _read(settings: DataSettings, each: Input, report: Report) -> Iterator[EventGraph]:
+def _read(
+    settings: DataSettings, budget: int | None, each: Input, report: Report
+) -> Iterator[EventGraph]:
+    if budget:
+        check_budget(each.path, budget)
     if is_store(each.path):
         with closing(Store(each.path)) as store:
             report["origin"] = store.origin

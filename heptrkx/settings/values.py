@@ -97,3 +97,11 @@ Data = Annotated[list[str], BeforeValidator(_paths), Field(min_length=1)]
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+
+def size_of(value: int | str, what: str) -> int:
+    """Bytes, for an argument that is not a setting."""
+    try:
+        return TypeAdapter(Size).validate_python(value)
+    except ValidationError:
+        raise InputError(f"{what} needs a size such as 4GB or 512MiB, not {value!r}") from None

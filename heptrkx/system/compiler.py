@@ -10,6 +10,9 @@ import shutil
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from heptrkx.errors import InputError
 from heptrkx.system.atomic import replacing
@@ -84,3 +87,20 @@ def native_library(source: Path, what: str) -> ctypes.CDLL:
                     ]
                     run_compiler(cxx, arguments, what, path.with_suffix(".log"))
     return ctypes.CDLL(str(path))
+
+
+@functools.cache
+def optional_library(source: Path, what: str) -> ctypes.CDLL | None:
+    """The same, for work that can also be done without it."""
+    try:
+        return native_library(source, what)
+    except InputError as error:
+        log.warning("%s, so a slower way is taken", error)
+        return None
+
+
+def call(function: Any, *arguments: np.ndarray | int | None) -> int:
+    """A C function of pointers and int64, which returns int64 or nothing. Other threads run."""
+    function.restype = ctypes.c_int64
+    numbers = (x.ctypes.data if isinstance(x, np.ndarray) else int(x or 0) for x in arguments)
+    return function(*map(ctypes.c_int64, numbers))

@@ -1,8 +1,6 @@
 """Readers of graph files. A file's content, not its name, chooses the reader."""
 
 import itertools
-import zipfile
-import zlib
 from collections import deque
 from collections.abc import Iterator
 from contextlib import closing
@@ -13,14 +11,13 @@ from typing import IO
 from heptrkx.data.formats import containers, csr, fields, npz, ogb, pyg, tfrecord
 from heptrkx.data.formats.stores import open_store
 from heptrkx.data.store.reader import is_store
-from heptrkx.errors import InputError, cause_of
+from heptrkx.errors import InputError
 from heptrkx.graph import EventGraph
 from heptrkx.settings.data import DataSettings
 
 # Which files of a folder are data. Any of them may also end in .gz.
 SUFFIXES = {".npz", ".h5", ".hdf5", ".pt", ".pyg", ".pth", ".tfrec", ".tfrecord", ".tfrecords"}
 
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, UnicodeDecodeError)
 
 
 def read_file(path: Path, settings: DataSettings) -> Iterator[EventGraph]:
@@ -29,17 +26,11 @@ def read_file(path: Path, settings: DataSettings) -> Iterator[EventGraph]:
         with closing(open_store(path, settings)) as store:
             yield from store
         return
-    try:
-        yield from _named(_events(path, settings), _stem(path))
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    except _DAMAGE as error:
-        raise InputError(f"{path}: the file is damaged or truncated ({error})") from None
-    except OSError as error:
-        raise InputError(f"{path}: cannot read it: {cause_of(error)}") from None
+    with containers.reading(path):
+        yield from _named(_events(path, settings), stem_of(path))
 
 
-def _stem(path: Path) -> str:
+def stem_of(path: Path) -> str:
     return Path(path.name.removesuffix(".gz")).stem
 
 
@@ -55,7 +46,7 @@ def is_data(path: Path) -> bool:
             start = file.read(12)
             # Exa.TrkX names its files by number alone. A zip with a suffix of its own is not data.
             return tfrecord.recognises(start) or (not suffix and start.startswith(b"PK\3\4"))
-    except (OSError, *_DAMAGE):
+    except (OSError, *containers.DAMAGE):
         return False
 
 

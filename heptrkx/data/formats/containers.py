@@ -5,15 +5,17 @@ import math
 import shutil
 import tempfile
 import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Self
 
-from heptrkx.errors import InputError
+from heptrkx.errors import InputError, cause_of
 from heptrkx.graph import MAX_EDGES, MAX_NODES
 
 MAX_BYTES = 4 << 30  # of one file's arrays, one record or one table, unpacked
+DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, UnicodeDecodeError)
 _BLOCK = 1 << 24
 _NODE_ARRAYS = ("X", "x", "nodes", "r", "phi", "z", "hit_r", "hit_phi", "hit_z")
 
@@ -29,6 +31,19 @@ def check_shape(name: str, shape: Sequence[int], itemsize: int) -> None:
     most = MAX_NODES if name in _NODE_ARRAYS else MAX_EDGES
     if not all(0 <= length <= most for length in shape):
         raise InputError(f"{name} declares shape {tuple(shape)}, past the limit of {most:,} rows")
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Whatever goes wrong in this block is an InputError that names `path`."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except DAMAGE as error:
+        raise InputError(f"{path}: the file is damaged or truncated ({error})") from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot read it: {cause_of(error)}") from None
 
 
 @contextmanager
@@ -64,9 +79,10 @@ def read_exactly(file: IO[bytes], size: int, what: str) -> bytearray:
 
 
 class Zip:
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, file: IO[bytes], any_size: bool = False) -> None:
+        """`any_size` is for a reader that holds only a block at a time."""
         self._stack = ExitStack()
-        self._file = file
+        self._file, self._any_size = file, any_size
 
     def __enter__(self) -> Self:
         file = self._file
@@ -83,7 +99,7 @@ class Zip:
             self.sizes = {entry.filename: entry.file_size for entry in self._archive.infolist()}
             if len(self.sizes) < len(self._archive.infolist()):
                 raise InputError("two of its entries have one name")
-            if self.sizes:
+            if self.sizes and not self._any_size:
                 largest = max(self.sizes, key=self.sizes.__getitem__)
                 check_size(f"the file, mostly in {largest},", sum(self.sizes.values()))
             self._stack = stack.pop_all()

@@ -4,8 +4,9 @@ import functools
 import math
 import tokenize
 from collections.abc import Iterator
-from typing import Any
+from typing import IO, Any
 
+import numpy as np
 from numpy.lib import format as npy
 
 from heptrkx.data.formats import pickles
@@ -26,26 +27,34 @@ def read(archive: Zip) -> Iterator[Arrays]:
     yield Arrays({name[:-4]: functools.partial(_load, archive, name) for name in entries})
 
 
+def header(file: IO[bytes], name: str) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """An array's shape, whether it is saved column by column, and its type."""
+    try:
+        old = npy.read_magic(file) == (1, 0)
+        return (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
+    except (ValueError, SyntaxError, TypeError, tokenize.TokenError) as error:
+        raise InputError(f"{name} has a damaged header ({error})") from None
+
+
+def check_whole(name: str, shape: tuple[int, ...], dtype: np.dtype, stored: int) -> None:
+    size = math.prod(shape) * dtype.itemsize
+    if size != stored or not dtype.itemsize or dtype.shape:
+        raise InputError(
+            f"{name} is truncated or damaged: shape {shape} needs {size:,} bytes, "
+            f"and it has {stored:,}"
+        )
+
+
 def _load(archive: Zip, entry: str) -> Any:
     name = entry[:-4]
     with archive.open(entry) as file:
-        try:
-            old = npy.read_magic(file) == (1, 0)
-            header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
-            shape, _, dtype = header(file)
-        except (ValueError, SyntaxError, TypeError, tokenize.TokenError) as error:
-            raise InputError(f"{name} has a damaged header ({error})") from None
+        shape, _, dtype = header(file, name)
         stored = archive.sizes[entry] - file.tell()
         if dtype.hasobject:
             content = pickles.unwrap(pickles.load(bytes(read_exactly(file, stored, name))), name)
             return content[0] if shape == () and isinstance(content, list) and content else content
-        size = math.prod(shape) * dtype.itemsize
         check_shape(name, shape, dtype.itemsize)
-        if size != stored or not dtype.itemsize or dtype.shape:
-            raise InputError(
-                f"{name} is truncated or damaged: shape {shape} needs {size:,} bytes, "
-                f"and it has {stored:,}"
-            )
+        check_whole(name, shape, dtype, stored)
         file.seek(0)
         try:
             return npy.read_array(file)

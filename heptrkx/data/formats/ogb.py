@@ -1,18 +1,43 @@
 """The Open Graph Benchmark's folder for a node-property data set: `raw/` and `split/<kind>/`."""
 
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
 
-from heptrkx.data.formats import containers, npz
-from heptrkx.data.formats.arrays import Arrays
-from heptrkx.data.formats.truth import node_classes
+from heptrkx.data.formats import containers
+from heptrkx.data.formats.blocks import Blocks, CsvBlocks, NpzBlocks, arrays_in
+from heptrkx.data.store.large_writer import Sizes
 from heptrkx.errors import InputError
-from heptrkx.graph import SPLITS, EventGraph, as_indices
+from heptrkx.graph import (
+    MAX_CLASSES,
+    SPLITS,
+    EventGraph,
+    as_features,
+    as_indices,
+    check_fits_memory,
+    check_fits_store,
+)
+
+log = logging.getLogger(__name__)
+
+_EDGE_FILES = ("edge.csv.gz", "edge.csv", "data.npz")
+_OTHER_KINDS = {  # by the files that only they have
+    "a heterogeneous graph, such as ogbn-mag": (
+        *("raw/triplet-type-list.*", "raw/relations", "raw/num-node-dict.*"),
+        "raw/edge_index_dict.npz",
+    ),
+    "a graph-property data set (ogbg)": ("raw/graph-label.*",),
+    "a link-property data set (ogbl)": ("split/*/train.pt", "split/*/split_dict.pt"),
+}
+_READ_ARRAYS = {"edge_index", "node_feat", "edge_feat", "num_nodes_list", "num_edges_list"}
 
 
 def recognises(folder: Path) -> bool:
-    return any((folder / "raw" / name).exists() for name in ("edge.csv.gz", "edge.csv", "data.npz"))
+    has_edges = any((folder / "raw" / name).exists() for name in _EDGE_FILES)
+    return has_edges or _other_kind(folder) is not None
 
 
 def files(folder: Path) -> list[Path]:
@@ -20,62 +45,167 @@ def files(folder: Path) -> list[Path]:
 
 
 def read(folder: Path) -> EventGraph:
-    edge_features = None
-    if (folder / "raw/data.npz").exists():  # the binary layout of the largest sets
-        edges, nodes = (_array(folder, "data", name) for name in ("edge_index", "node_feat"))
-        labels = _array(folder, "node-label", "node_label")
-    else:
-        edges = _table(folder, "raw/edge", np.int64).T
-        nodes = _table(folder, "raw/node-feat", np.float32)
-        labels = _table(folder, "raw/node-label", np.float64)
-        if _find(folder, "raw/edge-feat"):
-            edge_features = _table(folder, "raw/edge-feat", np.float32)
-        for kind, count in (("node", len(nodes)), ("edge", edges.shape[1])):
+    """Whole, in memory."""
+    graph = Folder(folder, "", names_itself=False)
+    check_fits_memory(*graph.sizes[:2])
+    nodes, edges, node_features, edge_features = graph.sizes
+    containers.check_size("its features", 4 * (nodes * node_features + edges * edge_features))
+    columns = {"label": np.concatenate(list(graph.labels())).astype(np.int32)}
+    if graph.has_splits:
+        columns["split"] = graph.splits().astype(np.int64)
+    senders, receivers = np.concatenate([np.empty((0, 2), np.int32), *graph.ends()]).T.copy()
+    of_edges = np.concatenate(list(graph.edge_features())) if edge_features else None
+    of_nodes = np.concatenate(list(graph.node_features()))
+    return EventGraph(of_nodes, senders, receivers, None, of_edges, node_columns=columns)
+
+
+def _other_kind(folder: Path) -> str | None:
+    for kind, patterns in _OTHER_KINDS.items():
+        if found := [path for pattern in patterns for path in folder.glob(pattern)]:
+            return f"{kind}, since it has {found[0].relative_to(folder)}"
+    return None
+
+
+class Folder:
+    """A LargeGraph. Opening it reads little, and refuses what it can by then."""
+
+    def __init__(self, folder: Path, name: str, names_itself: bool = True) -> None:
+        """`names_itself` puts the folder before the message of each error."""
+        self._folder, self.name, self._names_itself = folder, name, names_itself
+        with self._reading():
+            self._open()
+
+    def node_features(self) -> Iterator[np.ndarray]:
+        return self._checked(self._nodes, "node", lambda what, x, at: as_features(what, x, None, at))
+
+    def edge_features(self) -> Iterator[np.ndarray]:
+        assert self._of_edges
+        return self._checked(self._of_edges, "edge", lambda what, x, at: as_features(what, x, None, at))
+
+    def ends(self) -> Iterator[np.ndarray]:
+        def check(what: str, block: np.ndarray, start: int) -> np.ndarray:
+            ends = [as_indices(what, end, self.sizes.nodes, "nodes", start) for end in block.T]
+            return np.stack(ends).T
+
+        return self._checked(self._ends, "edge", check)
+
+    def labels(self) -> Iterator[np.ndarray]:
+        def check(what: str, block: np.ndarray, start: int) -> np.ndarray:
+            known = block[:, 0] >= 0  # NaN and negative numbers mean unlabelled
+            given = np.where(known, block[:, 0], 0)
+            return np.where(known, as_indices(what, given, MAX_CLASSES, "classes at most", start), -1)
+
+        return self._checked(self._labels, "node", check)
+
+    def splits(self) -> np.ndarray:
+        splits = np.full(self.sizes.nodes, -1, np.int8)
+        with self._reading():
+            for (part, code), table in zip(SPLITS.items(), self._splits, strict=True):
+                for block in table:
+                    rows = as_indices(table.name, block.ravel(), len(splits), "nodes")
+                    if not np.isin(splits[rows], (-1, code)).all():
+                        raise InputError(f"{part}_mask shares a node with another split")
+                    splits[rows] = code
+        return splits
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        with containers.reading(self._folder) if self._names_itself else nullcontext():
+            yield
+
+    def _open(self) -> None:
+        is_binary = (self._folder / "raw/data.npz").exists()  # the layout of the largest sets
+        has_labels = any(self._folder.glob("raw/node-label.*"))
+        if (kind := _other_kind(self._folder)) and not (has_labels and "ogbl" in kind):
+            raise InputError(
+                f"is {kind}. Of OGB's data, only node-property sets (ogbn) with one kind of node "
+                "are read."
+            )
+        self._said: dict[str, Blocks | None] = {}  # where the numbers of nodes and edges are stated
+        self._open_binary() if is_binary else self._open_csv()
+        if self._ends.width not in (0, 2):
+            raise InputError(f"{self._ends.name} should have two columns, sender and receiver")
+        if self._labels.width > 1:
+            raise InputError(
+                f"{self._labels.name} has {self._labels.width} labels for each node, as "
+                "ogbn-proteins has, and only one class a node is served"
+            )
+        nodes, edges = self._count("node", self._nodes), self._count("edge", self._ends)
+        check_fits_store(nodes, edges)
+        if not (nodes and self._nodes.width):
+            raise InputError(f"{self._nodes.name} is empty")
+        edge_features = self._of_edges.width if self._of_edges else 0
+        self.sizes = Sizes(nodes, edges, self._nodes.width, edge_features)
+        kinds = sorted(path.name for path in (self._folder / "split").glob("*") if path.is_dir())
+        if len(kinds) > 1:
+            raise InputError(f"split/ has {', '.join(kinds)}, and it cannot be told which to use")
+        self._splits = [self._csv(f"split/{kind}/{x}", np.int64) for kind in kinds for x in SPLITS]
+        self.has_splits = bool(kinds)
+
+    def _open_binary(self) -> None:
+        def array(name: str, turned: bool = False) -> Blocks:
+            return NpzBlocks(self._folder / "raw/data.npz", "raw/data.npz", name, turned)
+
+        held = arrays_in(self._folder / "raw/data.npz")
+        for needed in ("edge_index", "node_feat"):
+            if needed not in held:
+                raise InputError(f"raw/data.npz: has no {needed}; it has {', '.join(held)}")
+        if unread := sorted(set(held) - _READ_ARRAYS):
+            log.info("raw/data.npz: not reading %s", ", ".join(unread))
+        if not (labels := self._folder / "raw/node-label.npz").exists():
+            raise InputError("has no raw/node-label.npz")
+        self._ends: Blocks = array("edge_index", turned=True)
+        self._nodes: Blocks = array("node_feat")
+        self._of_edges = array("edge_feat") if "edge_feat" in held else None
+        self._labels: Blocks = NpzBlocks(labels, "raw/node-label.npz", "node_label")
+        for kind in ("node", "edge"):
+            self._said[kind] = array(name) if (name := f"num_{kind}s_list") in held else None
+
+    def _open_csv(self) -> None:
+        if not self._find("raw/node-feat"):
+            raise InputError(
+                "has no raw/node-feat.csv.gz. Sets without node features, such as ogbn-proteins, "
+                "are not served."
+            )
+        self._ends = self._csv("raw/edge", np.int64)
+        self._nodes = self._csv("raw/node-feat", np.float32)
+        self._labels = self._csv("raw/node-label", np.float64)
+        has_features = self._find("raw/edge-feat")
+        self._of_edges = self._csv("raw/edge-feat", np.float32) if has_features else None
+        for kind in ("node", "edge"):
             name = f"raw/num-{kind}-list"
-            said = _table(folder, name, np.int64).ravel().tolist() if _find(folder, name) else None
-            if said and said != [count]:
-                raise InputError(f"{name} says {said[:3]}, but one graph of {count} was found")
-    if edges.ndim != 2 or len(edges) != 2:
-        raise InputError("raw/edge should have two columns, sender and receiver")
-    given = {"raw/node-label": labels} | _masks(folder, len(nodes))
-    columns = node_classes(Arrays.of(given), "raw/node-label", len(nodes))
-    senders, receivers = (as_indices("raw/edge", ends, len(nodes), "nodes") for ends in edges)
-    return EventGraph(nodes, senders, receivers, None, edge_features, node_columns=columns)
+            self._said[kind] = self._csv(name, np.int64) if self._find(name) else None
 
+    def _find(self, name: str) -> Path | None:
+        paths = (self._folder / f"{name}{suffix}" for suffix in (".csv.gz", ".csv"))
+        return next((path for path in paths if path.exists()), None)
 
-def _masks(folder: Path, n_nodes: int) -> dict[str, np.ndarray]:
-    kinds = sorted(path.name for path in (folder / "split").glob("*") if path.is_dir())
-    if len(kinds) > 1:
-        raise InputError(f"split/ has {', '.join(kinds)}, and it cannot be told which to use")
-    masks = {}
-    for part in SPLITS if kinds else ():
-        name = f"split/{kinds[0]}/{part}"
-        mask = masks[f"{part}_mask"] = np.zeros(n_nodes, bool)
-        mask[as_indices(name, _table(folder, name, np.int64).ravel(), n_nodes, "nodes")] = True
-    return masks
+    def _csv(self, name: str, dtype: type) -> Blocks:
+        if (path := self._find(name)) is None:
+            raise InputError(f"has no {name}.csv.gz")
+        return CsvBlocks(path, name, dtype)
 
+    def _count(self, kind: str, table: Blocks) -> int:
+        if not (said := self._said[kind]) or not (counts := next(iter(said), np.empty(0))).size:
+            return table.count()
+        if counts.size > 1 or counts.flat[0] < 0:
+            raise InputError(f"{said.name} says {counts.flat[:3].tolist()}, but one graph is needed")
+        return int(counts.flat[0])
 
-def _array(folder: Path, stem: str, name: str) -> np.ndarray:
-    try:
-        with containers.opened(folder / f"raw/{stem}.npz") as file, containers.Zip(file) as archive:
-            return next(npz.read(archive))[name]
-    except (InputError, FileNotFoundError) as error:
-        raise InputError(f"raw/{stem}.npz: {error}") from None
-
-
-def _find(folder: Path, name: str) -> Path | None:
-    paths = (folder / f"{name}{suffix}" for suffix in (".csv.gz", ".csv"))
-    return next((path for path in paths if path.exists()), None)
-
-
-def _table(folder: Path, name: str, dtype: type) -> np.ndarray:
-    import pandas as pd
-
-    if (path := _find(folder, name)) is None:
-        raise InputError(f"has no {name}.csv.gz")
-    with containers.opened(path) as file:
-        try:
-            containers.unpacked_size(file)
-            return pd.read_csv(file, header=None, dtype=dtype, encoding="utf-8-sig").to_numpy()
-        except (ValueError, OverflowError, EOFError) as error:
-            raise InputError(f"{name} is not a whole table of numbers ({error})") from None
+    def _checked(
+        self, table: Blocks, kind: str, check: Callable[[str, np.ndarray, int], np.ndarray]
+    ) -> Iterator[np.ndarray]:
+        """`check` gets the table's name, a block and the number of its first row."""
+        rows, wanted = 0, self.sizes.nodes if kind == "node" else self.sizes.edges
+        with self._reading():
+            for block in table:
+                if rows + len(block) <= wanted:
+                    yield check(table.name, block, rows)
+                rows += len(block)
+            if rows == wanted:
+                return
+            if (said := self._said[kind]) and table in (self._nodes, self._ends):
+                raise InputError(f"{said.name} says [{wanted}], but one graph of {rows} was found")
+            raise InputError(
+                f"{table.name} has shape {(rows, table.width)}, but there are {wanted} {kind}s"
+            )

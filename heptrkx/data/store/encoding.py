@@ -10,7 +10,10 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from heptrkx.data.store import paths
+from heptrkx.errors import InputError
 from heptrkx.graph import EventGraph
+
+_LARGEST_FLOAT16 = float(np.finfo(np.float16).max)
 
 # The arrays that training reads. A run knows its data by their digest, so this list is fixed.
 DIGESTED = (
@@ -52,7 +55,16 @@ def load_all(file: IO[bytes]) -> Iterator[Encoded]:
         yield Encoded(name, digest, traits, {array: np.load(file) for array in names})
 
 
-def encode(graph: EventGraph) -> Encoded:
+def as_float16(values: np.ndarray, what: str) -> np.ndarray:
+    if (largest := max(values.max(initial=0), -values.min(initial=0))) > _LARGEST_FLOAT16:
+        raise InputError(
+            f"{what} reach {largest:.6g}, but float16 ends at {_LARGEST_FLOAT16:.0f}; scale them, "
+            "or convert without --float16"
+        )
+    return values.astype(np.float16)
+
+
+def encode(graph: EventGraph, float16: bool = False) -> Encoded:
     order = np.argsort(graph.receivers, kind="stable").astype(np.int32)
     graph = graph.take_edges(order)
     optional = {paths.LABELS: graph.labels, paths.EDGE_FEATURES: graph.edge_features}
@@ -65,6 +77,9 @@ def encode(graph: EventGraph) -> Encoded:
         paths.INPUT_ROW: order,
         paths.BY_SENDER: np.argsort(graph.senders, kind="stable").astype(np.int32),
     } | {name: array for name, array in optional.items() if array is not None}
+    for name in (paths.NODE_FEATURES, paths.EDGE_FEATURES) if float16 else ():
+        if name in arrays:
+            arrays[name] = as_float16(arrays[name], f"{graph.name}: {name}")
     for kind, columns in (
         ("nodes", graph.node_columns),
         ("edges", graph.edge_columns),

@@ -2,6 +2,8 @@
 
 KINDS = ("nodes", "edges", "particles")
 
+DIGESTS = "events/digest"
+
 NODE_FEATURES = "nodes/features"
 INCOMING = "nodes/incoming"
 OUTGOING = "nodes/outgoing"
@@ -9,6 +11,7 @@ SENDERS = "edges/senders"
 RECEIVERS = "edges/receivers"
 INPUT_ROW = "edges/input_row"
 BY_SENDER = "edges/by_sender"
+RECEIVERS_BY_SENDER = "edges/receivers_by_sender"
 LABELS = "edges/labels"
 EDGE_FEATURES = "edges/features"
 

@@ -9,14 +9,16 @@ from typing import Any
 import h5py
 import numpy as np
 
+from heptrkx.data.rows import widened
 from heptrkx.data.store import paths
 from heptrkx.data.store.encoding import DIGESTED
-from heptrkx.data.store.tables import DiskTable, Table
-from heptrkx.errors import InputError, cause_of
-from heptrkx.graph import EventGraph, frame_from
+from heptrkx.data.store.tables import DiskTable, Table, row_bytes
+from heptrkx.errors import InputError, about, cause_of
+from heptrkx.graph import EventGraph, check_fits_memory, frame_from
 
 FORMAT = "heptrkx-store"
-VERSION = 1
+VERSION = 2
+_BLOCK_BYTES = 1 << 23
 _REQUIRED = (paths.NODE_FEATURES, paths.SENDERS, paths.RECEIVERS, paths.INPUT_ROW)
 
 
@@ -56,7 +58,7 @@ class Store:
         self.coordinates = frame_from(json.loads(file.attrs["coordinates"]))
         self.notes = json.loads(file.attrs["notes"])
         self.names: list[str] = [name.decode() for name in file["events/name"][:]]
-        self.digests: np.ndarray = file["events/digest"][:]
+        self.digests: np.ndarray = file[paths.DIGESTS][:]
         self.true_edges: np.ndarray = file["events/true_edges"][:]
         self.offsets = {kind: file[f"events/offsets/{kind}"][:] for kind in paths.KINDS}
         for kind, offsets in self.offsets.items():
@@ -109,22 +111,35 @@ class Store:
 
     def rows(self, name: str, graph_id: int) -> np.ndarray:
         start, stop = self.offsets[paths.kind_of(name)][graph_id : graph_id + 2]
-        return self.tables[name].read(int(start), int(stop))
+        return widened(self.tables[name].read(int(start), int(stop)))
+
+    def blocks(self, name: str, graph_id: int) -> Iterator[np.ndarray]:
+        """The same rows, some megabytes at a time."""
+        start, stop = self.offsets[paths.kind_of(name)][graph_id : graph_id + 2].tolist()
+        stride = max(1, _BLOCK_BYTES // row_bytes(table := self.tables[name]))
+        for at in range(start, stop, stride):
+            yield widened(table.read(at, min(at + stride, stop)))
 
     def count(self, kind: str, graph_id: int) -> int:
         return int(self.offsets[kind][graph_id + 1] - self.offsets[kind][graph_id])
 
     def gather(self, name: str, graph_id: int, rows: np.ndarray) -> np.ndarray:
         """Some of a graph's rows, counted within it."""
+        return widened(self.tables[name].gather(self.table_rows(name, graph_id, rows)))
+
+    def table_rows(self, name: str, graph_id: int, rows: np.ndarray) -> np.ndarray:
+        """The same rows, counted within the table."""
         kind = paths.kind_of(name)
         if len(rows) and not 0 <= rows.min() <= rows.max() < self.count(kind, graph_id):
             raise InputError(
                 f"{self.describe(graph_id)}: is damaged: an index points outside {name}"
             )
-        return self.tables[name].gather(rows + self.offsets[kind][graph_id])
+        return rows + self.offsets[kind][graph_id]
 
     def read(self, graph_id: int, columns: Collection[str] | None = None) -> EventGraph:
         """A graph with its edges in receiver order, and the columns at these paths, or all."""
+        with about(self.describe(graph_id)):
+            check_fits_memory(self.count("nodes", graph_id), self.count("edges", graph_id))
         named: dict[str, dict[str, np.ndarray]] = {kind: {} for kind in paths.KINDS}
         for name in self.tables:
             column, wanted = paths.column_name(name), columns is None or name in columns

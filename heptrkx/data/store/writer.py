@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
@@ -13,7 +13,7 @@ import numpy as np
 
 from heptrkx.data.store import paths
 from heptrkx.data.store.encoding import Encoded
-from heptrkx.data.store.reader import FORMAT, VERSION
+from heptrkx.data.store.reader import FORMAT
 from heptrkx.errors import InputError, cause_of
 from heptrkx.system.atomic import replacing
 
@@ -37,11 +37,33 @@ def write_store(
             if contents.first is None:
                 raise InputError(f"{path}: there are no graphs to write")
             with replacing(path) as partial, h5py.File(partial, "w", locking=False) as file:
-                contents.write(file)
-                file.attrs["notes"] = json.dumps(dict(notes or {}))
+                contents.write(file, notes or {})
     except OSError as error:
         cause = cause_of(error)
         raise InputError(f"{path}: cannot write the store: {cause}") from None
+
+
+def write_index(
+    file: h5py.File,
+    names: Sequence[str],
+    digests: Sequence[int],
+    true_edges: Sequence[int],
+    offsets: Mapping[str, Sequence[int]],
+    coordinates: Mapping[str, Any] | None,
+    notes: Mapping[str, Any],
+) -> None:
+    """All but the rows, once their datasets exist. The version is the oldest that holds them."""
+    newer = dict.fromkeys((paths.NODE_FEATURES, paths.EDGE_FEATURES), np.float16)
+    is_new = any(name in file and file[name].dtype == dtype for name, dtype in newer.items())
+    file.attrs["format"] = FORMAT
+    file.attrs["version"] = 2 if is_new or file[paths.INPUT_ROW].dtype == np.int64 else 1
+    file.attrs["coordinates"] = json.dumps(coordinates)
+    file.attrs["notes"] = json.dumps(dict(notes))
+    file["events/name"] = np.array([name.encode(errors="replace") for name in names])
+    file[paths.DIGESTS] = np.array(digests, np.uint64)
+    file["events/true_edges"] = np.array(true_edges, np.int64)
+    for kind, starts in offsets.items():
+        file[f"events/offsets/{kind}"] = np.array(starts, np.int64)
 
 
 def check_output(path: Path, overwrite: bool) -> None:
@@ -117,18 +139,12 @@ class _Contents:
         spool.file.write(stored.tobytes())
         spool.present.append(len(self._names))
 
-    def write(self, file: h5py.File) -> None:
+    def write(self, file: h5py.File, notes: Mapping[str, Any]) -> None:
         assert self.first is not None
-        file.attrs["format"] = FORMAT
-        file.attrs["version"] = VERSION
-        file.attrs["coordinates"] = json.dumps(self.first.traits["coordinates"])
-        file["events/name"] = np.array([name.encode(errors="replace") for name in self._names])
-        file["events/digest"] = np.array(self._digests, np.uint64)
-        file["events/true_edges"] = np.array(self._true_edges, np.int64)
-        for kind, offsets in self._offsets.items():
-            file[f"events/offsets/{kind}"] = np.array(offsets, np.int64)
         for name, spool in self._spools.items():
             spool.copy_to(file, name, self._offsets[paths.kind_of(name)][-1])
             spool.file.close()  # frees its disk space before the next is copied
             if len(spool.present) < len(self._names):
                 file[f"events/present/{name}"] = np.isin(np.arange(len(self._names)), spool.present)
+        index = self._names, self._digests, self._true_edges, self._offsets
+        write_index(file, *index, self.first.traits["coordinates"], notes)

@@ -1,0 +1,46 @@
+"""Whether a file that is read whole can be converted within a memory budget."""
+
+import math
+import zipfile
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from heptrkx.data.formats import containers, ogb
+from heptrkx.data.store import paths
+from heptrkx.data.store.large_writer import PROCESS_BYTES
+from heptrkx.data.store.reader import Store, is_store
+from heptrkx.data.store.tables import row_bytes
+from heptrkx.errors import InputError
+
+_COPIES = 6  # of its arrays: as read, as a graph, sorted, and with the sorting's indices
+
+
+def check_budget(path: Path, budget: int) -> None:
+    size = _largest_graph(path) if is_store(path) else _unpacked(path)
+    if (needed := PROCESS_BYTES + _COPIES * size) > budget:
+        raise InputError(
+            f"{path}: is read whole, which needs a memory budget of about {math.ceil(needed / 1e6)}MB, "
+            f"and it is {budget / 1e6:,.0f} MB. Only an OGB folder, given alone, is streamed."
+        )
+
+
+def _largest_graph(path: Path) -> int:
+    with closing(Store(path)) as store:
+        sizes = (
+            np.diff(store.offsets[paths.kind_of(name)]) * row_bytes(table)
+            for name, table in store.tables.items()
+        )
+        return int(np.max(sum(sizes)))
+
+
+def _unpacked(path: Path) -> int:
+    if path.is_dir():
+        nodes, edges, node_features, edge_features = ogb.Folder(path, "").sizes
+        return 4 * (nodes * (node_features + 4) + edges * (edge_features + 2))
+    with containers.reading(path), containers.opened(path) as file:
+        if not zipfile.is_zipfile(path):
+            return containers.unpacked_size(file)
+        with containers.Zip(file) as archive:
+            return sum(archive.sizes.values())
