@@ -288,7 +288,9 @@ def convert(
     settings = load_config(config, overrides).data
     budget = None if memory_budget is None else size_of(memory_budget, "the memory budget")
     options = workers, overwrite, budget, float16
-    return deliver(output, lambda path: conversion.convert(data, path, settings, *options), overwrite)
+    return deliver(
+        output, lambda path: conversion.convert(data, path, settings, *options), overwrite
+    )
 
 
 def build_graphs(

@@ -185,6 +185,13 @@ class EventGraph:
         )
 
 
+def unchecked_graph(nodes: np.ndarray, senders: np.ndarray, receivers: np.ndarray) -> EventGraph:
+    """For arrays that are known to be right, where another pass over them would cost much."""
+    graph = EventGraph(np.zeros((0, 1), np.float32), senders[:0], receivers[:0])
+    vars(graph).update(nodes=nodes, senders=senders, receivers=receivers)
+    return graph
+
+
 def _checked(graph: EventGraph) -> dict[str, Any]:
     nodes = as_features("node features", graph.nodes, None)
     if nodes.shape[1] == 0:

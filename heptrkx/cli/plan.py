@@ -56,6 +56,9 @@ def show(plan: dict[str, Any]) -> str:
         ("activations", ", ".join(plan["activations"])),
         ("predicted peak", f"{plan['peak_memory_mb']:,.0f} MB a process"),
     ]
+    if plan["read_ahead"]:
+        ahead = f"{plan['read_ahead']:,} samples, with a cache of {plan['cache_mb']:,.0f} MB"
+        rows.append(("read ahead", ahead))
     if plan["store_mb"]:
         rows.append(("of which the store", f"{plan['store_mb']:,.0f} MB"))
     return table([*rows, ("memory budget", f"{plan['memory_budget_mb']:,.0f} MB")])

@@ -30,6 +30,12 @@ def event_name(graph_name: str) -> str:
     return re.sub(r"_g\d+$", "", graph_name)
 
 
+def is_moderate(features: np.ndarray) -> bool:
+    """A quick test, in one pass, which values that are not finite or too large always fail."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        return float(np.einsum("ij,ij", features, features)) < _LARGEST_FEATURE**2
+
+
 class Dataset:
     """The graphs of `stores`, in order, with their sizes at hand. `label` names it in errors."""
 
@@ -164,6 +170,8 @@ class Dataset:
 
     def check_magnitude(self, graph_id: int, features: np.ndarray) -> None:
         """Of some of this graph's features, before anything is computed from them."""
+        if is_moderate(features):
+            return
         if (largest := np.abs(features).max(initial=0)) > _LARGEST_FEATURE:
             raise InputError(
                 f"{self.label}: {self.names[graph_id]} has a feature of {largest:.3g}, too large "

@@ -149,7 +149,9 @@ def _make_parts(
     return skipped
 
 
-def _make_part(produce: Producer, float16: bool, job: tuple[Input, Path]) -> tuple[Path, str | None]:
+def _make_part(
+    produce: Producer, float16: bool, job: tuple[Input, Path]
+) -> tuple[Path, str | None]:
     each, part = job
     path = each.path
     report: Report = {}

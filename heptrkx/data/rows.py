@@ -54,7 +54,17 @@ def copy_rows(
         return
     assert out.flags.c_contiguous and count == len(out if places is None else places)
     rows, places = _checked(rows, len(table)), _checked(places, len(out))
-    call(library.copy_rows, table, rows, out, places, count, size, out.dtype != table.dtype, threads())
+    call(
+        library.copy_rows,
+        table,
+        rows,
+        out,
+        places,
+        count,
+        size,
+        out.dtype != table.dtype,
+        threads(),
+    )
 
 
 @functools.cache

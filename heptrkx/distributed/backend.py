@@ -94,6 +94,11 @@ class Backend(Team):
                 self._watchdog.close()
             self._watchdog = None
 
+    def still_working(self) -> None:
+        """Long work of one rank alone calls this often, so that it is not taken for a stall."""
+        if self._watchdog:
+            self._watchdog.note_work()
+
     @contextlib.contextmanager
     def _collective(self) -> Iterator[None]:
         """Around each call that waits for the other ranks."""

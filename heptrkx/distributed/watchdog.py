@@ -7,6 +7,7 @@ counted in ticks, so a job that is suspended as a whole loses no rank.
 
 import json
 import logging
+import math
 import os
 import platform
 import secrets
@@ -35,6 +36,7 @@ class _Beat(NamedTuple):
     entered: int  # collectives
     waited: float  # seconds in the last one; 0 if it has left that
     failed: bool
+    worked: float = math.inf  # seconds since it last said that it is working alone
     silent: float = 0.0  # seconds since this arrived
 
 
@@ -65,12 +67,19 @@ class Watchdog:
     @contextmanager
     def waiting(self) -> Iterator[None]:
         with self._lock:
-            self._own, self._waiting = _Beat(self._own.entered + 1, 0, False), True
+            self._own, self._waiting = (
+                _Beat(self._own.entered + 1, 0, False, self._own.worked),
+                True,
+            )
         try:
             yield
         finally:
             with self._lock:
                 self._own, self._waiting = self._own._replace(waited=0), False
+
+    def note_work(self) -> None:
+        with self._lock:
+            self._own = self._own._replace(worked=0)
 
     def explain(self, cause: str) -> RankLost:
         """The error for a collective that failed."""
@@ -103,6 +112,7 @@ class Watchdog:
                         extra={"every_rank": True},
                     )
                 with self._lock:
+                    self._own = self._own._replace(worked=self._own.worked + _TICK)
                     if self._waiting:
                         self._own = self._own._replace(waited=self._own.waited + _TICK)
                     self._verdict = self._verdict or self._judge()
@@ -161,7 +171,8 @@ class Watchdog:
         if lost := self._silent(limit):
             return self._naming(lost, f"has died or frozen: it has been silent for {limit:g} s")
         longest = max(beats.values(), key=lambda beat: beat.waited)
-        if self._rank or longest.waited <= self._timeout:
+        waited = min(longest.waited, *(beat.worked for beat in beats.values()))
+        if self._rank or waited <= self._timeout:
             return None
         late = [rank for rank, beat in beats.items() if beat.entered < longest.entered]
         cause = f"the others waited longer than distributed.stall_timeout={self._timeout:g} s"

@@ -15,6 +15,7 @@ from typing import Literal, NamedTuple, Protocol
 
 import tensorflow as tf
 
+from heptrkx.engines.hops import Hop
 from heptrkx.planning.execution import Execution
 
 NORM_EPSILON = 1e-5
@@ -102,6 +103,14 @@ class Engine(Protocol):
 
     def project(self, values: tf.Tensor, weights: Tensors) -> Tensors:
         """`values` times each matrix."""
+
+    def dense(
+        self, inputs: Tensors, weights: Tensors, bias: tf.Tensor | None, fixed_inputs: bool = False
+    ) -> tf.Tensor:
+        """The sum of each input times its matrix. With a bias, the ReLU of that plus the bias."""
+
+    def hops(self, links: Links, passed: tf.Tensor, needed: tf.Tensor, layers: int) -> list[Hop]:
+        """A convolution's, as `hops.trimmed_hops` gives them."""
 
     def sum(self, values: tf.Tensor, links: Links) -> Tensors:
         """Edge values summed by receiver and by sender."""

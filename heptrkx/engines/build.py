@@ -13,7 +13,11 @@ from heptrkx.system.locks import making
 log = logging.getLogger(__name__)
 
 SOURCES = Path(__file__).parent / "src"
-ARITHMETIC = ("backward.cc", "products.cc", "forward.cc", "linear.cc", "formula.cc", "arrange.cc")
+ARITHMETIC = (
+    *("backward.cc", "products.cc", "forward.cc", "linear.cc", "formula.cc", "arrange.cc"),
+    *("hops.cc", "dense.cc"),
+)
+_OPS = ("ops.cc", "hop_ops.cc")
 # Fused multiply-adds are allowed. Reordering sums (-ffast-math) is not.
 ARITHMETIC_FLAGS = ("-std=c++17", "-O3", "-ffp-contract=fast", "-fno-math-errno")
 
@@ -48,7 +52,7 @@ def _compile(path: Path, compile_flags: list[str], link_flags: list[str]) -> Non
 
     # Only the arithmetic gets this CPU's instructions. TensorFlow's headers must not see them.
     abi = [flag for flag in compile_flags if flag.startswith("-D_GLIBCXX")]
-    flags = {"ops.cc": ["-O1", "-w", "-DNDEBUG", *compile_flags]}
+    flags = {name: ["-O1", "-w", "-DNDEBUG", *compile_flags] for name in _OPS}
     flags |= {name: [*ARITHMETIC_FLAGS, *target_flags(), *abi] for name in ARITHMETIC}
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(2) as pool:
 

@@ -20,6 +20,8 @@ from heptrkx.engines.block import (
 )
 from heptrkx.engines.build import library
 from heptrkx.engines.formula import as_attributes
+from heptrkx.engines.fused_hops import fused_hops
+from heptrkx.engines.hops import Hop
 from heptrkx.errors import InputError
 from heptrkx.planning.execution import Execution
 
@@ -77,6 +79,32 @@ class FusedEngine:
             return outs, backward
 
         return fused(values, *weights)
+
+    def dense(
+        self, inputs: Tensors, weights: Tensors, bias: tf.Tensor | None, fixed_inputs: bool = False
+    ) -> tf.Tensor:
+        parts, fixed = len(inputs), len(inputs) * fixed_inputs
+
+        @tf.custom_gradient
+        def fused(*flat: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
+            factors, biases = (flat[:parts], flat[parts : 2 * parts]), flat[2 * parts :]
+            out = self._ops.heptrkx_dense(*factors, biases, precision=self._precision)
+            out.set_shape([inputs[0].shape[0], weights[0].shape[1]])
+
+            def backward(d_out: tf.Tensor) -> Tensors:
+                found = self._ops.heptrkx_dense_grad(
+                    *(*factors, [out] * len(biases), d_out),
+                    precision=self._precision,
+                    d_inputs_parts=parts - fixed,
+                )
+                return [None] * fixed + shaped_like(tf.nest.flatten(found), flat[fixed:])
+
+            return out, backward
+
+        return fused(*inputs, *weights, *([] if bias is None else [bias]))
+
+    def hops(self, links: Links, passed: tf.Tensor, needed: tf.Tensor, layers: int) -> list[Hop]:
+        return fused_hops(self._ops, links, passed, needed, layers)
 
     def sum(self, values: tf.Tensor, links: Links) -> Tensors:
         @tf.custom_gradient

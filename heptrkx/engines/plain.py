@@ -17,6 +17,7 @@ from heptrkx.engines.block import (
     shaped_like,
     side_by_side,
 )
+from heptrkx.engines.hops import Hop, trimmed_hops
 from heptrkx.planning.execution import Execution
 
 CHUNK_ROWS = 4096  # on a CPU: a chunk's hidden values stay in cache
@@ -40,6 +41,15 @@ class PlainEngine:
 
     def project(self, values: tf.Tensor, weights: Tensors) -> Tensors:
         return [self._dot(values, matrix) for matrix in weights]
+
+    def dense(
+        self, inputs: Tensors, weights: Tensors, bias: tf.Tensor | None, fixed_inputs: bool = False
+    ) -> tf.Tensor:
+        total = tf.add_n(list(map(self._dot, inputs, weights)))
+        return total if bias is None else tf.nn.relu(total + bias)
+
+    def hops(self, links: Links, passed: tf.Tensor, needed: tf.Tensor, layers: int) -> list[Hop]:
+        return trimmed_hops(links.ends, passed, needed, layers)
 
     def sum(self, values: tf.Tensor, links: Links) -> Tensors:
         return [sum_rows(values, end, links) for end in links.ends]

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from heptrkx.errors import InputError
 from heptrkx.loading.batch import Batch
+from heptrkx.models.graph_tensors import TargetLogits
 from heptrkx.settings.sections import LOSSES
 from heptrkx.system.user_code import import_checked, users_errors
 from heptrkx.tasks.task import Task
@@ -23,7 +24,11 @@ _PROBED = 6  # targets
 
 def weighted_loss(loss: Loss, logits: Sequence[tf.Tensor], batch: Batch) -> tf.Tensor:
     """Summed over the targets with their weights, and averaged over the model's outputs."""
-    return tf.reduce_sum(loss(tf.stack(logits), batch.labels) * batch.weights) / len(logits)
+    labels, weights = batch.labels, batch.weights
+    if isinstance(logits, TargetLogits):
+        labels, weights = (tf.gather(each, logits.rows) for each in (labels, weights))
+        logits = [logits.values]
+    return tf.reduce_sum(loss(tf.stack(logits), labels) * weights) / len(logits)
 
 
 def loss_of(task: Task, node_outputs: int) -> Loss:

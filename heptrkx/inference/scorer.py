@@ -4,6 +4,7 @@ import itertools
 import logging
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import tensorflow as tf
@@ -11,16 +12,25 @@ import tensorflow as tf
 from heptrkx.data.dataset import Dataset
 from heptrkx.errors import InputError
 from heptrkx.inference.batch_function import BatchFunction
+from heptrkx.inference.layered_graphs import LayeredGraphs
 from heptrkx.inference.losses import weighted_loss
 from heptrkx.inference.overlap import LEAST_GRAPHS, can_overlap, two_at_a_time
 from heptrkx.inference.runtime import Runtime
 from heptrkx.loading.batch import Batch, Layout, assemble_for_replicas
 from heptrkx.loading.loader import prefetched
+from heptrkx.loading.placement import on_disk, placements_of
+from heptrkx.loading.read_ahead import read_in_order
 from heptrkx.loading.reader import SubgraphReader
 from heptrkx.loading.scoring_cuts import cut_for_scoring
 from heptrkx.loading.subgraph import Loading, Subgraph
 from heptrkx.planning import steps
+from heptrkx.planning.footprint import Samples
 from heptrkx.planning.ladder import fit_ladder
+from heptrkx.planning.read_ahead import ReadAhead, plan_read_ahead
+from heptrkx.planning.subgraphs import Subgraphs
+from heptrkx.settings.data import DataSettings
+from heptrkx.specs.memory import SCORING
+from heptrkx.system.scratch import scratch_zeros
 from heptrkx.system.team import Team
 from heptrkx.tasks.scores import ScoredGraph, ScoredSubgraph
 from heptrkx.tracking.event import Event, hit_id_problem
@@ -42,23 +52,32 @@ class Scorer:
         one_shape: bool,
         room: int,
         is_share: bool = False,
+        taken: int = 0,
     ) -> None:
         """To be faster, the process may grow to `room` bytes. `is_share` says that each rank has
-        been given graphs of its own."""
+        been given graphs of its own, and `taken` how many bytes training keeps meanwhile."""
         self._is_share = is_share
         self._runtime, self._loading, self.dataset = runtime, loading, dataset
         self.team: Team = runtime.backend
         self.split, self._warned = loading.split, False
-        self._table = table = self.team.together(
-            lambda: cut_for_scoring(loading, runtime.memory, dataset, graph_ids)
-        )
+        self._taken = max(taken, runtime.memory.footprint.fixed(SCORING))
+        self._layered = LayeredGraphs(runtime, loading, dataset, graph_ids)
+
+        def cut() -> Subgraphs:
+            if self._layered.graph_ids:
+                return Subgraphs.of(dataset, graph_ids, {}, halo=0)
+            return cut_for_scoring(loading, runtime.memory, dataset, graph_ids)
+
+        self._table = table = self.team.together(cut)
         self._loss = self.team.together(lambda: runtime.loss if self.split else runtime.task.loss)
         self._can_overlap = can_overlap(runtime, table, room)
         self._layout = Layout.of(loading.signature, loading.model.spec, graphs=1)
         self._function = BatchFunction(runtime, self._layout, self._logits_and_loss)
         self._shapes = []
-        if runtime.execution.engine.static_shapes and len(table.n_edges):
-            self._shapes = fit_ladder(table.n_nodes, table.n_edges, 1 if one_shape else _SHAPES)
+        padded = ~self._are_layered(np.arange(len(table.n_edges)))
+        if runtime.execution.engine.static_shapes and padded.any():
+            most = 1 if one_shape else _SHAPES
+            self._shapes = fit_ladder(table.n_nodes[padded], table.n_edges[padded], most)
         # Tracks cross sectors, so one rank scores all those of an event.
         events = dataset.events(graph_ids)
         sizes = np.array([dataset.n_edges[graph_ids[places]].sum() for places in events], np.int64)
@@ -73,15 +92,21 @@ class Scorer:
         return {"graphs": int(graphs), "edges": int(edges)}
 
     def subgraphs(self) -> Iterator[ScoredSubgraph]:
-        return self._score(np.flatnonzero(self._is_own(self._table.n_edges)))
+        rows = np.flatnonzero(self._is_own(self._table.n_edges))
+        yield from self._score(rows)
+        for row in rows[self._are_layered(rows)]:
+            yield from self._by_layers(self._table.graph_of(row))
 
     def graphs(self) -> Generator[ScoredGraph, None, None]:
         """This rank's, with the pieces or samples of each stitched together."""
         table, places = self._table, list(itertools.chain(*self.own_events))
         with closing(self._score(table.rows_of(places))) as scored:
             for at in places:
-                own = itertools.islice(scored, table.starts[at + 1] - table.starts[at])
-                yield self._stitched(int(table.graph_ids[at]), own)
+                if (graph_id := int(table.graph_ids[at])) in self._layered.graph_ids:
+                    yield self._stitched(graph_id, self._by_layers(graph_id))
+                else:
+                    own = itertools.islice(scored, table.starts[at + 1] - table.starts[at])
+                    yield self._stitched(graph_id, own)
 
     def events(self) -> Iterator[tuple[Event, list[ScoredGraph]]]:
         signature, problems = self._loading.signature, []
@@ -103,13 +128,34 @@ class Scorer:
                 extra={"every_rank": True},
             )
 
+    def _are_layered(self, rows: np.ndarray) -> np.ndarray:
+        if not self._layered.graph_ids:
+            return np.zeros(len(rows), bool)
+        return np.isin(self._table.graph_ids[rows], self._layered.graph_ids)  # a row is a graph
+
+    def _by_layers(self, graph_id: int) -> Iterator[ScoredSubgraph]:
+        return self._layered.score(graph_id, self._runtime.memory.host.budget - self._taken)
+
+    def _read_ahead(self) -> ReadAhead:
+        table, loading, memory = self._table, self._loading, self._runtime.memory
+        if table.samples is None:
+            return ReadAhead()
+        samples = Samples(table.inner_share, are_packed=False)
+        footprint = replace(memory.footprint, samples=samples)
+        used = max(self._taken, footprint.peak(table.n_nodes, table.n_edges, "keep").max())
+        disk = on_disk(placements_of(DataSettings(), loading, self.dataset), self.dataset)
+        setting = "auto" if loading.sampling.read_ahead else 0
+        return plan_read_ahead(setting, disk, table, memory.host, int(used))
+
     def _is_own(self, costs: np.ndarray) -> np.ndarray:
         return (steps.assign(costs, self.team.size) == self.team.rank) | self._is_share
 
     def _stitched(self, graph_id: int, parts: Iterator[ScoredSubgraph]) -> ScoredGraph:
         width = self._loading.signature.node_outputs
-        shape = (self.dataset.n_nodes[graph_id], width) if width else self.dataset.n_edges[graph_id]
-        logits, loss, weight = np.zeros(shape, np.float32), 0.0, 0.0
+        n_nodes, n_edges = int(self.dataset.n_nodes[graph_id]), int(self.dataset.n_edges[graph_id])
+        what = f"the scores of {self.dataset.names[graph_id]}"
+        logits = scratch_zeros((n_nodes, width) if width else (n_edges,), what)
+        loss = weight = 0.0
         for part in parts:
             subgraph = part.subgraph
             if (rows := subgraph.node_rows if width else subgraph.edge_rows) is None:
@@ -120,6 +166,7 @@ class Scorer:
         return ScoredGraph(graph_id, logits, loss, weight)
 
     def _score(self, rows: np.ndarray) -> Generator[ScoredSubgraph, None, None]:
+        rows = rows[~self._are_layered(rows)]
         with closing(prefetched(self._batches(rows.tolist()))) as loaded:
             overlaps = self._can_overlap and len(rows) >= LEAST_GRAPHS
             for scored in (two_at_a_time if overlaps else map)(self._score_batches, loaded):
@@ -148,12 +195,13 @@ class Scorer:
     def _batches(self, rows: list[int]) -> Iterator[tuple[list[Subgraph], list[Batch]]]:
         """A subgraph for each local replica, as far as they last."""
         read = SubgraphReader(self._loading, self._table)
+        readings = (read.reading(row, epoch=0) for row in rows)
         replicas = self._runtime.backend.local_replicas
-        for start in range(0, len(rows), replicas):
-            subgraphs = [read(row) for row in rows[start : start + replicas]]
-            each = [subgraphs[at : at + 1] for at in range(replicas)]
-            batches = assemble_for_replicas(each, self._layout, self._shapes)[0]
-            yield subgraphs, self._function.send(batches)
+        with closing(read_in_order(readings, self._read_ahead(), self.dataset)) as coming:
+            while subgraphs := list(itertools.islice(coming, replicas)):
+                each = [subgraphs[at : at + 1] for at in range(replicas)]
+                batches = assemble_for_replicas(each, self._layout, self._shapes)[0]
+                yield subgraphs, self._function.send(batches)
 
     def _logits_and_loss(self, batch: Batch, activations: str) -> tuple[tf.Tensor, tf.Tensor]:
         logits = self._runtime.network(batch, activations, training=False)

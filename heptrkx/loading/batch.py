@@ -52,8 +52,10 @@ def assemble(subgraphs: Sequence[Subgraph], layout: Layout, shape: Shape | None)
     n_nodes, n_edges = shape or (real_nodes, real_edges)
     counts[:, -1] = n_nodes - real_nodes, n_edges - real_edges
     n_targets = n_nodes if layout.on_nodes else n_edges
+    is_alone = len(subgraphs) == 1 and n_nodes == real_nodes  # so its features need no copy
+    features = np.zeros((0 if is_alone else n_nodes, layout.node_features), np.float32)
     batch = Batch(
-        nodes=np.zeros((n_nodes, layout.node_features), np.float32),
+        nodes=subgraphs[0].graph.nodes if is_alone else features,
         edge_features=np.zeros((n_edges, layout.edge_features), np.float32),
         senders=np.empty(n_edges, np.int32),
         receivers=np.empty(n_edges, np.int32),
@@ -93,7 +95,9 @@ def assemble_for_replicas(
 
 def _fill(batch: Batch, layout: Layout, subgraph: Subgraph, nodes: slice, edges: slice) -> None:
     graph, targets = subgraph.graph, nodes if layout.on_nodes else edges
-    batch.nodes[nodes], batch.node_keys[nodes] = graph.nodes, subgraph.node_keys
+    if batch.nodes is not graph.nodes:
+        batch.nodes[nodes] = graph.nodes
+    batch.node_keys[nodes] = subgraph.node_keys
     batch.senders[edges] = graph.senders + nodes.start
     batch.receivers[edges] = graph.receivers + nodes.start
     batch.labels[targets], batch.weights[targets] = subgraph.labels, subgraph.weights
@@ -103,6 +107,6 @@ def _fill(batch: Batch, layout: Layout, subgraph: Subgraph, nodes: slice, edges:
         batch.message_mask[edges] = True if subgraph.drawn_by is None else subgraph.drawn_by.T
         batch.target_mask[targets] = True if subgraph.owned is None else subgraph.owned
         degrees = subgraph.degrees
-        if degrees is None:
+        if degrees is None and subgraph.drawn_by is None:  # a sample has them if they are read
             degrees = np.bincount(np.append(graph.senders, graph.receivers), None, graph.n_nodes)
-        batch.degrees[nodes] = degrees
+        batch.degrees[nodes] = 0 if degrees is None else degrees

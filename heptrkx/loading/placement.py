@@ -15,9 +15,11 @@ import numpy as np
 from heptrkx.data.dataset import Dataset
 from heptrkx.data.store import paths
 from heptrkx.data.store.reader import Store
-from heptrkx.data.store.tables import ArrayTable, DiskTable, Table, table_bytes
+from heptrkx.data.store.tables import ArrayTable, DiskTable, Table, row_bytes, table_bytes
 from heptrkx.loading.shards import Shards
 from heptrkx.loading.shared_memory import host_segment
+from heptrkx.loading.subgraph import Loading
+from heptrkx.planning.read_ahead import OnDisk
 from heptrkx.settings.data import DataSettings
 from heptrkx.system.launch import Launch
 from heptrkx.system.team import Team
@@ -26,7 +28,7 @@ from heptrkx.system.user_paths import user_path
 log = logging.getLogger(__name__)
 
 _EDGE_TARGETS = (paths.LABELS, paths.EDGE_WEIGHT)
-_NEIGHBOURS = (paths.INCOMING, paths.OUTGOING, paths.BY_SENDER)
+_NEIGHBOURS = (paths.INCOMING, paths.OUTGOING, paths.BY_SENDER, paths.RECEIVERS_BY_SENDER)
 
 
 class Entry(NamedTuple):
@@ -37,15 +39,15 @@ class Entry(NamedTuple):
     stores: list[Store]
 
 
-def placements_of(
-    settings: DataSettings, on_nodes: bool = False, sampled: bool = False
-) -> dict[str, str]:
+def placements_of(settings: DataSettings, loading: Loading, dataset: Dataset) -> dict[str, str]:
     """Where each table that training reads belongs."""
     structure, features = [paths.SENDERS, paths.RECEIVERS], [paths.NODE_FEATURES]
-    if not on_nodes:
+    if not loading.task.on_nodes:
         structure += _EDGE_TARGETS
-    if sampled:
+    if loading.sampling.fanout:
         structure += _NEIGHBOURS
+        if not loading.samples_list_edges and dataset.has(paths.RECEIVERS_BY_SENDER).all():
+            structure = [x for x in structure if x not in (paths.RECEIVERS, paths.BY_SENDER)]
     if settings.edge_features:
         features.append(paths.EDGE_FEATURES)
     of_features = settings.feature_store or settings.store
@@ -58,6 +60,20 @@ def stored_bytes(placements: Mapping[str, str], datasets: Iterable[Dataset]) -> 
         mode: sum(table_bytes(entry.source) for entry in entries)
         for mode, entries in _by_mode(placements, datasets).items()
     }
+
+
+def on_disk(placements: Mapping[str, str], dataset: Dataset) -> OnDisk:
+    tables = [
+        (name, table)
+        for store in dataset.stores
+        for name, table in store.tables.items()
+        if placements.get(name) == "disk" and isinstance(table, DiskTable) and table.region
+    ]
+    widths = (
+        max((row_bytes(table) for name, table in tables if name == path), default=0)
+        for path in (paths.NODE_FEATURES, paths.EDGE_FEATURES)
+    )
+    return OnDisk(sum(table_bytes(table) for _, table in tables), *widths)
 
 
 @contextmanager

@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from heptrkx.data.dataset import is_moderate
 from heptrkx.data.store import paths
-from heptrkx.errors import InputError
-from heptrkx.graph import EventGraph
+from heptrkx.errors import about
+from heptrkx.graph import EventGraph, unchecked_graph
+from heptrkx.loading.requests import Reading, Request, read_at_once
 from heptrkx.loading.seeds import Seeds
 from heptrkx.loading.splitting import Splitter
 from heptrkx.loading.subgraph import Loading, Subgraph
@@ -19,22 +21,28 @@ class SubgraphReader:
         self._last_split: tuple[int, Splitter] | None = None
 
     def __call__(self, row: int, epoch: int = 0) -> Subgraph:
+        return read_at_once(self.reading(row, epoch))
+
+    def reading(self, row: int, epoch: int) -> Reading[Subgraph]:
         graph_id = self._subgraphs.graph_of(row)
         if (number := self._subgraphs.sample_number(row)) is not None:
-            return self._with_targets(self._sample(graph_id, number, epoch))
+            return self._with_targets((yield from self._sample(graph_id, number, epoch)))
         piece = self._subgraphs.pieces.get(row)
         found = self._piece(graph_id, piece) if piece else self._whole(graph_id)
-        return self._with_targets(self._owning_only_targets(found))
+        return self._finished(found)
 
     def slice(self, which: Slice, axis: int) -> Subgraph:
         """Of a whole graph. Its halo is the model's reach, whatever data.halo says."""
         graph_id = self._subgraphs.graph_of(which.row)
         splitter = self._splitter(graph_id, self._loading.model.reach or 0)
         found = self._part(graph_id, *splitter.slice(axis, which.number, which.of))
+        return self._finished(found)
+
+    def _finished(self, found: Subgraph) -> Subgraph:
+        self._dataset.check_magnitude(found.graph_id, found.graph.nodes)
         return self._with_targets(self._owning_only_targets(found))
 
     def _with_targets(self, found: Subgraph) -> Subgraph:
-        self._dataset.check_magnitude(found.graph_id, found.graph.nodes)
         if self._loading.signature.edge_features and found.graph.edge_features is not None:
             self._dataset.check_magnitude(found.graph_id, found.graph.edge_features)
         if self._loading.split:
@@ -70,28 +78,42 @@ class SubgraphReader:
             self._last_split = graph_id, Splitter(whole, coordinates, halo, self._on_nodes)
         return self._last_split[1]
 
-    def _sample(self, graph_id: int, number: int, epoch: int) -> Subgraph:
-        (nodes, edges, ends, drawn_by), seeds = self._seeds.sample(graph_id, number, epoch)
+    def _sample(self, graph_id: int, number: int, epoch: int) -> Reading[Subgraph]:
+        (nodes, edges, ends, drawn_by, _), seeds = yield from self._seeds.sample(
+            graph_id, number, epoch
+        )
         store, local = self._dataset.locate(graph_id)
+        wanted = {paths.NODE_FEATURES: nodes} | self._for_degrees(nodes)
+        for path in () if self._on_nodes else (paths.LABELS, paths.EDGE_WEIGHT):
+            if store.holds(path, local):
+                wanted[path] = edges[:seeds]
+        if self._loading.signature.edge_features:
+            wanted[paths.EDGE_FEATURES] = edges
+        found = yield {path: Request.of(store, path, local, wanted[path]) for path in wanted}
 
         def of_seeds(path: str) -> np.ndarray | None:
-            if self._on_nodes or not store.holds(path, local):
-                return None
-            return np.pad(store.gather(path, local, edges[:seeds]), (0, len(edges) - seeds))
+            return np.pad(found[path], (0, len(edges) - seeds)) if path in found else None
 
-        features = store.gather(paths.NODE_FEATURES, local, nodes)
-        labels, weight, edge_features = of_seeds(paths.LABELS), of_seeds(paths.EDGE_WEIGHT), None
-        if self._loading.signature.edge_features:
-            edge_features = store.gather(paths.EDGE_FEATURES, local, edges)
-        columns = {} if weight is None else {"weight": weight}
-        try:
-            graph = EventGraph(
-                features, ends[1], ends[0], labels, edge_features, edge_columns=columns
-            )
-        except InputError as error:
-            raise InputError(f"{store.describe(local)}: {error}") from None
-        owned = np.arange(len(nodes if self._on_nodes else edges)) < seeds
-        return self._part(graph_id, graph, nodes, edges, owned)._replace(drawn_by=drawn_by)
+        features, weight = found[paths.NODE_FEATURES], of_seeds(paths.EDGE_WEIGHT)
+        if self._loading.samples_list_edges or not is_moderate(features):
+            with about(store.describe(local)):
+                graph = EventGraph(
+                    *(features, ends[1], ends[0], of_seeds(paths.LABELS)),
+                    found.get(paths.EDGE_FEATURES),
+                    edge_columns={} if weight is None else {"weight": weight},
+                )
+            self._dataset.check_magnitude(graph_id, features)
+        else:
+            graph = unchecked_graph(features, ends[1], ends[0])
+        return Subgraph(
+            graph,
+            owned=np.arange(len(nodes if self._on_nodes else edges)) < seeds,
+            graph_id=graph_id,
+            node_rows=nodes,
+            edge_rows=edges if self._loading.samples_list_edges else None,
+            degrees=_degrees(found),
+            drawn_by=drawn_by,
+        )
 
     def _part(
         self,
@@ -101,16 +123,25 @@ class SubgraphReader:
         edge_rows: np.ndarray,
         owned: np.ndarray,
     ) -> Subgraph:
-        degrees = None
-        if self._loading.model.spec.reads_degrees:
-            store, local = self._dataset.locate(graph_id)
-            incoming = store.gather(paths.INCOMING, local, node_rows)
-            degrees = incoming[:, 1] + store.gather(paths.OUTGOING, local, node_rows)[:, 1]
+        store, local = self._dataset.locate(graph_id)
+        found = {
+            path: store.gather(path, local, node_rows) for path in self._for_degrees(node_rows)
+        }
         return Subgraph(
             graph,
             owned=owned,
             graph_id=graph_id,
             node_rows=node_rows,
             edge_rows=edge_rows,
-            degrees=degrees,
+            degrees=_degrees(found),
         )
+
+    def _for_degrees(self, nodes: np.ndarray) -> dict[str, np.ndarray]:
+        reads_degrees = self._loading.model.spec.reads_degrees
+        return dict.fromkeys((paths.INCOMING, paths.OUTGOING) if reads_degrees else (), nodes)
+
+
+def _degrees(found: dict[str, np.ndarray]) -> np.ndarray | None:
+    if paths.INCOMING not in found:
+        return None
+    return found[paths.INCOMING][:, 1] + found[paths.OUTGOING][:, 1]

@@ -12,17 +12,19 @@ import numpy as np
 from heptrkx.data.store import paths
 from heptrkx.data.store.reader import Store
 from heptrkx.errors import InputError
-
-ALL = -1  # the fanout that takes every neighbour
+from heptrkx.graph import MAX_EDGES
+from heptrkx.loading.drawing import count_drawn, draw_edges, number_nodes
+from heptrkx.loading.requests import Reading, Request
 
 
 class Sample(NamedTuple):
     """A subgraph. An edge that both its ends drew, or that is also a seed, is listed each time."""
 
     nodes: np.ndarray  # [N] rows in the graph, the seeds' first
-    edges: np.ndarray  # [E] rows in the graph, the seeds first
+    edges: np.ndarray  # [E] rows in the graph, the seeds first; empty where they were not asked for
     ends: np.ndarray  # int32 [2, E] receivers and senders, as places in `nodes`
     drawn_by: np.ndarray  # bool [2, E]: whether the receiver, or the sender, drew the edge
+    inner: int  # how many of the nodes were reached before the last hop
 
     def merged(self, seeds: int) -> "Sample":
         """With each edge once. The first `seeds` edges keep their places."""
@@ -32,94 +34,106 @@ class Sample(NamedTuple):
             drawn_by[end, which[self.drawn_by[end]]] = True
         order = np.concatenate([which[:seeds], np.flatnonzero(first >= seeds)])
         kept = first[order]
-        return Sample(self.nodes, self.edges[kept], self.ends[:, kept], drawn_by[:, order])
+        return Sample(
+            self.nodes, self.edges[kept], self.ends[:, kept], drawn_by[:, order], self.inner
+        )
 
 
-def sample(
-    store: Store,
-    graph_id: int,
-    seeds: np.ndarray,
-    of_edges: bool,
-    fanout: Sequence[int],
-    rng: np.random.Generator,
-) -> Sample:
-    """`seeds` are distinct rows of the graph's edges or nodes."""
-    numbering = _Numbering(store, graph_id)
-    edges, ends, drawn_by = [np.empty(0, np.int32)], [np.empty((2, 0), np.int32)], [(0, 0)]
-    if of_edges:
-        both = [store.gather(end, graph_id, seeds) for end in (paths.RECEIVERS, paths.SENDERS)]
-        edges[0], ends[0] = seeds, numbering.places(np.concatenate(both)).reshape(2, -1)
-    else:
-        numbering.places(seeds)
-    for most in fanout:
-        frontier = numbering.by_hop[-1]
-        first = numbering.count - len(frontier)
+class _Drawn(NamedTuple):
+    """The edges of one hop, as in a Sample. The receivers drew the first `inward` of them."""
+
+    edges: np.ndarray
+    ends: np.ndarray
+    inward: int
+
+
+class Sampler(NamedTuple):
+    store: Store
+    graph_id: int
+    fanout: Sequence[int]
+    lists_edges: bool = True  # a sample's `edges`, which cost one more read of the store
+
+    def sample(
+        self, seeds: np.ndarray, of_edges: bool, rng: np.random.Generator
+    ) -> Reading[Sample]:
+        """`seeds` are distinct rows of the graph's edges or nodes."""
+        nodes, seed_edges, seed_ends = seeds.astype(np.int32), seeds[:0], np.empty((2, 0), np.int32)
+        if of_edges:
+            found = yield self._asking({paths.RECEIVERS: seeds, paths.SENDERS: seeds})
+            nodes, places = self._numbered(nodes[:0], found[paths.RECEIVERS], found[paths.SENDERS])
+            seed_edges, seed_ends = seeds, places.reshape(2, -1)
+        hops: list[_Drawn] = []
+        first = 0
+        for most in self.fanout:
+            reached = len(nodes)
+            nodes, hop = yield from self._hop(nodes, first, most, rng)
+            hops.append(hop)
+            first = reached
+        counts = [
+            len(seed_edges),
+            *(n for x in hops for n in (x.inward, x.ends.shape[1] - x.inward)),
+        ]
+        drawers = np.array([(0, 0), *[(1, 0), (0, 1)] * len(hops)], bool)
+        return Sample(
+            nodes,
+            np.concatenate([seed_edges, *(hop.edges for hop in hops)]),
+            np.hstack([seed_ends, *(hop.ends for hop in hops)]),
+            np.repeat(drawers.view(np.uint16)[:, 0], counts).view(bool).reshape(-1, 2).T,
+            first,
+        )
+
+    def _hop(
+        self, nodes: np.ndarray, first: int, most: int, rng: np.random.Generator
+    ) -> Reading[tuple[np.ndarray, _Drawn]]:
+        """The nodes from `first` on draw. Returns all nodes so far too."""
+        found = yield self._asking(dict.fromkeys((paths.INCOMING, paths.OUTGOING), nodes[first:]))
+        drawers, rows, inward = draw_edges(*self._ranges(found, most), most, rng)
+        edges = rows[: inward if self.lists_edges else 0].copy()
+        wanted = {paths.SENDERS: rows[:inward]}
+        if has_receivers := paths.RECEIVERS_BY_SENDER in self.store.tables:
+            wanted[paths.RECEIVERS_BY_SENDER] = rows[inward:]
+        if self.lists_edges or not has_receivers:
+            wanted[paths.BY_SENDER] = rows[inward:]
+        requests = self._asking(wanted)
+        del rows, wanted  # many samples may be waiting here
+        found = yield requests
+        if not has_receivers:
+            more = yield self._asking({paths.RECEIVERS: found[paths.BY_SENDER]})
+            found[paths.RECEIVERS_BY_SENDER] = more[paths.RECEIVERS]
+        if self.lists_edges:
+            edges = np.concatenate([edges, found[paths.BY_SENDER]])
+        nodes, places = self._numbered(
+            nodes, found[paths.SENDERS], found[paths.RECEIVERS_BY_SENDER]
+        )
+        ends = np.stack([drawers + first, places])
+        ends[:, inward:] = ends[::-1, inward:]
+        return nodes, _Drawn(edges, ends, inward)
+
+    def _asking(self, rows: dict[str, np.ndarray]) -> dict[str, Request]:
+        return {path: Request.of(self.store, path, self.graph_id, rows[path]) for path in rows}
+
+    def _ranges(self, found: dict[str, np.ndarray], most: int) -> tuple[np.ndarray, np.ndarray]:
         incoming, outgoing = (
-            store.gather(way, graph_id, frontier) for way in (paths.INCOMING, paths.OUTGOING)
+            found.pop(x).astype(np.int64) for x in (paths.INCOMING, paths.OUTGOING)
         )
-        drawer, pick = draw(incoming[:, 1] + outgoing[:, 1], most, rng)
-        pick -= incoming[:, 1].take(drawer)  # a node's incoming edges are now the negative picks
-        inward, outward = np.flatnonzero(pick < 0), np.flatnonzero(pick >= 0)
-        receiver, sender = drawer.take(inward), drawer.take(outward)
-        rows_in = incoming.sum(axis=1, dtype=np.int32).take(receiver) + pick.take(inward)
-        rows_out = store.gather(
-            paths.BY_SENDER, graph_id, outgoing[:, 0].take(sender) + pick.take(outward)
-        )
-        others = [
-            store.gather(paths.SENDERS, graph_id, rows_in),
-            store.gather(paths.RECEIVERS, graph_id, rows_out),
-        ]
-        places = numbering.places(np.concatenate(others))
-        edges += [rows_in, rows_out]
-        ends += [
-            np.stack([receiver + first, places[: len(inward)]]),
-            np.stack([places[len(inward) :], sender + first]),
-        ]
-        drawn_by += [(1, 0), (0, 1)]
-    flags = np.repeat(np.array(drawn_by, bool).T, list(map(len, edges)), axis=1)
-    return Sample(np.concatenate(numbering.by_hop), np.concatenate(edges), np.hstack(ends), flags)
+        edges = self.store.count("edges", self.graph_id)
+        if not all(
+            0 <= x.min(initial=0) <= x.max(initial=0) <= edges for x in (incoming, outgoing)
+        ):
+            raise InputError(f"{self._where}: is damaged: a node has edges that it lacks")
+        if (count := count_drawn(incoming[:, 1] + outgoing[:, 1], most)) > MAX_EDGES:
+            raise InputError(
+                f"{self._where}: one hop of a sample has {count:,} edges, past the limit of "
+                f"{MAX_EDGES:,}. Lower sampling.batch_size or sampling.fanout."
+            )
+        return incoming, outgoing
 
-
-def draw(degrees: np.ndarray, most: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Up to `most` different numbers below each degree: whose each is, and the number."""
-    crowded = degrees > most if most != ALL else np.zeros(len(degrees), bool)
-    counts = np.where(crowded, 0, degrees)
-    owner = np.repeat(np.arange(len(degrees), dtype=np.int32), counts)
-    pick = np.arange(len(owner), dtype=np.int32)
-    pick -= (np.cumsum(counts, dtype=np.int32) - counts).take(owner)
-    if not crowded.any():
-        return owner, pick
-    # Floyd's algorithm, for all crowded nodes at once: each turn widens the range by one, and a
-    # number that was drawn before is replaced by the new top of the range.
-    nodes = np.flatnonzero(crowded).astype(np.int32)
-    top = degrees[nodes] - most
-    picks = np.empty((most, len(nodes)), np.int32)
-    for turn in range(most):
-        picks[turn] = rng.random(len(nodes)) * (top + 1)
-        np.copyto(picks[turn], top, where=(picks[:turn] == picks[turn]).any(axis=0))
-        top += 1
-    return np.concatenate([owner, np.repeat(nodes, most)]), np.concatenate([pick, picks.T.ravel()])
-
-
-class _Numbering:
-    """Gives nodes their places in a sample, in the order of the hops that reach them."""
-
-    def __init__(self, store: Store, graph_id: int) -> None:
-        self._where = store.describe(graph_id)
-        # Place plus one. Only the pages that are touched take memory.
-        self._known = np.zeros(store.count("nodes", graph_id), np.int32)
-        self.by_hop: list[np.ndarray] = []  # the nodes that each call met first
-        self.count = 0
-
-    def places(self, nodes: np.ndarray) -> np.ndarray:
-        if len(nodes) and not 0 <= nodes.min() <= nodes.max() < len(self._known):
+    def _numbered(self, known: np.ndarray, *ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        met = np.concatenate(ends)
+        if len(met) and not 0 <= met.min() <= met.max() < self.store.count("nodes", self.graph_id):
             raise InputError(f"{self._where}: is damaged: an edge ends at a node that it lacks")
-        new = nodes[self._known.take(nodes) == 0]
-        # Of a node's several entries one is written last, and that one stands for it.
-        marks = np.arange(len(new), dtype=np.int32)
-        self._known[new] = marks
-        new = new[self._known.take(new) == marks]
-        self._known[new] = np.arange(self.count + 1, self.count + 1 + len(new), dtype=np.int32)
-        self.by_hop.append(new)
-        self.count += len(new)
-        return self._known.take(nodes) - 1
+        return number_nodes(known, met)
+
+    @property
+    def _where(self) -> str:
+        return self.store.describe(self.graph_id)

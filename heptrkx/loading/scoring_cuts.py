@@ -7,7 +7,7 @@ import numpy as np
 
 from heptrkx.data.dataset import Dataset
 from heptrkx.errors import InputError
-from heptrkx.graph import EventGraph
+from heptrkx.graph import MAX_EDGES, MAX_NODES, EventGraph
 from heptrkx.loading.seeds import with_samples
 from heptrkx.loading.splitting import Splitter
 from heptrkx.loading.subgraph import Loading
@@ -18,13 +18,20 @@ from heptrkx.specs.memory import SCORING
 log = logging.getLogger(__name__)
 
 
+def are_too_large(memory: MemoryPlan, dataset: Dataset, graph_ids: np.ndarray) -> np.ndarray:
+    """To be scored whole."""
+    nodes, edges = dataset.n_nodes[graph_ids], dataset.n_edges[graph_ids]
+    needs = memory.footprint.peak(nodes, edges, SCORING)
+    return (needs > memory.budget) | (nodes > MAX_NODES) | (edges > MAX_EDGES)
+
+
 def cut_for_scoring(
     loading: Loading, memory: MemoryPlan, dataset: Dataset, graph_ids: np.ndarray
 ) -> Subgraphs:
     """Graphs stay whole if they fit. Others are sampled if training samples, or else split:
     exactly, if that can be done."""
     needs = memory.footprint.peak(dataset.n_nodes[graph_ids], dataset.n_edges[graph_ids], SCORING)
-    too_large = needs > memory.budget
+    too_large = are_too_large(memory, dataset, graph_ids)
     whole = Subgraphs.of(dataset, graph_ids, {}, halo=0)
     if not too_large.any():
         return whole

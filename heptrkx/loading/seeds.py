@@ -11,7 +11,8 @@ import numpy as np
 
 from heptrkx.data.dataset import Dataset
 from heptrkx.errors import InputError
-from heptrkx.loading.sampling import Sample, sample
+from heptrkx.loading.requests import Reading, read_at_once
+from heptrkx.loading.sampling import Sample, Sampler
 from heptrkx.loading.subgraph import Loading
 from heptrkx.planning.subgraphs import Subgraphs
 
@@ -32,7 +33,7 @@ class Seeds:
     def samples(self, graph_id: int) -> int:
         return math.ceil(self.count(graph_id) / self._loading.sampling.batch_size)
 
-    def sample(self, graph_id: int, number: int, epoch: int) -> tuple[Sample, int]:
+    def sample(self, graph_id: int, number: int, epoch: int) -> Reading[tuple[Sample, int]]:
         """One sample, and how many seeds it has. A graph's samples have about as many each."""
         loading, count, samples = self._loading, self.count(graph_id), self.samples(graph_id)
         key = [loading.seed, epoch, graph_id, 2]
@@ -43,7 +44,8 @@ class Seeds:
         of_edges, rng = not loading.task.on_nodes, np.random.default_rng([*key, number + 1])
         assert loading.sampling.fanout
         store, local = self._dataset.locate(graph_id)
-        drawn = sample(store, local, np.sort(seeds), of_edges, loading.sampling.fanout, rng)
+        sampler = Sampler(store, local, loading.sampling.fanout, loading.samples_list_edges)
+        drawn = yield from sampler.sample(np.sort(seeds), of_edges, rng)
         # Where messages pass only to the end that drew an edge, its repeats do no harm.
         if not loading.model.spec.node_messages:
             drawn = drawn.merged(len(seeds) if of_edges else 0)
@@ -66,9 +68,13 @@ def with_samples(loading: Loading, whole: Subgraphs, which: np.ndarray, apart: b
         raise InputError(f"{whole.dataset.label}: has no labelled {targets} to sample around")
     n_nodes, n_edges = np.repeat(whole.n_nodes, counts), np.repeat(whole.n_edges, counts)
     largest = np.flatnonzero(sampled)[np.argsort(-n_edges[sampled], kind="stable")[:_PROBES]]
+    inner_share = 1.0
     if len(largest):
-        drawn = [seeds.sample(int(graph_ids[at]), int(numbers[at]), 0)[0] for at in largest]
-        nodes, edges = np.max([(len(each.nodes), len(each.edges)) for each in drawn], axis=0)
+        probes = (seeds.sample(int(graph_ids[at]), int(numbers[at]), 0) for at in largest)
+        drawn = (each for each, _ in map(read_at_once, probes))
+        nodes, edges, inner = np.max([(len(x.nodes), x.ends.shape[1], x.inner) for x in drawn], 0)
+        if len(loading.sampling.fanout or ()) >= (loading.model.steps or 0):
+            inner_share = float(inner / nodes)
         n_nodes[sampled] = np.minimum(n_nodes[sampled], int(nodes * _MARGIN))
         listings = 3 if loading.model.spec.node_messages else 1  # as a seed, and from each end
         n_edges[sampled] = np.minimum(listings * n_edges[sampled], int(edges * _MARGIN))
@@ -79,6 +85,7 @@ def with_samples(loading: Loading, whole: Subgraphs, which: np.ndarray, apart: b
         n_nodes=n_nodes,
         n_edges=n_edges,
         samples=numbers,
+        inner_share=inner_share,
     )
 
 

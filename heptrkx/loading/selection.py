@@ -18,7 +18,7 @@ from heptrkx.errors import InputError
 from heptrkx.graph import Frame, Signature
 from heptrkx.loading.augmentation import Augmentation, choose_augmentation
 from heptrkx.loading.model_inputs import geometry_for
-from heptrkx.loading.placement import placements_of, stored_bytes
+from heptrkx.loading.placement import on_disk, placements_of, stored_bytes
 from heptrkx.loading.reader import SubgraphReader
 from heptrkx.loading.run_data import RunData, describe_run_data, open_run_data
 from heptrkx.loading.seeds import with_samples
@@ -55,7 +55,9 @@ class Selection:
     def plan(self, config: Config, machines: Sequence[Machine], rank: int = 0) -> Plan:
         """`machines` has what each rank found, or one that stands for all."""
         signature, measure = self.loading.signature, self._measure_slicing
-        return make_plan(config, signature, self.subgraphs, measure, self.stored, machines, rank)
+        disk = on_disk(self.placements, self.data.train)
+        given = config, signature, self.subgraphs, measure, self.stored
+        return make_plan(*given, disk, machines, rank)
 
     def sharing(self, settings: BatchingSettings, replicas: int, memory: MemoryPlan) -> Sharing:
         return Sharing(self.subgraphs, self._measure_slicing, settings, replicas, memory)
@@ -109,7 +111,7 @@ def select(config: Config, task: Targets) -> Selection:
     loading = Loading.of(config, task, signature, "train")
     subgraphs = _training_subgraphs(loading, config.data, data.train, data.train_ids)
     _check_something_to_learn(loading, subgraphs)
-    placements = placements_of(config.data, task.on_nodes, bool(config.sampling.fanout))
+    placements = placements_of(config.data, loading, data.train)
     return Selection(data, profile, stated, loading, subgraphs, augmentation, placements)
 
 
@@ -146,6 +148,8 @@ def _check_something_to_learn(loading: Loading, subgraphs: Subgraphs) -> None:
         raise InputError(
             f"{dataset.label}: no training graph has an edge, so there is nothing to learn"
         )
+    if loading.task.on_nodes and subgraphs.samples is not None:  # every seed has a label
+        return
     if any(read(row).weights.any() for row in range(len(subgraphs.n_edges))):
         return
     cause = "no training node is labelled" if loading.task.on_nodes else "every edge weighs 0"

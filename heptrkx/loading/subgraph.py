@@ -21,7 +21,7 @@ class Subgraph(NamedTuple):
     graph_id: int = 0
     # Where this is not the whole graph:
     node_rows: np.ndarray | None = None  # [N] in the whole graph
-    edge_rows: np.ndarray | None = None  # [E] likewise
+    edge_rows: np.ndarray | None = None  # [E] likewise; None too in a sample that lists none
     degrees: np.ndarray | None = None  # [N] in the whole graph, for a model that reads them
     drawn_by: np.ndarray | None = None  # as in a Sample
 
@@ -66,6 +66,12 @@ class Loading(NamedTuple):
     ) -> "Loading":
         sections = config.model, config.sampling
         return cls(task, signature, *sections, config.data.halo, config.train.seed, split)
+
+    @property
+    def samples_list_edges(self) -> bool:
+        """Whether anything needs to know which of the graph's edges a sample's are."""
+        only_ends = self.task.on_nodes and self.model.spec.node_messages
+        return not only_ends or self.signature.edge_features > 0
 
     def target_rows(self, dataset: Dataset, graph_id: int) -> np.ndarray | None:
         """The edges or nodes of a graph that count, or None where all do."""

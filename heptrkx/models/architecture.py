@@ -7,10 +7,11 @@ from typing import Protocol
 import numpy as np
 import tensorflow as tf
 
-from heptrkx.engines.block import Engine, Weights
+from heptrkx.engines.block import Engine, Links, Weights
 from heptrkx.graph import Signature
 from heptrkx.models.arranged import run_arranged
 from heptrkx.models.canonical import canonical, standard_signature
+from heptrkx.models.features import derive
 from heptrkx.models.graph_tensors import GraphTensors
 from heptrkx.models.weights import Arrays
 from heptrkx.settings.sections import ModelSettings
@@ -33,21 +34,28 @@ class BuiltInModel:
     def __init__(self, settings: ModelSettings, signature: Signature) -> None:
         assert settings.spec.implementation, "a user's module has no architecture"
         kind = pkgutil.resolve_name(settings.spec.implementation)
-        self._architecture: Architecture = kind(settings, standard_signature(signature))
+        self.architecture: Architecture = kind(settings, standard_signature(signature))
         self._signature = signature
         self._has_edge_state = settings.spec.scores_edges and not settings.spec.node_messages
-        self.initial_weights = self._architecture.initial_weights
+        self.initial_weights = self.architecture.initial_weights
 
     def __call__(
         self, weights: Weights, graph: GraphTensors, engine: Engine
     ) -> Sequence[tf.Tensor]:
         def logits(graph: GraphTensors) -> Sequence[tf.Tensor]:
-            return self._architecture(weights, graph, engine)
+            return self.architecture(weights, graph, engine)
 
         graph = canonical(graph, self._signature, engine)
         if not self._has_edge_state:
             return logits(graph)
         return run_arranged(logits, graph, standard_signature(self._signature), engine)
+
+    def node_inputs(self, nodes: np.ndarray, engine: Engine) -> tf.Tensor:
+        """What the architecture makes of these node features before its first layer."""
+        none, edges = tf.zeros([0], tf.int32), tf.zeros([0, self._signature.edge_features])
+        graph = GraphTensors(tf.convert_to_tensor(nodes), edges, Links((none, none), len(nodes)))
+        graph = canonical(graph, self._signature, engine)
+        return derive(graph, standard_signature(self._signature), engine)[0]
 
 
 def layer_weights(weights: Weights, prefix: str) -> list[Weights]:

@@ -1,4 +1,4 @@
-"""A batch as a built-in model is given it."""
+"""A batch as a built-in model is given it, and logits for only some of its rows."""
 
 from typing import NamedTuple
 
@@ -24,3 +24,20 @@ class GraphTensors(NamedTuple):
     invert: bool = False  # rebuild a reversible model's states in the backward pass
     neighbours: Neighbours | None = None  # None for one whole graph
     n_node: tf.Tensor | None = None  # int32, of each graph in the batch; None for one graph
+
+
+class TargetLogits(list[tf.Tensor]):
+    """A model's one output, which is zero but for `values` in `rows`.
+
+    A sample has hundreds of nodes for each seed. Where only `values` is read, TensorFlow never
+    makes the rest.
+    """
+
+    values: tf.Tensor
+    rows: tf.Tensor
+
+    @classmethod
+    def of(cls, values: tf.Tensor, rows: tf.Tensor, count: tf.Tensor) -> "TargetLogits":
+        logits = cls([tf.math.unsorted_segment_sum(values, rows, count)])
+        logits.values, logits.rows = values, rows
+        return logits

@@ -33,7 +33,9 @@ def describe_plan(plan: Plan, engine_is_named: bool) -> dict[str, Any]:
         "engine": plan.execution.engine.name,
         "device": plan.execution.device,
         "activations": plan.activations,
-        "peak_memory_mb": plan.peak / 1e6,
+        "peak_memory_mb": (plan.peak + plan.read_ahead.size * plan.memory.footprint.on_host) / 1e6,
+        "read_ahead": plan.read_ahead.samples,
+        "cache_mb": plan.read_ahead.cache_bytes / 1e6,
         "store_mb": plan.held / 1e6,
         "memory_budget_mb": plan.memory.budget / 1e6,
     }

@@ -1,7 +1,7 @@
 """How much memory a step needs, from sizes alone."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from heptrkx.graph import Signature
 from heptrkx.settings.sections import ModelSettings
@@ -13,6 +13,17 @@ _DEVICE_BYTES = 600_000_000  # an accelerator's context
 _EDGE_BYTES, _NODE_BYTES, _COPIES = 150, 60, 4
 
 
+_GRAPH_NODE_BYTES = 4  # for each node of a graph that is sampled: its class, and choosing seeds
+
+
+class Samples(NamedTuple):
+    """What is known of the samples that a run trains on."""
+
+    inner_share: float = 1.0  # as in Subgraphs
+    are_packed: bool = True  # so that their features are copied into a batch
+    graph_nodes: int = 0  # of the largest graph
+
+
 @dataclass(frozen=True)
 class Footprint:
     model: ModelSettings
@@ -22,6 +33,7 @@ class Footprint:
     replicas: int = 1  # that share this memory
     on_host: bool = True
     held: int = 0  # bytes of the store in this memory
+    samples: Samples = field(default_factory=Samples)
 
     @property
     def modes(self) -> list[str]:
@@ -38,15 +50,16 @@ class Footprint:
 
     def rates(self, mode: str) -> tuple[int, int]:
         """Bytes for each node and each edge. What a user's own module holds is not known."""
-        model = self.model
-        node = _NODE_BYTES + 4 * _COPIES * self.signature.node_features
+        model, copies = self.model, _COPIES
+        if model.spec.node_messages and self.engine.needs_kernel and not self.samples.are_packed:
+            copies = _COPIES if mode == SCORING or self.signature.coordinates else 2
+        node = _NODE_BYTES + 4 * copies * self.signature.node_features
         edge = _EDGE_BYTES + 4 * _COPIES * self.signature.edge_features
         if model.spec.rows:
             assert model.hidden and model.steps
             coupling = model.coupling if model.reversible else None
-            rows = model.spec.rows(
-                Usage(mode, self.engine, self.signature, model.hidden, coupling, self.sampled)
-            )
+            usage = mode, self.engine, self.signature, model.hidden, coupling, self.sampled
+            rows = model.spec.rows(Usage(*usage, self.samples.inner_share, model.heads or 0))
             edge += round(4 * model.hidden * (rows.edge + rows.edge_per_hop * model.steps))
             node += round(4 * model.hidden * (rows.node + rows.node_per_hop * model.steps))
         return node * self.replicas, edge * self.replicas
@@ -56,7 +69,8 @@ class Footprint:
         if not self.on_host:
             return _DEVICE_BYTES
         unrolled = 1 if mode in ("invert", SCORING) else self.model.steps or 1
-        return self.engine.process_bytes + self.engine.hop_bytes * unrolled + self.held
+        data = self.held + _GRAPH_NODE_BYTES * self.samples.graph_nodes
+        return self.engine.process_bytes + self.engine.hop_bytes * unrolled + data
 
     def peak(self, nodes: Any, edges: Any, mode: str) -> Any:
         """Resident bytes of the process, or of the accelerator, for a size or arrays of sizes."""

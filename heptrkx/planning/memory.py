@@ -1,7 +1,8 @@
 """Predicting a process's peak memory, and choosing how to keep activations within a budget."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,11 +10,19 @@ from heptrkx.errors import InputError
 from heptrkx.planning.footprint import Footprint
 
 
+class Host(NamedTuple):
+    budget: int = 0  # bytes, of this rank
+    is_given: bool = False  # by runtime.memory_budget; otherwise it is a share of `memory`
+    memory: int = 0  # bytes, for all its ranks
+    ranks: int = 1
+
+
 @dataclass(frozen=True)
 class MemoryPlan:
     footprint: Footprint
     budget: int  # bytes
     setting: str = "auto"  # runtime.activations
+    host: Host = field(default_factory=Host)
 
     @property
     def modes(self) -> list[str]:

@@ -10,10 +10,11 @@ from heptrkx.errors import InputError
 from heptrkx.graph import Signature
 from heptrkx.planning.devices import choose_devices
 from heptrkx.planning.execution import Execution, engines_for
-from heptrkx.planning.footprint import Footprint
+from heptrkx.planning.footprint import Footprint, Samples
 from heptrkx.planning.ladder import Shape
 from heptrkx.planning.machine import Machine
-from heptrkx.planning.memory import MemoryPlan
+from heptrkx.planning.memory import Host, MemoryPlan
+from heptrkx.planning.read_ahead import OnDisk, ReadAhead, plan_read_ahead
 from heptrkx.planning.replica_use import ReplicaUse, use_of_replicas
 from heptrkx.planning.schedule import Schedule
 from heptrkx.planning.sharing import Sharing, Slicing
@@ -36,6 +37,7 @@ class Plan:
     activations: list[str]  # the modes that batches will use
     held: int  # bytes of the store in this rank's share of the host's memory
     use: ReplicaUse
+    read_ahead: ReadAhead
 
 
 def make_plan(
@@ -44,6 +46,7 @@ def make_plan(
     subgraphs: Subgraphs,
     measure: Callable[[int], Slicing],
     stored: Mapping[str, int],
+    disk: OnDisk,
     machines: Sequence[Machine],
     rank: int = 0,
 ) -> Plan:
@@ -57,6 +60,10 @@ def make_plan(
     execution, memory = settle(config, signature, stored, machines, rank)
     launch = machines[rank].launch
     replicas = launch.size * machines[rank].local_replicas
+    if subgraphs.samples is not None:
+        is_packed = config.batching.mode == "pack"
+        samples = Samples(subgraphs.inner_share, is_packed, int(subgraphs.dataset.n_nodes.max()))
+        memory = replace(memory, footprint=replace(memory.footprint, samples=samples))
     sharing = Sharing(subgraphs, measure, config.batching, replicas, memory)
     n_nodes, n_edges = sharing.sizes(np.arange(len(sharing.least)), sharing.least)
     row = memory.largest(n_nodes, n_edges)
@@ -73,7 +80,12 @@ def make_plan(
     peak += memory.footprint.while_splitting(*whole)
     shapes = schedule.ladder if execution.engine.static_shapes else []
     held = _held(stored, launch)
-    return Plan(execution, memory, schedule, shapes, peak, activations, held, use)
+    ahead = ReadAhead()
+    if subgraphs.samples is not None:
+        # Beside an accelerator, as if the host held all that the device does.
+        used = peak if memory.footprint.on_host else peak + execution.engine.process_bytes + held
+        ahead = plan_read_ahead(config.sampling.read_ahead, disk, subgraphs, memory.host, used)
+    return Plan(execution, memory, schedule, shapes, peak, activations, held, use, ahead)
 
 
 def settle(
@@ -135,7 +147,9 @@ def _memory(
         )
         used = replace(footprint, on_host=False)
     _check_room(config.data, held, host_budget - footprint.fixed("keep"))
-    return MemoryPlan(used, budget or host_budget, config.runtime.activations)
+    is_given = device == "CPU" and bool(given)
+    host = Host(host_budget, is_given, machine.host_memory, launch.local_size)
+    return MemoryPlan(used, budget or host_budget, config.runtime.activations, host)
 
 
 def _held(stored: Mapping[str, int], launch: Launch) -> int:

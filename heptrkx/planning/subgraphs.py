@@ -30,6 +30,7 @@ class Subgraphs:
     pieces: dict[int, Piece] = field(default_factory=dict)  # by row
     halo: int = 0
     samples: np.ndarray | None = None  # [rows] which of its graph's samples each is, or -1
+    inner_share: float = 1.0  # of a sample's nodes, for which a convolution computes anything
 
     @classmethod
     def of(

@@ -29,6 +29,7 @@ _NOT_RESULT = (
     *("train.time_limit", "train.validate_epochs", "train.callbacks", "data.train", "data.valid"),
     *(f"data.{key}" for key in (*READING, "skip_bad")),
     *("data.store", "data.feature_store", "data.shared_dir"),
+    *("sampling.read_ahead", "sampling.evaluation"),
 )
 _READ_OTHERWISE = (
     "If the files are the same, they are now read more fully than when it began; docs/contract.md "

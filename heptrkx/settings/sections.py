@@ -142,6 +142,10 @@ class SamplingSettings(Section):
     """Neighbours a node at each hop from the seeds, or -1 for all. Null trains on whole graphs."""
     batch_size: Count = 1024
     """Most seed edges or nodes in a sample. A sample counts as one graph of a step."""
+    read_ahead: Literal["auto"] | Annotated[Whole, Field(le=1024)] = "auto"
+    """Samples that share each pass over a store on disk. `auto` is 0 where memory holds it."""
+    evaluation: Literal["exact", "sampled"] = "exact"
+    """How `gcn`, `sage` and `gat` classify the nodes of a graph too large to score whole."""
 
 
 class ModelSettings(Section):

@@ -30,6 +30,8 @@ class Usage(NamedTuple):
     hidden: int
     coupling: str | None  # of a reversible model
     sampled: bool
+    inner_share: float  # of a sample's nodes, for which a convolution computes anything
+    heads: int  # of attention
 
     @property
     def case(self) -> str:
@@ -96,6 +98,11 @@ def convolution_rows(usage: Usage) -> Rows:
     if usage.engine.static_shapes:
         # A row is gathered for every message, and the first layer's are as wide as the features.
         kept = Rows(4 + 2 * usage.signature.node_features / usage.hidden, 3, 4, 5)
+    elif usage.sampled and usage.mode != SCORING and usage.engine.needs_kernel:
+        # The first layer's sums, with their gradients under attention, and then its outputs.
+        sums = 2 * max(usage.heads, 1) * usage.signature.node_features / usage.hidden
+        share = usage.inner_share
+        return Rows(0, 0, share * (min(sums, 8) + 3) + 0.05 * bool(usage.heads), 4 * share**2)
     elif usage.sampled and usage.mode != SCORING:
         return Rows(0.1, 0.05, 3, 0.2)  # most nodes of a sample feed one layer alone
     else:

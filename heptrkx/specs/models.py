@@ -49,7 +49,7 @@ class ModelSpec:
 _CONVOLUTION = ModelSpec(
     None,
     _TRAINING | {"model.hidden": 128, "model.steps": 2, "train.learning_rate": 1e-2},
-    engines=("tf", "xla"),
+    engines=("fused", "tf", "xla"),
     rows=convolution_rows,
     scores_in_chunks=False,
     node_messages=True,

@@ -21,6 +21,7 @@ from heptrkx.system.locks import making
 
 log = logging.getLogger(__name__)
 
+_HEADERS = Path(__file__).parent / "src"
 _FLAGS: tuple[str, ...] = ("-std=c++17", "-O3", "-pthread", "-fPIC")
 _FLAGS += ("-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math")  # no sum is reordered
 
@@ -68,7 +69,8 @@ def run_compiler(cxx: list[str], arguments: Sequence[str | Path], what: str, rep
 @functools.cache
 def native_library(source: Path, what: str) -> ctypes.CDLL:
     """One C++ file, with the headers beside it, compiled for this CPU if the cache lacks it."""
-    texts = [path.read_text() for path in (source, *sorted(source.parent.glob("*.h")))]
+    headers = sorted([*source.parent.glob("*.h"), *_HEADERS.glob("*.h")])
+    texts = [path.read_text() for path in (source, *headers)]
     key = digest([texts, cpu_type(), _FLAGS, target_flags()])
     path = cache_dir("kernels") / f"{source.stem}-{key}.so"
     if not path.exists():
@@ -80,6 +82,7 @@ def native_library(source: Path, what: str) -> ctypes.CDLL:
                     arguments = [
                         *_FLAGS,
                         *target_flags(),
+                        f"-I{_HEADERS}",
                         "-shared",
                         str(source),
                         "-o",

@@ -13,6 +13,7 @@ from heptrkx.data.store import paths
 from heptrkx.errors import InputError
 from heptrkx.graph import MAX_CLASSES, NOISE, SPLITS, Frame, as_indices
 from heptrkx.loading.subgraph import Subgraph
+from heptrkx.system.scratch import scratch_zeros
 from heptrkx.tasks.node_metrics import NodeTally
 from heptrkx.tasks.scores import ScoredGraph, Scores
 from heptrkx.tasks.task import Measurement, Prediction, Task, Visitor
@@ -21,6 +22,7 @@ from heptrkx.tracking.event import Event
 log = logging.getLogger(__name__)
 
 _UNLABELLED = -1
+_BLOCK_SCORES = 1 << 22
 _NEEDS = {"label": ["label"], "noise": ["particle_id"], "low_pt": ["particle_id", "pt"]}
 _SEEDED_SHARES = 0.6, 0.8  # where training and validation nodes end
 
@@ -71,9 +73,13 @@ class NodeTask(Task):
 
     def target_rows(self, dataset: Dataset, graph_id: int, split: str) -> np.ndarray:
         """Those that are labelled and in the split. Without splits, all that are labelled."""
-        labelled = np.flatnonzero(self._classes(dataset, graph_id) != _UNLABELLED)
-        if (given := dataset.column("nodes", "split", graph_id)) is not None:
-            return labelled[given[labelled] == SPLITS[split]]
+        is_labelled = self._classes(dataset, graph_id) != _UNLABELLED
+        store, local = dataset.locate(graph_id)
+        if store.holds(paths.NODE_SPLIT, local):
+            blocks = (block == SPLITS[split] for block in store.blocks(paths.NODE_SPLIT, local))
+            is_labelled &= np.concatenate([np.zeros(0, bool), *blocks])
+            return np.flatnonzero(is_labelled)
+        labelled = np.flatnonzero(is_labelled)
         if self.fitted["lone"] != dataset.fingerprint(np.array([graph_id])):
             return labelled
         rows = np.random.default_rng([self.fitted["seed"], 3]).permutation(labelled)
@@ -108,7 +114,10 @@ class NodeTask(Task):
         return Measurement(scores.sizes() | total.metrics(), {}, total.binary.histogram)
 
     def scores(self, dataset: Dataset, graph: ScoredGraph) -> np.ndarray:
-        return softmax(graph.logits, axis=1) if len(graph.logits) else graph.logits
+        scores = scratch_zeros(graph.logits.shape, f"the scores of {dataset.names[graph.graph_id]}")
+        for start in range(0, len(scores), stride := _BLOCK_SCORES // scores.shape[1]):
+            scores[start : start + stride] = softmax(graph.logits[start : start + stride], axis=1)
+        return scores
 
     def predict(self, event: Event, graphs: Sequence[ScoredGraph]) -> Prediction:
         return Prediction(
@@ -121,12 +130,10 @@ class NodeTask(Task):
     def _read_classes(self, dataset: Dataset, graph_id: int) -> np.ndarray:
         """[N] each node's class. Noise, and hits below the pT cut, are class 1."""
         kind = self.fitted["kind"]
+        if kind == "label":
+            return _labels(dataset, graph_id)
         given = dataset.column("nodes", _NEEDS[kind][0], graph_id)
         assert given is not None
-        if kind == "label":
-            what = f"{dataset.label}: {dataset.names[graph_id]}: node labels"
-            known = as_indices(what, np.where(given >= 0, given, 0), MAX_CLASSES, "classes")
-            return np.where(given >= 0, known, _UNLABELLED).astype(np.int16)
         noise = given == NOISE
         if kind == "low_pt":
             pt = dataset.hit_pt(graph_id)
@@ -135,3 +142,14 @@ class NodeTask(Task):
                 np.isnan(pt) & ~noise, _UNLABELLED, noise | (pt < self.fitted["pt_cut"])
             )
         return noise.astype(np.int16)
+
+
+def _labels(dataset: Dataset, graph_id: int) -> np.ndarray:
+    what = f"{dataset.label}: {dataset.names[graph_id]}: node labels"
+    store, local = dataset.locate(graph_id)
+    labels, start = np.empty(dataset.n_nodes[graph_id], np.int16), 0
+    for given in store.blocks(paths.NODE_LABEL, local):
+        known = as_indices(what, np.where(given >= 0, given, 0), MAX_CLASSES, "classes", start)
+        labels[start : start + len(given)] = np.where(given >= 0, known, _UNLABELLED)
+        start += len(given)
+    return labels

@@ -188,7 +188,9 @@ class Job:
             callbacks.each += [Profiler(folder)]
         data, loading = self._selection.data, self._selection.loading._replace(split="valid")
         one_shape = config.batching.mode == "pad"
-        scorer = Scorer(runtime, loading, data.valid, data.valid_ids, one_shape, plan.peak)
+        scorer = Scorer(
+            runtime, loading, data.valid, data.valid_ids, one_shape, plan.peak, taken=plan.peak
+        )
         callbacks.each += [Validation(state, self._task, scorer, period, loop.timing, callbacks)]
         if config.train.patience:
             callbacks.each += [EarlyStopping(state, config.train.patience, period)]

@@ -30,6 +30,12 @@ def log_start(config: Config, plan: Plan, backend: Backend, state: State, folder
         "a step needs about %.0f MB of a budget of %.0f MB, with activations=%s",
         *(plan.peak / 1e6, plan.memory.budget / 1e6, " or ".join(plan.activations)),
     )
+    if (ahead := plan.read_ahead).samples:
+        log.info(
+            "the store is read in passes that %s share, which takes %.0f MB more, with %.0f MB "
+            "for the most used features",
+            *(count(ahead.samples, "sample"), ahead.size / 1e6, ahead.cache_bytes / 1e6),
+        )
     subgraphs = schedule.subgraphs
     noun = subgraphs.dataset.noun if subgraphs.samples is None else "sample"
     length = f"{count(schedule.total_steps, 'step')} of {count(schedule.graphs_per_step, noun)}"

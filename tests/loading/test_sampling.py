@@ -9,7 +9,9 @@ from scipy.stats import chisquare
 
 import heptrkx
 from heptrkx.data.store.reader import Store
-from heptrkx.loading.sampling import ALL, draw, sample
+from heptrkx.loading.drawing import ALL, draw
+from heptrkx.loading.requests import read_at_once
+from heptrkx.loading.sampling import Sampler
 from heptrkx.loading.seeds import shuffled
 from tests.support import random_graph
 
@@ -17,6 +19,10 @@ from tests.support import random_graph
 def stored(graph, folder):
     heptrkx.convert([graph], folder / "graph.h5")
     return Store(folder / "graph.h5")
+
+
+def sample(store, graph_id, seeds, of_edges, fanout, rng):
+    return read_at_once(Sampler(store, graph_id, fanout).sample(seeds, of_edges, rng))
 
 
 def test_neighbours_in_and_out_are_drawn_uniformly(tmp_path):

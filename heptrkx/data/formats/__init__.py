@@ -19,7 +19,6 @@ from heptrkx.settings.data import DataSettings
 SUFFIXES = {".npz", ".h5", ".hdf5", ".pt", ".pyg", ".pth", ".tfrec", ".tfrecord", ".tfrecords"}
 
 
-
 def read_file(path: Path, settings: DataSettings) -> Iterator[EventGraph]:
     """The graphs of one file, or of an OGB folder. Errors name the path."""
     if is_store(path):

@@ -39,7 +39,9 @@ class CsvBlocks:
     def __iter__(self) -> Iterator[np.ndarray]:
         for block in self._parsed():
             if block.shape[1] != self.width:
-                raise InputError(f"{self.name} has rows of {self.width} and {block.shape[1]} values")
+                raise InputError(
+                    f"{self.name} has rows of {self.width} and {block.shape[1]} values"
+                )
             yield block
 
     def _parsed(self) -> Iterator[np.ndarray]:
@@ -54,7 +56,9 @@ class CsvBlocks:
                     if len(rest) == _BLOCK_BYTES:
                         raise ValueError(f"a line is longer than {_BLOCK_BYTES:,} characters")
                     if not block.isspace():
-                        table = pd.read_csv(io.BytesIO(block.encode()), header=None, dtype=self._dtype)
+                        table = pd.read_csv(
+                            io.BytesIO(block.encode()), header=None, dtype=self._dtype
+                        )
                         yield table.to_numpy()
                     lines += block.count("\n")
             except (ValueError, OverflowError, EOFError) as error:

@@ -21,8 +21,9 @@ def check_budget(path: Path, budget: int) -> None:
     size = _largest_graph(path) if is_store(path) else _unpacked(path)
     if (needed := PROCESS_BYTES + _COPIES * size) > budget:
         raise InputError(
-            f"{path}: is read whole, which needs a memory budget of about {math.ceil(needed / 1e6)}MB, "
-            f"and it is {budget / 1e6:,.0f} MB. Only an OGB folder, given alone, is streamed."
+            f"{path}: is read whole, which needs a memory budget of about "
+            f"{math.ceil(needed / 1e6)}MB, and it is {budget / 1e6:,.0f} MB. "
+            "Only an OGB folder, given alone, is streamed."
         )
 
 

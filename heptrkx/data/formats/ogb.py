@@ -76,11 +76,15 @@ class Folder:
             self._open()
 
     def node_features(self) -> Iterator[np.ndarray]:
-        return self._checked(self._nodes, "node", lambda what, x, at: as_features(what, x, None, at))
+        return self._checked(
+            self._nodes, "node", lambda what, x, at: as_features(what, x, None, at)
+        )
 
     def edge_features(self) -> Iterator[np.ndarray]:
         assert self._of_edges
-        return self._checked(self._of_edges, "edge", lambda what, x, at: as_features(what, x, None, at))
+        return self._checked(
+            self._of_edges, "edge", lambda what, x, at: as_features(what, x, None, at)
+        )
 
     def ends(self) -> Iterator[np.ndarray]:
         def check(what: str, block: np.ndarray, start: int) -> np.ndarray:
@@ -93,7 +97,9 @@ class Folder:
         def check(what: str, block: np.ndarray, start: int) -> np.ndarray:
             known = block[:, 0] >= 0  # NaN and negative numbers mean unlabelled
             given = np.where(known, block[:, 0], 0)
-            return np.where(known, as_indices(what, given, MAX_CLASSES, "classes at most", start), -1)
+            return np.where(
+                known, as_indices(what, given, MAX_CLASSES, "classes at most", start), -1
+            )
 
         return self._checked(self._labels, "node", check)
 
@@ -189,7 +195,9 @@ class Folder:
         if not (said := self._said[kind]) or not (counts := next(iter(said), np.empty(0))).size:
             return table.count()
         if counts.size > 1 or counts.flat[0] < 0:
-            raise InputError(f"{said.name} says {counts.flat[:3].tolist()}, but one graph is needed")
+            raise InputError(
+                f"{said.name} says {counts.flat[:3].tolist()}, but one graph is needed"
+            )
         return int(counts.flat[0])
 
     def _checked(

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
-#include <thread>
-#include <vector>
+
+#include "threads.h"
 
 #ifdef __F16C__
 #include <immintrin.h>
@@ -14,16 +14,6 @@ namespace {
 constexpr int64_t kAhead = 12;           // rows between asking memory for one and using it
 constexpr int64_t kFetchedBytes = 512;   // of each; the hardware follows a longer row by itself
 constexpr int64_t kThreadBytes = 1 << 20;  // the least work that is worth a thread
-
-// Calls body(begin, end) on runs that cover [0, count).
-template <class Body>
-void in_threads(int64_t count, int64_t threads, Body body) {
-  std::vector<std::thread> helpers;
-  for (int64_t i = 1; i < threads; ++i)
-    helpers.emplace_back(body, count * i / threads, count * (i + 1) / threads);
-  body(0, count / threads);
-  for (std::thread& helper : helpers) helper.join();
-}
 
 float widened(uint16_t half) {
   const uint32_t sign = uint32_t(half & 0x8000) << 16, rest = uint32_t(half & 0x7fff) << 13;

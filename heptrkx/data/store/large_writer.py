@@ -161,7 +161,10 @@ class _Job:
         for earlier in self._work.iterdir():
             earlier.unlink()
         layout, sizes = self._layout(), self._graph.sizes
-        size = {name: math.prod(shape) * np.dtype(kind).itemsize for name, (shape, kind) in layout.items()}
+        size = {
+            name: math.prod(shape) * np.dtype(kind).itemsize
+            for name, (shape, kind) in layout.items()
+        }
         scratch = sum(size.get(name, 0) for name in _UNSORTED)
         if (needed := sum(size.values()) + scratch) > (free := shutil.disk_usage(self._work).free):
             thrift = "" if self._features is np.float16 else ", or store features with --float16"
@@ -170,7 +173,9 @@ class _Job:
                 f"{needed / 1e9:,.1f} GB, of which {scratch / 1e9:,.1f} are given back. Write to "
                 f"another disk{thrift}."
             )
-        with h5py.File(self._store, "w", locking=False, alignment_interval=4096, alignment_threshold=4096) as file:
+        with h5py.File(
+            self._store, "w", locking=False, alignment_interval=4096, alignment_threshold=4096
+        ) as file:
             for name, (shape, kind) in layout.items():
                 creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
                 creation.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
@@ -184,7 +189,11 @@ class _Job:
             self._stack.callback(os.close, self._descriptors[-1])
         with h5py.File(self._store, "r", locking=False) as file:
             for name in (*self._layout(), paths.DIGESTS):
-                offset, shape, dtype = file[name].id.get_offset(), file[name].shape, file[name].dtype
+                offset, shape, dtype = (
+                    file[name].id.get_offset(),
+                    file[name].shape,
+                    file[name].dtype,
+                )
                 self._arrays[name] = Region(self._descriptors[0], offset or 0, shape, dtype)
         offset = 0
         for name in filter(self._arrays.__contains__, _UNSORTED):
@@ -217,7 +226,9 @@ class _Job:
         start = 0
         for block in blocks:
             is_narrow = target.dtype == np.float16
-            target.write(start, as_float16(block, f"{self._graph.name}: {what}") if is_narrow else block)
+            target.write(
+                start, as_float16(block, f"{self._graph.name}: {what}") if is_narrow else block
+            )
             start += len(block)
             self._bar.update(len(block))
 
@@ -231,7 +242,11 @@ class _Job:
         arrays = self._arrays
         rows = RowNumbers(arrays[paths.BY_SENDER].dtype)
         self._sort(
-            [self._unsorted[paths.SENDERS], arrays[paths.RECEIVERS_BY_SENDER], arrays[paths.BY_SENDER]],
+            [
+                self._unsorted[paths.SENDERS],
+                arrays[paths.RECEIVERS_BY_SENDER],
+                arrays[paths.BY_SENDER],
+            ],
             [arrays[paths.SENDERS], arrays[paths.RECEIVERS], rows],
             paths.OUTGOING,
         )

@@ -9,7 +9,9 @@ import numpy as np
 from heptrkx.data.rows import copy_rows, empty_rows
 
 _WINDOW = 32 << 20  # most bytes of the file that one gather has mapped in at a time
-_SPARSE = 1 << 18  # bytes between wanted rows, from which reading past each costs more than it saves
+_SPARSE = (
+    1 << 18
+)  # bytes between wanted rows, from which reading past each costs more than it saves
 
 
 class Region:

@@ -9,7 +9,7 @@ import itertools
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -65,7 +65,9 @@ class EdgeSort(NamedTuple):
         for block in self._blocks(whole):
             runs = run_of_bin.take((sources[0].read(*block) - whole.low) >> shift)
             self._deal(sources, block, runs, filled)
-        for rows, keys in zip(*(itertools.pairwise(x.tolist()) for x in (starts, lows)), strict=True):
+        for rows, keys in zip(
+            *(itertools.pairwise(x.tolist()) for x in (starts, lows)), strict=True
+        ):
             self._finish(_Run(*rows, *keys))
 
     def _blocks(self, run: _Run) -> Iterator[tuple[int, int]]:
@@ -79,7 +81,7 @@ class EdgeSort(NamedTuple):
         runs: np.ndarray,
         filled: np.ndarray,
     ) -> None:
-        order, counts = _stable_order(runs), np.bincount(runs, minlength=len(filled))
+        order, counts = stable_order(runs), np.bincount(runs, minlength=len(filled))
         ends = np.cumsum(counts)
         for source, target in zip(sources, self.targets, strict=True):
             values = source.read(*block).take(order, axis=0)
@@ -95,7 +97,7 @@ class EdgeSort(NamedTuple):
             return self._sort_again(run)
         else:
             keys = self.targets[0].read(run.start, run.stop) - run.low
-            order, counts = _stable_order(keys), np.bincount(keys, minlength=run.high - run.low)
+            order, counts = stable_order(keys), np.bincount(keys, minlength=run.high - run.low)
             for target in self.targets:
                 target.write(run.start, target.read(run.start, run.stop).take(order, axis=0))
         self.ranges.write(run.low, np.stack([run.start + np.cumsum(counts) - counts, counts], 1))
@@ -107,7 +109,9 @@ class EdgeSort(NamedTuple):
             copies: list[Region] = []
             for target in self.targets:
                 shape = (run.stop - run.start, *target.shape[1:])
-                copies.append(Region(file.fileno(), copies[-1].end if copies else 0, shape, target.dtype))
+                copies.append(
+                    Region(file.fileno(), copies[-1].end if copies else 0, shape, target.dtype)
+                )
                 for start, stop in self._blocks(run):
                     copies[-1].write(start, target.read(run.start + start, run.start + stop))
             self._sort(copies, run)
@@ -122,11 +126,12 @@ def _first_bins(counts: np.ndarray, most_rows: int, most_bins: int) -> np.ndarra
     return np.array(firsts)
 
 
-def _stable_order(keys: np.ndarray) -> np.ndarray:
+def stable_order(keys: np.ndarray) -> np.ndarray:
     """As a stable argsort, through NumPy's plain sort, which is vectorised and far faster."""
     bits = max(1, (len(keys) - 1).bit_length())
-    narrow = bits + int(keys.max(initial=0)).bit_length() <= 32
-    packed = keys.astype(np.uint32 if narrow else np.int64)
+    if (width := bits + int(keys.max(initial=0)).bit_length()) > 63:
+        return np.argsort(keys, kind="stable")
+    packed: Any = keys.astype(np.uint32 if width <= 32 else np.int64)
     packed <<= bits
     packed |= np.arange(len(keys), dtype=packed.dtype)
     packed.sort()

@@ -15,7 +15,6 @@ from heptrkx.data.store.regions import Region, by_window
 from heptrkx.errors import InputError
 
 
-
 class Table(Protocol):
     shape: tuple[int, ...]
     dtype: np.dtype

@@ -1,19 +1,22 @@
-"""Which messages each hop of a graph convolution passes, and their weighted sums.
+"""Which messages each hop of a graph convolution passes, and their weighted sums in plain ops.
 
 An edge carries a message each way. In a sample it carries one only to the end that drew it.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import tensorflow as tf
 
-from heptrkx.models.graph_tensors import GraphTensors
+Tensors = Sequence[tf.Tensor]
 
 _CHUNK = 8192  # messages whose rows are gathered at a time
+_MASKED = -1e30  # an attention score whose exponential is 0
 
 
-class Hop(NamedTuple):
+@dataclass(frozen=True)
+class Hop:
     """One layer's messages, from its input rows to its output rows."""
 
     to: tf.Tensor  # int32 [M] output rows
@@ -29,35 +32,57 @@ class Hop(NamedTuple):
     def of_inputs(self, by_node: tf.Tensor) -> tf.Tensor:
         return by_node if self.nodes is None else tf.gather(by_node, self.nodes)
 
-    def masked(self, values: tf.Tensor, otherwise: float) -> tf.Tensor:
+    def message_counts(self) -> tf.Tensor:
+        """[outputs, 1] how many messages each row receives."""
+        return self._total(self._masked(tf.ones_like(self.to, tf.float32)[:, None], 0.0))
+
+    def spread(self, values: tf.Tensor, weights: tf.Tensor, own: tf.Tensor | None) -> Tensors:
+        """For each head, the sum of an output's sources' `values` times `weights` [M, heads], and
+        of its own times `own` [outputs, heads]. Without that, its own values come last, apart."""
+        heads, own_values = weights.shape[1], self.of_outputs(values)
+        columns = tf.split(self._masked(weights, 0.0), heads, axis=1)
+        if self.own is None:
+            sent = tf.gather(values, self.source)
+            sums = [self._total(sent * column) for column in columns]
+        else:
+            sums = [_sparse_product(self, values, column) for column in columns]
+        if own is None:
+            return [*sums, own_values]
+        return [x + own_values * y for x, y in zip(sums, tf.split(own, heads, axis=1), strict=True)]
+
+    def attention(self, as_target: tf.Tensor, as_source: tf.Tensor) -> Tensors:
+        """Both weights for `spread`, from scores [outputs, heads] and [inputs, heads]."""
+        own = tf.nn.leaky_relu(as_target + self.of_outputs(as_source))
+        scores = tf.gather(as_target, self.to) + tf.gather(as_source, self.source)
+        scores = self._masked(tf.nn.leaky_relu(scores), _MASKED)
+        top = tf.math.unsorted_segment_max(scores, self.to, self.count)
+        top = tf.stop_gradient(tf.maximum(top, own))
+        own, scores = tf.exp(own - top), tf.exp(scores - tf.gather(top, self.to))
+        total = own + self._total(scores)
+        return [scores / tf.gather(total, self.to), own / total]
+
+    def _masked(self, values: tf.Tensor, otherwise: float) -> tf.Tensor:
         """[M, any], with `otherwise` for the messages that are masked out."""
         return values if self.mask is None else tf.where(self.mask[:, None], values, otherwise)
 
-    def total(self, values: tf.Tensor) -> tf.Tensor:
+    def _total(self, values: tf.Tensor) -> tf.Tensor:
         return tf.math.unsorted_segment_sum(values, self.to, self.count)
 
-    def message_counts(self) -> tf.Tensor:
-        """[outputs, 1] how many messages each row receives."""
-        return self.total(self.masked(tf.ones_like(self.to, tf.float32)[:, None], 0.0))
 
-    def spread(self, values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
-        """For each output row, the sum of its sources' `values` times `weights` [M, 1]."""
-        if self.own is None:
-            return self.total(tf.gather(values, self.source) * self.masked(weights, 0.0))
-        return _sparse_product(self, values, weights)
+def whole_hop(ends: Tensors, n_nodes: Any, passed: tf.Tensor | None) -> Hop:
+    """Every node and message, in static shapes and in ops that every runtime has.
 
-
-def whole_hop(graph: GraphTensors) -> Hop:
-    """Every node and message, in static shapes and in ops that every runtime has."""
-    receivers, senders = graph.links.ends
-    mask = graph.neighbours and tf.reshape(tf.transpose(graph.neighbours.message_mask), [-1])
+    `ends` are receivers and senders. `passed` [E, 2] says whether each of them gets one, or is None.
+    """
+    receivers, senders = ends
+    mask = None if passed is None else tf.reshape(tf.transpose(passed), [-1])
     to, source = tf.concat([receivers, senders], 0), tf.concat([senders, receivers], 0)
-    return Hop(to, source, graph.links.n_nodes, mask)
+    return Hop(to, source, n_nodes, mask)
 
 
-def trimmed_hops(graph: GraphTensors, needed: tf.Tensor, layers: int) -> list[Hop]:
+def trimmed_hops(ends: Tensors, passed: tf.Tensor, needed: tf.Tensor, layers: int) -> list[Hop]:
     """Only what can reach the `needed` [N] nodes. In a sample most nodes feed one layer alone."""
-    whole, hops = whole_hop(graph), []
+    whole, hops = whole_hop(ends, tf.size(needed), passed), []
     for layer in reversed(range(layers)):
         live = rows_where(whole.mask & tf.gather(needed, whole.to))
         to, source = tf.gather(whole.to, live), tf.gather(whole.source, live)
@@ -67,7 +92,7 @@ def trimmed_hops(graph: GraphTensors, needed: tf.Tensor, layers: int) -> list[Ho
             needed |= among(source, whole.count)
             place = places(needed)
             source, own = tf.gather(place, source), tf.gather(place, outputs)
-            hop = hop._replace(source=source, own=own, nodes=rows_where(needed))
+            hop = replace(hop, source=source, own=own, nodes=rows_where(needed))
         hops.append(hop)
     return hops[::-1]
 
