@@ -1,7 +1,10 @@
 """A generated graph whose degrees follow a power law, with features and classes on its nodes."""
 
+from pathlib import Path
+
 import numpy as np
 
+import heptrkx
 from heptrkx import EventGraph
 
 NODES, EDGES, FEATURES, CLASSES = 1_000_000, 4_000_000, 128, 16
@@ -27,3 +30,21 @@ def power_law_graph() -> EventGraph:
     split[:SEEDS], split[SEEDS : SEEDS + 64] = 0, 1
     columns = {"label": labels, "split": split}
     return EventGraph(nodes, senders, receivers, name="power-law", node_columns=columns)
+
+
+def write(folder: Path) -> tuple[Path, Path]:
+    """As a store, and as arrays for a peer."""
+    graph = power_law_graph()
+    heptrkx.convert([graph], folder / "graph.h5")
+    np.savez(
+        folder / "graph.npz",
+        nodes=graph.nodes,
+        labels=graph.node_columns["label"],
+        edges=np.stack([graph.senders, graph.receivers]).astype(np.int64),
+        seeds=np.arange(SEEDS),
+        fanout=FANOUT,
+        batch=BATCH,
+    )
+    return folder / "graph.h5", folder / "graph.npz"
+
+

@@ -18,6 +18,7 @@ from benchmarks.publish import machine, publish, table
 from heptrkx.loading.batch import Layout, assemble
 from heptrkx.loading.placement import placed
 from heptrkx.loading.reader import SubgraphReader
+from heptrkx.loading.requests import read_at_once
 from heptrkx.loading.seeds import Seeds
 from heptrkx.loading.selection import select
 from heptrkx.settings.loading import with_model_defaults
@@ -36,7 +37,7 @@ def main() -> None:
     measured = machine("numpy")
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     with tempfile.TemporaryDirectory() as folder:
-        store, arrays = _write(Path(folder))
+        store, arrays = power_law.write(Path(folder))
         settings = {"data.train": store, "data.store": "memory", "model.task": "node"}
         settings |= {"model.name": "sage", "sampling.fanout": power_law.FANOUT}
         config = with_model_defaults(heptrkx.load_config(None, settings))
@@ -45,7 +46,7 @@ def main() -> None:
         read = SubgraphReader(selection.loading, selection.subgraphs)
         layout = Layout.of(selection.loading.signature, config.model.spec, 1)
         ours: dict[str, Callable[[int, int], int]] = {
-            "structure": lambda at, epoch: len(seeds.sample(0, at, epoch)[0].edges),
+            "structure": lambda at, epoch: read_at_once(seeds.sample(0, at, epoch))[0].ends.shape[1],
             "features": lambda at, epoch: len(assemble([read(at, epoch)], layout, None).senders),
         }
         command = [python, str(Path(__file__).with_name("pyg_loader.py")), str(arrays)]
@@ -80,21 +81,6 @@ def main() -> None:
         f"The peer is the `NeighborLoader` of {name}. A sample has {drawn:,.0f} edges in ours and "
         f"{their_edges:,.0f} in PyG's. {measured}",
     )
-
-
-def _write(folder: Path) -> tuple[Path, Path]:
-    graph = power_law.power_law_graph()
-    heptrkx.convert([graph], folder / "graph.h5")
-    np.savez(
-        folder / "graph.npz",
-        nodes=graph.nodes,
-        labels=graph.node_columns["label"],
-        edges=np.stack([graph.senders, graph.receivers]).astype(np.int64),
-        seeds=np.arange(power_law.SEEDS),
-        fanout=power_law.FANOUT,
-        batch=power_law.BATCH,
-    )
-    return folder / "graph.h5", folder / "graph.npz"
 
 
 if __name__ == "__main__":

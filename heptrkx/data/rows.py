@@ -12,7 +12,7 @@ from heptrkx.system.machine import cores_per_rank
 
 _SOURCE = Path(__file__).parent / "src/rows.cc"
 _NATIVE_BYTES = 1 << 18  # a smaller copy is not worth compiling for
-_ALIGNMENT = 64  # TensorFlow takes an array that is aligned so without copying it
+ALIGNMENT = 64  # TensorFlow can use an array that is aligned so without a copy
 
 
 def widened(values: np.ndarray) -> np.ndarray:
@@ -27,7 +27,7 @@ def widened(values: np.ndarray) -> np.ndarray:
 def empty_rows(count: int, row_shape: tuple[int, ...], stored: np.dtype) -> np.ndarray:
     """For rows that are stored in that type, once they are widened."""
     dtype = np.dtype(np.float32) if stored == np.float16 else stored
-    return aligned((count, *row_shape), dtype, _ALIGNMENT)
+    return aligned((count, *row_shape), dtype, ALIGNMENT)
 
 
 def aligned(shape: tuple[int, ...], dtype: np.dtype, alignment: int) -> np.ndarray:

@@ -72,7 +72,7 @@ class Hop:
 def whole_hop(ends: Tensors, n_nodes: Any, passed: tf.Tensor | None) -> Hop:
     """Every node and message, in static shapes and in ops that every runtime has.
 
-    `ends` are receivers and senders. `passed` [E, 2] says whether each of them gets one, or is None.
+    `ends` are receivers and senders. `passed` [E, 2] says which of them get one; None is all.
     """
     receivers, senders = ends
     mask = None if passed is None else tf.reshape(tf.transpose(passed), [-1])

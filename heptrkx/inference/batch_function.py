@@ -8,9 +8,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from heptrkx.data.rows import ALIGNMENT
 from heptrkx.errors import InputError, OutOfMemory
 from heptrkx.inference.runtime import Runtime
 from heptrkx.loading.batch import Batch, Layout, assemble
+
+
+_LENT_BYTES = 1 << 24
 
 
 def _not_our_retracing(record: logging.LogRecord) -> bool:
@@ -78,7 +82,7 @@ class BatchFunction:
     def _as_sent(self, batch: Batch) -> Batch:
         """TensorFlow leaves int32 on the host until it is used, so the edges go as uint32."""
         if self._runtime.backend.on_host:
-            return batch
+            return batch._replace(nodes=_lent(batch.nodes))
         senders, receivers = batch.senders.view(np.uint32), batch.receivers.view(np.uint32)
         return batch._replace(senders=senders, receivers=receivers)
 
@@ -89,3 +93,10 @@ class BatchFunction:
             f"{self._runtime.memory.budget / 1e6:,.0f} MB. Another program may be using it. Set a "
             "lower runtime.memory_budget, and `heptrkx plan` says what then fits."
         )
+
+
+def _lent(array: np.ndarray) -> Any:
+    """A large one as a tensor in the same memory. TensorFlow would otherwise copy it."""
+    if array.nbytes < _LENT_BYTES or array.ctypes.data % ALIGNMENT or not array.flags.carray:
+        return array
+    return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
