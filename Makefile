@@ -3,7 +3,7 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 DATA ?= ../shared/data
 # The commit that `make bench` measures this checkout against.
 RELEASE ?= 2a988e5
-# A Python that has PyTorch Geometric and pyg-lib, for the sampler's peer.
+# A Python that has PyTorch Geometric and pyg-lib, for the peers of sampled training.
 PYG_PYTHON ?= .venv/bin/python
 # What `make setup` installs. With a GPU in this machine, also TensorFlow's CUDA libraries.
 EXTRAS ?= dev$(shell nvidia-smi -L 2> /dev/null | grep -q '^GPU' && echo ,gpu)
@@ -19,7 +19,7 @@ RUN := .venv/bin/python -m
 
 .PHONY: setup demo test test-quick test-extended test-oldest campaign lint pretrained
 .PHONY: bench bench-memory bench-building bench-quality bench-stores bench-physics bench-soak
-.PHONY: bench-full-event bench-full-detector bench-any-detector bench-sharing
+.PHONY: bench-full-event bench-full-detector bench-any-detector bench-sharing bench-huge-graph
 
 setup: .venv/.ready
 
@@ -94,6 +94,10 @@ bench-stores: setup
 	$(RUN) benchmarks.stores
 	$(RUN) benchmarks.disk
 	$(RUN) benchmarks.sampler --pyg-python $(PYG_PYTHON)
+	$(RUN) benchmarks.convolutions --pyg-python $(PYG_PYTHON)
+
+bench-huge-graph: setup
+	$(RUN) benchmarks.huge_graph runs/huge-graph
 
 bench-physics: setup
 	$(RUN) benchmarks.tracks $(DATA)/trackml-1gev

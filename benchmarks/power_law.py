@@ -46,5 +46,3 @@ def write(folder: Path) -> tuple[Path, Path]:
         batch=BATCH,
     )
     return folder / "graph.h5", folder / "graph.npz"
-
-

@@ -1,6 +1,6 @@
 """PyTorch Geometric's sampled training, for benchmarks/convolutions.py, in its own environment.
 
-For each line of JSON on stdin, [model, variant, workers], it trains an epoch and prints its seconds.
+For each line of JSON on stdin, [model, variant, workers], it prints the seconds of an epoch.
 """
 
 import itertools
@@ -78,7 +78,9 @@ def main() -> None:
     graph = Data(edge_index=both_ways, x=saved["nodes"], y=saved["labels"], degree=degree)
     fanout, options = saved["fanout"].tolist(), {"batch_size": int(saved["batch"]), "shuffle": True}
     loaders = [
-        NeighborLoader(graph, fanout, saved["seeds"], num_workers=x, persistent_workers=x > 0, **options)
+        NeighborLoader(
+            graph, fanout, saved["seeds"], num_workers=x, persistent_workers=x > 0, **options
+        )
         for x in (0, 1)
     ]
     about = f"PyTorch Geometric {torch_geometric.__version__} on PyTorch {torch.__version__}"

@@ -46,7 +46,9 @@ def main() -> None:
         read = SubgraphReader(selection.loading, selection.subgraphs)
         layout = Layout.of(selection.loading.signature, config.model.spec, 1)
         ours: dict[str, Callable[[int, int], int]] = {
-            "structure": lambda at, epoch: read_at_once(seeds.sample(0, at, epoch))[0].ends.shape[1],
+            "structure": lambda at, epoch: read_at_once(seeds.sample(0, at, epoch))[0].ends.shape[
+                1
+            ],
             "features": lambda at, epoch: len(assemble([read(at, epoch)], layout, None).senders),
         }
         command = [python, str(Path(__file__).with_name("pyg_loader.py")), str(arrays)]

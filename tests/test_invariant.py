@@ -33,6 +33,8 @@ MODELS = {
     | {"train.optimiser": "sgd", "train.momentum": 0.9, "train.learning_rate": 0.05},
     "sampled": SAMPLED,
     "sampled gat": SAMPLED | {"model.name": "gat", "model.task": "node", "model.dropout": 0.2},
+    "sampled sage": SAMPLED | {"model.name": "sage", "model.task": "node"},
+    "sampled gcn": SAMPLED | {"model.name": "gcn"},
     "gcn": {"model.name": "gcn"},
     "hits": {"model.task": "node"},
 }
@@ -55,6 +57,9 @@ WAYS = {
     "memory": {"runtime.engine": "fused", "data.store": "memory"},
     "shared": {"runtime.engine": "fused", "data.store": "shared"},
     "sharded": {"runtime.engine": "fused", "data.store": "sharded"},
+    "ahead": {"runtime.engine": "fused", "sampling.read_ahead": 3},
+    "mixed ahead": {"runtime.engine": "fused", "sampling.read_ahead": 2, "data.store": "shared"}
+    | {"data.feature_store": "disk", "sampling.evaluation": "sampled"},
     "mixed": {"runtime.engine": "tf", "data.store": "shared", "data.feature_store": "sharded"},
 } | {
     f"{engine} {mode}": {
@@ -90,6 +95,9 @@ CASES = {
         ("layers", "pack"),
         ("sampled", "memory"),
         *(("sampled gat", way) for way in ("pack", "tf pack", "tf recompute")),
+        *(("sampled gat", way) for way in ("fused pack", "fused recompute", "ahead")),
+        *((model, "ahead") for model in ("sampled", "sampled sage", "sampled gcn")),
+        ("gcn", "split"),
         ("gcn", "tf split"),
         ("hits", "split"),
     ],
@@ -101,6 +109,7 @@ CASES = {
         ("layers", "fused pack"),
         ("sampled", "sharded"),
         ("sampled gat", "mixed"),
+        ("sampled sage", "mixed ahead"),
     ],
     "gloo": [("interaction", "fused pack"), ("sampled", "shared"), ("large gcn", "tf")],
     # With `pad`, this is the step that a TPU runs.
@@ -109,6 +118,7 @@ CASES = {
         ("large reversible", "pad"),
         ("reversible", "xla invert"),
         ("keras", "fused"),
+        ("sampled gat", "ahead"),
     ],
     "multi_worker": [*EVERYWHERE, ("interaction", "pack"), ("sampled", "shared")],
 }

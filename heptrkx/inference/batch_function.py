@@ -13,7 +13,6 @@ from heptrkx.errors import InputError, OutOfMemory
 from heptrkx.inference.runtime import Runtime
 from heptrkx.loading.batch import Batch, Layout, assemble
 
-
 _LENT_BYTES = 1 << 24
 
 

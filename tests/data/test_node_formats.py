@@ -70,7 +70,8 @@ def test_each_layout_reads_and_converts(tmp_path, write):
         (ogb_folder, {"split/time/test": [1]}, "test_mask shares a node"),
         (ogb_folder, {"split/other/train": [1]}, "cannot be told which"),
         (ogb_folder, {"raw/edge": EDGES[:2]}, "num-edge-list says"),
-        (ogb_folder, {"raw/node-label": np.ones((4, 2))}, "node-label has shape"),
+        (ogb_folder, {"raw/node-label": np.ones((4, 2))}, "2 labels for each node"),
+        (ogb_folder, {"raw/node-label": np.ones(5)}, "node-label has shape"),
     ],
 )
 def test_a_broken_one_names_the_field(tmp_path, write, change, message):

@@ -6,9 +6,11 @@
 #include <cstdio>
 #include <cstring>
 #include <deque>
+#include <memory>
 #include <random>
 #include <thread>
 
+#include "hops.h"
 #include "inputs.h"
 
 using namespace heptrkx;
@@ -222,6 +224,50 @@ void check_inputs(int seed, int64_t rows) {
     expect(out[2 * i] == (angles[receivers[i]] - angles[senders[i]]) / 2, "wrong formula", seed);
 }
 
+// A layer of attention, forwards and backwards.
+Buffers run_hop(int seed, int64_t rows, int threads) {
+  std::mt19937 random(seed);
+  const int32_t nodes = 1 + random() % 700;
+  const int depth = 1 + random() % 40, width = 1 + random() % 40, heads = 1 + random() % 3;
+  std::vector<int32_t> receivers(rows), senders(rows);
+  const std::unique_ptr<bool[]> passed(new bool[rows * kEnds]), needed(new bool[nodes]);
+  for (int64_t i = 0; i < rows; ++i) receivers[i] = random() % nodes, senders[i] = random() % nodes;
+  std::generate_n(passed.get(), rows * kEnds, [&] { return random() % 3; });
+  std::generate_n(needed.get(), nodes, [&] { return random() % 2; });
+  const TrimmedHop found =
+      trim({{receivers.data(), senders.data()}, nodes}, rows, passed.get(), needed.get(), 2)[1];
+  const Hop hop{int64_t(found.nodes.size()), int64_t(found.own.size()), found.starts.data(),
+                found.source.data(), found.own.data()};
+  Buffers buffers;
+  auto in = [&](size_t size) { return make(buffers, size, &random); };
+  auto out = [&](size_t size) { return make(buffers, size); };
+  const float *target = in(hop.outputs * heads), *source = in(hop.inputs * heads);
+  const ByHead<float> w{heads, out(hop.messages() * heads), out(hop.outputs * heads)};
+  const ByHead<float> d_w{heads, out(hop.messages() * heads), out(hop.outputs * heads)};
+  const Matrix values{in(hop.inputs * depth), depth};
+  Dense layer{hop.outputs, width, {}, {}, Precision::kFloat32};
+  std::vector<float*> sums, d_sums, d_weights;
+  for (int h = 0; h < heads; ++h) {
+    sums.push_back(out(hop.outputs * depth)), d_sums.push_back(out(hop.outputs * depth));
+    layer.inputs.push_back({sums[h], depth}), layer.weights.push_back(in(depth * width));
+    d_weights.push_back(out(depth * width));
+  }
+  float* const result = out(hop.outputs * width);
+  const Workers crew = workers(threads);
+  attend(hop, target, source, w, crew);
+  spread(hop, values, {heads, w.messages, w.own}, sums, crew);
+  dense(layer, in(width), result, crew);
+  dense_backward(layer, result, result, d_sums, d_weights, out(width), crew);
+  const std::vector<const float*> upstream(d_sums.begin(), d_sums.end());
+  spread_back_to_values(hop, depth, {heads, w.messages, w.own}, upstream, out(hop.inputs * depth),
+                        crew);
+  spread_back_to_weights(hop, values, upstream, d_w, crew);
+  float *d_target = out(hop.outputs * heads), *d_source = out(hop.inputs * heads);
+  attend_backward(hop, target, source, {heads, w.messages, w.own}, {heads, d_w.messages, d_w.own},
+                  d_target, d_source, crew);
+  return buffers;
+}
+
 }  // namespace
 
 int main() {
@@ -238,6 +284,9 @@ int main() {
       expect(runs[0] == runs[1], "the bits depend on whether values were kept", seed);
       if (rows < 2000) std::thread(compare_precisions, seed, rows).join();
       std::thread(check_inputs, seed, rows).join();
+      std::thread([&] { runs[0] = run_hop(seed, rows, 1); }).join();
+      std::thread([&] { runs[1] = run_hop(seed, rows, 3); }).join();
+      expect(runs[0] == runs[1], "a hop's bits depend on the threads", seed);
     }
   for (int threads : {1, 3}) std::thread(check_waves, threads).join();
   const char* method = bfloat16_method();

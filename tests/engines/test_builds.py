@@ -77,6 +77,7 @@ def test_ranks_that_start_together_build_once_and_the_avx2_build_is_right(tmp_pa
     assert len(list(tmp_path.glob("kernels/*.so"))) == 1
 
     line = [sys.executable, "-m", "pytest", "-q", "tests/engines/test_op.py"]
+    line += ["tests/engines/test_hops.py"]
     done = subprocess.run(
         line, env=os.environ | env, cwd=ROOT, capture_output=True, text=True, check=False
     )

@@ -12,21 +12,20 @@ import numpy as np
 import pytest
 
 import heptrkx
-from heptrkx.data.opening import open_dataset
-from heptrkx.data.store import tables
+from heptrkx.data.store import regions
 from heptrkx.data.store.reader import Store
-from heptrkx.loading.placement import placed, placements_of
+from heptrkx.loading.placement import placed
 from heptrkx.loading.shared_memory import host_segment
 from heptrkx.system.launch import Launch
 from heptrkx.system.team import Team
-from tests.support import LAUNCHERS, ROOT, launch
+from tests.support import LAUNCHERS, ROOT, launch, selected
 
 pytestmark = pytest.mark.cpu
 
 
 @pytest.mark.parametrize("repacked", [False, True])
 def test_scattered_rows_from_disk(events, tmp_path, monkeypatch, repacked):
-    monkeypatch.setattr(tables, "_WINDOW", 500)
+    monkeypatch.setattr(regions, "_WINDOW", 500)
     path = tmp_path / "copy.h5"
     path.write_bytes(events.read_bytes())
     with h5py.File(path, "r+") as file:
@@ -42,10 +41,10 @@ def test_scattered_rows_from_disk(events, tmp_path, monkeypatch, repacked):
 
 
 def test_features_and_structure_go_apart_and_shared_rows_are_not_copied(events):
-    config = heptrkx.load_config(None, {"data.feature_store": "shared"})
-    dataset = open_dataset(events, config.data)
+    _, selection = selected({"data.train": events, "data.feature_store": "shared"})
+    dataset, placements = selection.data.train, selection.placements
     before = dataset.read(2)
-    with placed(placements_of(config.data), [dataset], "/dev/shm", Team(), Launch()):
+    with placed(placements, [dataset], "/dev/shm", Team(), Launch()):
         first, second = dataset.read(2), dataset.read(2)
         assert np.shares_memory(first.nodes, second.nodes)
         assert not np.shares_memory(first.senders, second.senders)
@@ -72,15 +71,16 @@ def test_sharded_without_mpi_says_so(small):
 RANKS = """
 import os, sys, time, numpy as np, heptrkx
 from heptrkx.data.opening import open_dataset
-from heptrkx.loading.placement import placed, placements_of
+from heptrkx.loading.placement import placed
 from heptrkx.loading import shards
 from heptrkx.system.launch import detect
 from heptrkx.system.team import launched_team
 shards._MESSAGE_BYTES = 2400
 team, config = launched_team(1), heptrkx.load_config(None, {"data.store": sys.argv[2]})
 dataset = open_dataset(sys.argv[1], config.data)
+placements = {"nodes/features": config.data.store}
 whole = dataset.stores[0].tables["nodes/features"].read(0, dataset.n_nodes.sum())
-with placed(placements_of(config.data), [dataset], "/dev/shm", team, detect()):
+with placed(placements, [dataset], "/dev/shm", team, detect()):
     table, rng = dataset.stores[0].tables["nodes/features"], np.random.default_rng(team.rank)
     for size in (0, 1, 5000)[: 2 + team.rank]:  # ranks need not read in step
         rows = rng.integers(len(whole), size=size)

@@ -9,10 +9,12 @@ from scipy.stats import chisquare
 
 import heptrkx
 from heptrkx.data.store.reader import Store
+from heptrkx.loading import drawing
 from heptrkx.loading.drawing import ALL, draw
 from heptrkx.loading.requests import read_at_once
 from heptrkx.loading.sampling import Sampler
 from heptrkx.loading.seeds import shuffled
+from tests.data.ogb_files import power_law
 from tests.support import random_graph
 
 
@@ -71,6 +73,24 @@ def test_a_sample_is_what_a_walk_by_hand_allows(tmp_path, of_edges, fanout):
     merged = found.merged(3 * of_edges)
     assert sorted(merged.edges) == sorted(set(found.edges))
     assert merged.drawn_by.sum() == draws
+
+
+@pytest.mark.parametrize("of_edges", [False, True])
+@pytest.mark.parametrize("fanout", [[4, 3, 2], [ALL, 1], [40, 40]])
+def test_native_samples_are_those_of_numpy(tmp_path, monkeypatch, of_edges, fanout):
+    store, found = stored(power_law(30_000, 200_000), tmp_path), []
+    for least in (0, np.inf):
+        monkeypatch.setattr(drawing, "_NATIVE_EDGES", least)
+        seeds = np.arange(0, 30_000, 11)
+        found.append(tuple(sample(store, 0, seeds, of_edges, fanout, np.random.default_rng(0))))
+    np.testing.assert_equal(*found)
+
+
+def test_a_hop_past_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("heptrkx.loading.sampling.MAX_EDGES", 100)
+    store, rng = stored(random_graph(200, 400), tmp_path), np.random.default_rng(0)
+    with pytest.raises(heptrkx.InputError, match="one hop of a sample has 800 edges"):
+        sample(store, 0, np.arange(200), False, [ALL], rng)
 
 
 @given(st.integers(1, 3000), st.integers(0, 99))

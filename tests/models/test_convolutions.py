@@ -11,6 +11,8 @@ from heptrkx.planning.ladder import Shape
 from tests.models.helpers import joined, logits_and_gradients, network_for
 from tests.support import random_graph, relative_error
 
+pytestmark = pytest.mark.cpu
+
 GRAPH = random_graph(30, 45, coordinates=None)
 CLASSES = np.arange(30) % 3
 
@@ -60,3 +62,7 @@ def test_logits_follow_the_formula_and_trimming_changes_no_gradient(name):
     _, padded_logits, expected = results(name, "xla", owned)
     np.testing.assert_allclose(padded_logits, logits, atol=1e-5)
     assert relative_error(gradients, expected) < 1e-5
+    for activations in ("keep", "recompute"):
+        _, fused_logits, fused = results(name, "fused", owned, activations)
+        np.testing.assert_allclose(fused_logits, logits, atol=1e-5)
+        assert relative_error(fused, expected) < 1e-5

@@ -77,7 +77,8 @@ def test_a_graph_too_large_to_score_whole_is_scored_on_samples(small, tmp_path, 
     graph = random_graph(50_000, 50_000, coordinates=None, node_columns=classes)
     heptrkx.convert([graph], tmp_path / "large.h5")
     small |= NODE | {"data.train": tmp_path / "large.h5", "data.valid": None, "model.name": "sage"}
-    small |= {"sampling.fanout": [2, 2], "runtime.memory_budget": "882MB"}
+    small |= {"sampling.fanout": [2, 2], "runtime.memory_budget": "825MB"}
+    small |= {"sampling.evaluation": "sampled", "runtime.engine": "fused", "runtime.device": "cpu"}
     summary = heptrkx.train(None, small)
     assert "scored on samples" in caplog.text
     assert summary["valid"]["nodes"] == 30
