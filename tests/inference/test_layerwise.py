@@ -67,7 +67,7 @@ def test_scores_and_metrics_are_those_of_the_whole(
 def test_too_little_disk_is_said_and_samples_are_scored(small, tmp_path, monkeypatch, caplog):
     heptrkx.convert([power_law(50_000, 50_000)], tmp_path / "graph.h5")
     small |= NODE | {"data.train": tmp_path / "graph.h5", "model.name": "sage"}
-    small |= {"sampling.fanout": [2, 2, 2], "runtime.memory_budget": "840MB"}
+    small |= {"sampling.fanout": [2, 2, 2], "runtime.memory_budget": "822MB"}
     full = shutil.disk_usage(tmp_path)._replace(free=1000)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: full)
     heptrkx.train(None, small | {"runtime.engine": "fused"})
@@ -87,7 +87,7 @@ heptrkx.train(None, json.loads(sys.argv[1]))
 def test_a_rank_that_works_long_alone_has_not_stalled(small, tmp_path):
     heptrkx.convert([power_law(50_000, 50_000)], tmp_path / "graph.h5")
     small |= NODE | {"data.train": str(tmp_path / "graph.h5"), "model.name": "sage"}
-    small |= {"sampling.fanout": [2, 2, 2], "runtime.memory_budget": "840MB"}
+    small |= {"sampling.fanout": [2, 2, 2], "runtime.memory_budget": "822MB"}
     small |= {"runtime.engine": "fused", "runtime.device": "cpu"}
     alone = heptrkx.train(None, small | {"output.dir": tmp_path / "alone"})
     small |= {"distributed.stall_timeout": 5, "distributed.mode": "horovod"}
