@@ -1,7 +1,9 @@
 """Running a command with its memory capped by the kernel, page cache included."""
 
 import os
+import re
 import subprocess
+import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -31,16 +33,21 @@ def run_capped(command: Sequence[str | Path], cap: int | None) -> Used:
     with _cgroup(cap) as group:
         entering = ["sh", "-c", 'echo $$ > "$0/cgroup.procs" && exec "$@"', group] if group else []
         began = time.perf_counter()
-        with subprocess.Popen(
-            [*entering, *command], stdout=-1, text=True, env=environment()
-        ) as job:
-            assert job.stdout
-            output = job.stdout.read()
-            _, status, usage = os.wait4(job.pid, 0)
-        if status:
-            raise SystemExit(f"{command} ended with status {os.waitstatus_to_exitcode(status)}")
-        seconds = time.perf_counter() - began
-        return Used(seconds, usage.ru_maxrss * 1024, usage.ru_inblock * 512, bool(group), output)
+        with tempfile.TemporaryFile("w+") as output:
+            job, resident = (
+                subprocess.Popen([*entering, *command], stdout=output, env=environment()),
+                0,
+            )
+            while not (ended := os.wait4(job.pid, os.WNOHANG))[0]:
+                # The kernel's high-water mark. That of wait4 would include this process's own.
+                mark = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{job.pid}/status").read_text())
+                resident = int(mark[1]) * 1024 if mark else resident
+                time.sleep(0.05)
+            if status := os.waitstatus_to_exitcode(ended[1]):
+                raise SystemExit(f"{command} ended with status {status}")
+            seconds, read = time.perf_counter() - began, ended[2].ru_inblock * 512
+            output.seek(0)
+            return Used(seconds, resident, read, bool(group), output.read())
 
 
 @contextmanager

@@ -14,7 +14,6 @@ from benchmarks import papers_like
 from benchmarks.capping import Used, evict, run_capped
 from benchmarks.publish import machine, publish, table
 from benchmarks.turns import train_command
-from heptrkx.training.timing import PHASES
 
 _HEPTRKX = [sys.executable, "-m", "heptrkx"]
 _SHARES, _BUDGET = {"a fortieth": 1 / 40, "a quarter": 1 / 4}, 2_000_000_000
@@ -41,7 +40,7 @@ def converting(store: Path) -> None:
         store.unlink(missing_ok=True)
         nodes, edges = papers_like.write_papers_like(raw, share)
         evict(*raw.glob("raw/*"))
-        options = ["--float16", "--memory-budget", str(_BUDGET)]
+        options = ["--float16", "--memory-budget", f"{_BUDGET}B"]
         used = run_capped([*_HEPTRKX, "convert", raw, "-o", store, *options], _BUDGET)
         size, each = store.stat().st_size / 1e9, used.seconds / edges * 1e9
         figures = f"{size:.1f}", f"{used.seconds:.0f}", f"{each:.0f}", f"{used.resident / 1e6:,.0f}"
@@ -65,13 +64,13 @@ def training(store: Path) -> None:
         shutil.rmtree(run := store.with_name(placement), ignore_errors=True)
         evict(store)
         settings = [*_SETTINGS, f"data.train={store}", f"data.store={placement}"]
-        settings += [f"runtime.memory_budget={cap}"] if cap else []
+        settings += [f"runtime.memory_budget={cap}B"] if cap else []
         used = run_capped([*train_command([], settings, str(run)), "-v", "INFO"], cap)
         summary = json.loads((run / "summary.json").read_text())
         lines = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
         losses.append([line["loss"] for line in lines if "loss" in line])
         # With the first step, which fills the pipeline of reads and also traces the network.
-        seconds = sum(summary["time"][phase] for phase in (*PHASES, "compiling"))
+        seconds = sum(summary["time"].values()) - summary["time"]["validation"]
         rates.append(1 / seconds)
         sizes = (f"{x / 1e9:,.1f}" if x else "none" for x in (cap, used.resident, used.read))
         rows.append([f"`{placement}`", f"{seconds:.0f}", f"{rates[-1] / rates[0]:.2f}", *sizes])

@@ -66,7 +66,7 @@ def test_samples_share_a_pass_and_sparse_rows_are_read_alone(store, monkeypatch)
     def passes(samples, rows):
         readings = (reading(opened, rows) for _ in range(40))
         list(read_in_order(readings, ReadAhead(samples), Dataset([opened], "")))
-        return max(read[-2:]) / (20_000 * 50 * 2)
+        return read[-1] / (20_000 * 50 * 2)  # of the features, whose sweep closes last
 
     every_tenth = np.arange(0, 20_000, 10)
     assert passes(1, every_tenth) == pytest.approx(40, rel=0.02)

@@ -36,6 +36,7 @@ _FEWEST_SORTED, _USUAL_SORTED = 1 << 18, 1 << 21  # edges in memory
 _DEALT = 4096  # edges that a write should have, when they are dealt out
 _BLOCK_BYTES = 1 << 23
 _UNSORTED = (paths.RECEIVERS, paths.SENDERS, paths.EDGE_FEATURES)  # the key to sort by is first
+_OF_NODES = (paths.NODE_FEATURES, paths.NODE_LABEL, paths.NODE_SPLIT)
 
 
 class Sizes(NamedTuple):
@@ -102,6 +103,10 @@ def _capacity(sizes: Sizes, budget: int) -> int:
     return min((budget - fixed) // each, max(_USUAL_SORTED, math.isqrt(sizes.edges * _DEALT)))
 
 
+def _bytes(regions: Iterable[Region]) -> int:
+    return sum(region.end - region.offset for region in regions)
+
+
 class _Job:
     def __init__(
         self, graph: LargeGraph, work: Path, capacity: int, float16: bool, stack: ExitStack
@@ -130,7 +135,7 @@ class _Job:
             log.info("resuming: %d of %d steps are done", len(steps) - len(todo), len(steps))
         self._open()
         for name in todo:
-            with progress(None, name, "row", unit_scale=True) as self._bar:
+            with progress(None, name, "B", unit_scale=True) as self._bar:
                 steps[name]()
             for descriptor in self._descriptors:
                 os.fsync(descriptor)
@@ -202,19 +207,18 @@ class _Job:
             offset = self._unsorted[name].end
 
     def _read_edges(self) -> None:
-        start, edges = 0, self._graph.sizes.edges
-        self._bar.total = edges * (len(self._unsorted) - 1)
+        start, self._bar.total = 0, _bytes(self._unsorted.values())
         for block in self._graph.ends():
             self._unsorted[paths.SENDERS].write(start, block[:, 0])
             self._unsorted[paths.RECEIVERS].write(start, block[:, 1])
             start += len(block)
-            self._bar.update(len(block))
+            self._bar.update(8 * len(block))
         if target := self._unsorted.get(paths.EDGE_FEATURES):
             self._fill(target, self._graph.edge_features(), "edge features")
 
     def _read_nodes(self) -> None:
         graph, arrays = self._graph, self._arrays
-        self._bar.total = graph.sizes.nodes * (2 + graph.has_splits)
+        self._bar.total = _bytes(arrays[name] for name in _OF_NODES if name in arrays)
         if graph.has_splits:
             splits = graph.splits()
             blocks = np.array_split(splits, len(splits) * 8 // _BLOCK_BYTES + 1)
@@ -230,7 +234,7 @@ class _Job:
                 start, as_float16(block, f"{self._graph.name}: {what}") if is_narrow else block
             )
             start += len(block)
-            self._bar.update(len(block))
+            self._bar.update(len(block) * target.row_bytes)
 
     def _sort_by_receiver(self) -> None:
         rows = RowNumbers(self._arrays[paths.INPUT_ROW].dtype)
@@ -252,20 +256,23 @@ class _Job:
         )
 
     def _sort(self, targets: list[Region], sources: list[Column], ranges: str) -> None:
-        self._bar.total = self._graph.sizes.edges
-        sort = EdgeSort(targets, self._arrays[ranges], self._capacity, self._work, self._bar.update)
-        sort.run(sources)
+        self._bar.total, size = 2 * _bytes(targets), sum(target.row_bytes for target in targets)
+
+        def advance(rows: int) -> None:
+            self._bar.update(rows * size)
+
+        EdgeSort(targets, self._arrays[ranges], self._capacity, self._work, advance).run(sources)
 
     def _take_digest(self) -> None:
         """The one that `encode` would give, so a run knows its data however it was converted."""
         found = hashlib.blake2b(digest_size=8)
         arrays = {name: self._arrays[name] for name in DIGESTED if name in self._arrays}
-        self._bar.total = sum(array.shape[0] for array in arrays.values())
+        self._bar.total = _bytes(arrays.values())
         for name, array in arrays.items():
             found.update(name.encode())
             stride = max(1, _BLOCK_BYTES // array.row_bytes)
             for start in range(0, array.shape[0], stride):
                 block = array.read(start, min(start + stride, array.shape[0]))
                 found.update(block.data)
-                self._bar.update(len(block))
+                self._bar.update(block.nbytes)
         self._arrays[paths.DIGESTS].write(0, np.frombuffer(found.digest(), "<u8"))

@@ -45,7 +45,7 @@ class EdgeSort(NamedTuple):
     ranges: Region  # [N, 2] gets each node's first row and its number of rows
     capacity: int  # most rows in memory at a time
     scratch: Path  # a folder
-    advance: Callable[[int], object]  # is told of each so many rows that are finished
+    advance: Callable[[int], object]  # is told of rows as they are dealt, and as they are finished
 
     def run(self, sources: Sequence[Column]) -> None:
         """`sources` has a column for each target."""
@@ -65,6 +65,8 @@ class EdgeSort(NamedTuple):
         for block in self._blocks(whole):
             runs = run_of_bin.take((sources[0].read(*block) - whole.low) >> shift)
             self._deal(sources, block, runs, filled)
+            if whole.high - whole.low == self.ranges.shape[0]:
+                self.advance(len(runs))
         for rows, keys in zip(
             *(itertools.pairwise(x.tolist()) for x in (starts, lows)), strict=True
         ):
