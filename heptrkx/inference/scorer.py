@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from heptrkx.data.dataset import Dataset
 from heptrkx.errors import InputError
+from heptrkx.graph import unchecked_graph
 from heptrkx.inference.batch_function import BatchFunction
 from heptrkx.inference.layered_graphs import LayeredGraphs
 from heptrkx.inference.losses import weighted_loss
@@ -23,6 +24,7 @@ from heptrkx.loading.read_ahead import read_in_order
 from heptrkx.loading.reader import SubgraphReader
 from heptrkx.loading.scoring_cuts import cut_for_scoring
 from heptrkx.loading.subgraph import Loading, Subgraph
+from heptrkx.models.graph_tensors import TargetLogits
 from heptrkx.planning import steps
 from heptrkx.planning.footprint import Samples
 from heptrkx.planning.ladder import fit_ladder
@@ -175,9 +177,20 @@ class Scorer:
     def _score_batches(self, loaded: tuple[list[Subgraph], list[Batch]]) -> list[ScoredSubgraph]:
         (subgraphs, batches), scored = loaded, []
         results = self._function(batches, self._runtime.memory.footprint.scoring_mode)
-        for subgraph, (padded, loss) in zip(subgraphs, results, strict=False):
+        for subgraph, (padded, loss, *rows) in zip(subgraphs, results, strict=False):
             logits, weight = padded.numpy()[: len(subgraph.labels)], float(subgraph.weights.sum())
             self._check_finite(subgraph, logits)
+            if rows:  # only the pages that are written take memory
+                logits, few = (
+                    np.zeros((len(subgraph.labels), *logits.shape[1:]), np.float32),
+                    logits,
+                )
+                logits[rows[0].numpy()] = few
+            if (
+                self._layout.on_nodes and subgraph.drawn_by is not None
+            ):  # let a sample's features go
+                ends = subgraph.graph.senders, subgraph.graph.receivers
+                subgraph = subgraph._replace(graph=unchecked_graph(logits[:, :0], *ends))
             scored.append(ScoredSubgraph(subgraph, logits, float(loss), weight))
         return scored
 
@@ -203,6 +216,10 @@ class Scorer:
                 batches = assemble_for_replicas(each, self._layout, self._shapes)[0]
                 yield subgraphs, self._function.send(batches)
 
-    def _logits_and_loss(self, batch: Batch, activations: str) -> tuple[tf.Tensor, tf.Tensor]:
+    def _logits_and_loss(self, batch: Batch, activations: str) -> list[tf.Tensor]:
+        """And then the rows of the logits, where they are of only some."""
         logits = self._runtime.network(batch, activations, training=False)
-        return logits[-1], weighted_loss(self._loss, logits, batch)
+        loss = weighted_loss(self._loss, logits, batch)
+        if isinstance(logits, TargetLogits):
+            return [logits.values, loss, logits.rows]
+        return [logits[-1], loss]

@@ -126,6 +126,6 @@ def prefetched(items: Iterator[T]) -> Generator[T, None, None]:
     """The same items, each made in a thread while the one before is in use."""
     with ThreadPoolExecutor(1, "loader") as thread:
         coming = thread.submit(next, items, None)
-        while (item := coming.result()) is not None:
+        while (ready := [coming.result()])[0] is not None:
             coming = thread.submit(next, items, None)
-            yield item
+            yield ready.pop()  # so that its memory is free once its user has done with it

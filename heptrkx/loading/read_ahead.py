@@ -24,6 +24,7 @@ from heptrkx.data.store.tables import DiskTable, Table
 from heptrkx.loading.requests import Reading, Request, read_at_once
 from heptrkx.loading.row_cache import RowCache
 from heptrkx.planning.read_ahead import ReadAhead
+from heptrkx.system.machine import return_freed_memory
 
 log = logging.getLogger(__name__)
 
@@ -110,6 +111,9 @@ class _Disk:
         read = sum(sweep.bytes_read for sweep in self._sweeps.values())
         log.debug("reading ahead took %d turns and read %.0f MB", self._turns, read / 1e6)
         self._closing.close()
+        self._sweeps.clear()
+        self._caches.clear()
+        return_freed_memory()
 
 
 class _Task:

@@ -10,6 +10,7 @@ from heptrkx.planning.subgraphs import Subgraphs
 _MOST_SAMPLES = 64
 _BUFFER_BYTES = 100_000_000  # of the reads that are under way
 _NODE_BYTES, _EDGE_BYTES = 32, 40  # of a waiting sample, over all its hops, beside its features
+_USUAL = 0.9  # of the size that is planned for a sample, which has a margin for the largest
 _USED = 0.9  # of the room, where the budget is all the memory that there is
 
 
@@ -37,7 +38,7 @@ def plan_read_ahead(
     fits = disk.size <= (room if is_given else host_room)
     if not (disk.size and setting) or (setting == "auto" and fits):
         return ReadAhead(tables_fit=fits)
-    nodes, edges = int(samples.n_nodes.max()), int(samples.n_edges.max())
+    nodes, edges = (math.ceil(_USUAL * x.max()) for x in (samples.n_nodes, samples.n_edges))
     features = nodes * disk.node_bytes + edges * disk.edge_bytes
     # A waiting sample has, on average, half of its features.
     each = features // 2 + nodes * _NODE_BYTES + edges * _EDGE_BYTES

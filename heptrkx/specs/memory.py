@@ -102,7 +102,7 @@ def convolution_rows(usage: Usage) -> Rows:
         # The first layer's sums, with their gradients under attention, and then its outputs.
         sums = 2 * max(usage.heads, 1) * usage.signature.node_features / usage.hidden
         share = usage.inner_share
-        return Rows(0, 0, share * (min(sums, 8) + 3) + 0.05 * bool(usage.heads), 4 * share**2)
+        return Rows(0, 0, share * (min(sums, 8) + 2) + 0.05 * bool(usage.heads), 2.5 * share**2)
     elif usage.sampled and usage.mode != SCORING:
         return Rows(0.1, 0.05, 3, 0.2)  # most nodes of a sample feed one layer alone
     else:

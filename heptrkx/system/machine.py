@@ -1,5 +1,6 @@
 """What this process may use: cores and memory, within its cgroup's limits."""
 
+import ctypes
 import math
 import os
 import platform
@@ -51,6 +52,12 @@ def peak_memory() -> int:
         return int(status[status.index("VmHWM:") + 1]) * 1024
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak if sys.platform == "darwin" else peak * 1024
+
+
+def return_freed_memory() -> None:
+    """To the system. glibc keeps what a thread has freed for that thread's later use."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def _cpu_quotas(root: Path) -> Iterator[int]:
