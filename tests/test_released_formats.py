@@ -21,6 +21,13 @@ def test_a_version_1_store():
     assert next(heptrkx.read_graphs(V1 / "store.h5")).senders.tolist() == EXPECTED["senders"]
 
 
+def test_a_version_2_store():
+    expected = json.loads((FIXTURES / "store-v2/expected.json").read_text())
+    (graph,) = heptrkx.read_graphs(FIXTURES / "store-v2/store.h5")
+    found = {x: getattr(graph, x) for x in ("nodes", "senders", "receivers", "edge_features")}
+    assert {name: x.tolist() for name, x in (found | graph.node_columns).items()} == expected
+
+
 @pytest.mark.parametrize("version", ["v1", "v2"])
 def test_a_run_scores_as_it_did_and_resumes(tmp_path, version):
     kept = FIXTURES / version

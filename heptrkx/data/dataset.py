@@ -79,7 +79,10 @@ class Dataset:
 
     @functools.cached_property
     def noun(self) -> str:
-        """What messages call one of these graphs: an event, unless some event has several."""
+        """What messages call one of these graphs: an event, unless some event has several, or it
+        is one graph of labelled nodes that are not hits."""
+        if len(self) == 1 and self.has(paths.NODE_LABEL).all() and not self.coordinates:
+            return "graph"
         names = set(self.names)
         return "event" if len(set(map(event_name, names))) == len(names) else "graph"
 

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from heptrkx.data.dataset import Dataset
+from heptrkx.data.store import paths
 from heptrkx.errors import InputError
 from heptrkx.graph import unchecked_graph
 from heptrkx.inference.layerwise import Layerwise
@@ -31,11 +32,13 @@ class LayeredGraphs:
     def score(self, graph_id: int, room: int) -> Iterator[ScoredSubgraph]:
         """Some of its nodes at a time, within `room` bytes."""
         dataset, no_edges = self._dataset, np.zeros(0, np.int32)
+        store, local = dataset.locate(graph_id)
         for nodes, logits in self._layerwise(graph_id).logits(room):
             if not np.isfinite(logits).all():
                 name = dataset.names[graph_id]
                 raise InputError(f"{dataset.label}: the model's scores of {name} are not finite")
-            graph = unchecked_graph(np.zeros((len(nodes), 1), np.float32), no_edges, no_edges)
+            features = store.gather(paths.NODE_FEATURES, local, nodes)
+            graph = unchecked_graph(features, no_edges, no_edges)
             owned = np.ones(len(nodes), bool)
             part = Subgraph(graph, owned=owned, graph_id=graph_id, node_rows=nodes)
             if not self._loading.split:

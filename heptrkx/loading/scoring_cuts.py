@@ -36,7 +36,8 @@ def cut_for_scoring(
     if not too_large.any():
         return whole
     if loading.sampling.fanout:
-        log.warning(
+        log.log(
+            logging.INFO if loading.sampling.evaluation == "sampled" else logging.WARNING,
             "%d graph(s) are too large to score whole in runtime.memory_budget, so they are "
             "scored on samples with sampling.fanout=%s",
             *(too_large.sum(), loading.sampling.fanout),

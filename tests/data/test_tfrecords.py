@@ -78,6 +78,14 @@ def test_every_region_is_read_and_only_padding_is_dropped(tmp_path, regions, pad
     assert found[-1].name == "a_000001" + (f"_g00{regions - 1}" if regions > 1 else "")
 
 
+def test_a_memory_budget_is_held_against_a_record_and_not_the_file(tmp_path):
+    write(path := tmp_path / "a.tfrec", [joined(REGIONS[:1], 0)] * 200, False, "")
+    budget = 300_000_000 + path.stat().st_size // 10
+    assert heptrkx.convert(path, tmp_path / "a.h5", memory_budget=budget)["graphs"] == 200
+    with pytest.raises(heptrkx.InputError, match="needs a memory budget"):
+        heptrkx.convert(path, tmp_path / "b.h5", memory_budget=300_000_100)
+
+
 YAML = """
 make_graph:
   hits_dir: inputs

@@ -1,13 +1,12 @@
 """Whether a file that is read whole can be converted within a memory budget."""
 
 import math
-import zipfile
 from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 
-from heptrkx.data.formats import containers, ogb
+from heptrkx.data.formats import containers, ogb, tfrecord
 from heptrkx.data.store import paths
 from heptrkx.data.store.large_writer import PROCESS_BYTES
 from heptrkx.data.store.reader import Store, is_store
@@ -15,6 +14,7 @@ from heptrkx.data.store.tables import row_bytes
 from heptrkx.errors import InputError
 
 _COPIES = 6  # of its arrays: as read, as a graph, sorted, and with the sorting's indices
+_RECORDS = 2  # that are held at once
 
 
 def check_budget(path: Path, budget: int) -> None:
@@ -41,7 +41,9 @@ def _unpacked(path: Path) -> int:
         nodes, edges, node_features, edge_features = ogb.Folder(path, "").sizes
         return 4 * (nodes * (node_features + 4) + edges * (edge_features + 2))
     with containers.reading(path), containers.opened(path) as file:
-        if not zipfile.is_zipfile(path):
-            return containers.unpacked_size(file)
+        is_zip = file.read(2) == b"PK"
+        file.seek(0)
+        if not is_zip:  # a TFRecord, or else what its reader will refuse
+            return _RECORDS * tfrecord.largest_record(file)
         with containers.Zip(file) as archive:
             return sum(archive.sizes.values())

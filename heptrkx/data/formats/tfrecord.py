@@ -6,6 +6,7 @@ each with `_IN` for the input and `_OUT` for the target.
 
 import functools
 import math
+import io
 import struct
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
@@ -71,6 +72,15 @@ class _Record(NamedTuple):
         same_counts = np.array_equal(self.n_node, first.n_node)
         same_nodes = same_counts and np.array_equal(self.nodes, first.nodes)
         return same_nodes and not same_edges and self.edges.keys() == first.edges.keys()
+
+
+def largest_record(file: IO[bytes]) -> int:
+    """In bytes, up to any damage."""
+    largest = 0
+    while recognises(header := file.read(12)):
+        largest = max(largest, size := struct.unpack("<Q", header[:8])[0])
+        file.seek(size + 4, io.SEEK_CUR)
+    return largest
 
 
 def _records(file: IO[bytes]) -> Iterator[_Record]:
