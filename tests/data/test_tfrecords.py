@@ -79,7 +79,7 @@ def test_every_region_is_read_and_only_padding_is_dropped(tmp_path, regions, pad
 
 
 def test_a_memory_budget_is_held_against_a_record_and_not_the_file(tmp_path):
-    write(path := tmp_path / "a.tfrec", [joined(REGIONS[:1], 0)] * 200, False, "")
+    write(path := tmp_path / "a.tfrec", [joined(REGIONS[:1], None)] * 200)
     budget = 300_000_000 + path.stat().st_size // 10
     assert heptrkx.convert(path, tmp_path / "a.h5", memory_budget=budget)["graphs"] == 200
     with pytest.raises(heptrkx.InputError, match="needs a memory budget"):

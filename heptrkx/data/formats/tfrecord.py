@@ -5,8 +5,8 @@ each with `_IN` for the input and `_OUT` for the target.
 """
 
 import functools
-import math
 import io
+import math
 import struct
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
