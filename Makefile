@@ -60,7 +60,7 @@ test-extended: .venv/.bench .tools/bin/weed
 
 test-oldest: .venv-oldest/.ready
 	.venv-oldest/bin/python -m pytest -n 2 --dist loadfile $(CORE_TESTS) \
-		-k 'not test_invariant or mirrored'
+		-m 'not extended or oldest' -k 'not test_invariant or mirrored'
 
 campaign: setup
 	$(RUN) tests.campaign

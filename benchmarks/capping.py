@@ -31,13 +31,11 @@ def evict(*paths: Path) -> None:
 
 def run_capped(command: Sequence[str | Path], cap: int | None) -> Used:
     with _cgroup(cap) as group:
-        entering = ["sh", "-c", 'echo $$ > "$0/cgroup.procs" && exec "$@"', group] if group else []
-        began = time.perf_counter()
+        entering = ["sh", "-c", 'echo $$ > "$0/cgroup.procs" && exec "$@"', str(group)]
+        line = [*(entering if group else []), *map(str, command)]
+        began, resident = time.perf_counter(), 0
         with tempfile.TemporaryFile("w+") as output:
-            job, resident = (
-                subprocess.Popen([*entering, *command], stdout=output, env=environment()),
-                0,
-            )
+            job = subprocess.Popen(line, stdout=output, env=environment())
             while not (ended := os.wait4(job.pid, os.WNOHANG))[0]:
                 # The kernel's high-water mark. That of wait4 would include this process's own.
                 mark = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{job.pid}/status").read_text())

@@ -41,9 +41,17 @@ def test_links(page):
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
 
 
+LONG_PAGES = ("any-detector.md", "physics.md")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "(?:sh|python)")], ids=lambda page: page.name
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.extended] * (page.name in LONG_PAGES))
+        for page in PAGES
+        if blocks(page, "(?:sh|python)")
+    ],
 )
 def test_examples(page, tmp_path, monkeypatch):
     for folder in ("data", "configs"):

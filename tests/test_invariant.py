@@ -16,7 +16,7 @@ from tests.support import (
     train_with_gradients,
 )
 
-pytestmark = [pytest.mark.slow, pytest.mark.cpu]
+pytestmark = [pytest.mark.slow, pytest.mark.cpu, pytest.mark.oldest]
 
 SAMPLED = {"sampling.fanout": [3, 2], "sampling.batch_size": 200}
 # What is computed. Seven events, three a step, leave one replica two and then none.
@@ -122,6 +122,7 @@ CASES = {
     ],
     "multi_worker": [*EVERYWHERE, ("interaction", "pack"), ("sampled", "shared")],
 }
+EXTENDED = ("gloo", "mirrored", "multi_worker")
 if GPUS:
     BACKENDS["gpu"] = BACKENDS["single"]
     CASES["gpu"] = [
@@ -160,7 +161,12 @@ def launched(events, tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("backend", "model", "way"), [(name, *case) for name, cases in CASES.items() for case in cases]
+    ("backend", "model", "way"),
+    [
+        pytest.param(name, *case, marks=[pytest.mark.extended] * (name in EXTENDED))
+        for name, cases in CASES.items()
+        for case in cases
+    ],
 )
 def test_same_losses_gradients_weights_and_validation(reference, launched, backend, model, way):
     found, expected = launched(backend)[str((model, way))][0], reference[model]

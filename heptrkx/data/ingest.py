@@ -99,7 +99,8 @@ def ingest(
         shutil.rmtree(folder, ignore_errors=True)
 
     with ExitStack() as stack:
-        team.from_first(lambda: stack.enter_context(exclusive(folder, str(output))))
+        lease = exclusive(folder, str(output))
+        team.together(lambda: stack.enter_context(lease) if team.rank == 0 else None)
         own = team.together(lambda: _make_parts(mine, make, folder, skip_bad, team.cores, doing))
         problems = {path: why for rank in team.allgather(own) for path, why in rank.items()}
         team.from_first(lambda: join(problems))

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -128,4 +128,4 @@ def prefetched(items: Iterator[T]) -> Generator[T, None, None]:
         coming = thread.submit(next, items, None)
         while (ready := [coming.result()])[0] is not None:
             coming = thread.submit(next, items, None)
-            yield ready.pop()  # so that its memory is free once its user has done with it
+            yield cast(T, ready.pop())  # so that its memory is free once its user has done

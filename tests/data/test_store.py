@@ -62,7 +62,7 @@ def test_a_store_is_not_overwritten_unasked(events):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda file: file.attrs.modify("version", 2), "format 2 is newer"),
+        (lambda file: file.attrs.modify("version", 3), "format 3 is newer"),
         (lambda file: file.attrs.pop("format"), "not a heptrkx store"),
         (lambda file: file.pop("edges/senders"), "edges/senders is missing"),
         (lambda file: file["nodes/features"].__setitem__(-1, np.nan), "event000000006: .*nan"),

@@ -11,7 +11,7 @@ import pytest
 import heptrkx
 from tests.support import ROOT, flags, losses, needs
 
-pytestmark = [pytest.mark.slow, pytest.mark.cpu]
+pytestmark = [pytest.mark.extended, pytest.mark.cpu]
 
 UNSHARE = ["unshare", "--user", "--map-root-user", "--net", "--uts", "--mount"]
 SAMPLED = {"sampling.fanout": [3, 3], "sampling.batch_size": 100}

@@ -27,7 +27,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.cpu]
 LONG = {"train.max_steps": 8}
 
 
-@pytest.fixture(scope="module", params=["horovod", "multi_worker"])
+@pytest.fixture(
+    scope="module", params=["horovod", pytest.param("multi_worker", marks=pytest.mark.extended)]
+)
 def ranks(request, events, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
     graphs = list(heptrkx.read_graphs(events))

@@ -31,7 +31,7 @@ def in_small_parts(monkeypatch):
         ("gcn", "auto", "ogb"),
         ("sage", "tf", "store"),
         ("gat", "auto", "ogb"),
-        ("gat", "xla", "hits"),
+        pytest.param("gat", "xla", "hits", marks=pytest.mark.extended),
     ],
 )
 def test_scores_and_metrics_are_those_of_the_whole(

@@ -61,7 +61,8 @@ def test_a_node_task_over_the_budget_is_scored_in_pieces_to_the_same_end(small, 
             heptrkx.score_edges(run, tmp_path / "large.h5"),
         )
     )
-    found = heptrkx.load(run, overrides={"runtime.memory_budget": "872MB"}).score(graph)
+    tight = {"runtime.memory_budget": "872MB", "runtime.engine": "tf"}
+    found = heptrkx.load(run, overrides=tight).score(graph)
     assert "scored in sectors" in caplog.text and found.shape == (graph.n_nodes, 2)
     np.testing.assert_allclose(found, expected, atol=1e-6)
 

@@ -63,7 +63,7 @@ def test_a_gpu_that_tensorflow_cannot_use_is_not_planned_for(small, two_gpus, ca
 def test_training_beside_an_unusable_gpu_says_so_or_refuses(small, two_gpus, caplog):
     summary = heptrkx.train(None, small)
     assert "runs on the CPU, since nvidia-smi lists 2 GPU(s)" in caplog.text
-    assert f"device: CPU ({summary['device_name']})" in caplog.text
+    assert f"runs on the CPU ({summary['device_name']})" in caplog.text
     with pytest.raises(heptrkx.InputError, match=r"runtime\.device=gpu, but nvidia-smi lists 2"):
         heptrkx.train(None, small | {"runtime.device": "gpu"})
     caplog.clear()

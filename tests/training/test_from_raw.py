@@ -196,7 +196,7 @@ def test_export_writes_filters_that_score_as_the_search_does(trained, unseen, tm
 
 def test_the_other_commands_take_the_run(trained, unseen, settings, tmp_path, capsys):
     assert heptrkx.report(trained, output=tmp_path / "report")["notes"] == []
-    assert "left after triplet windows" in (tmp_path / "report/report.html").read_text()
+    assert "<th>triplet windows</th>" in (tmp_path / "report/report.html").read_text()
     assert heptrkx.plan(trained / "config.yaml")["graphs"] == 4
     with pytest.raises(heptrkx.InputError, match="exist only once `train` has fitted"):
         heptrkx.plan(None, overrides=settings)

@@ -204,7 +204,7 @@ class Folder:
         self, table: Blocks, kind: str, check: Callable[[str, np.ndarray, int], np.ndarray]
     ) -> Iterator[np.ndarray]:
         """`check` gets the table's name, a block and the number of its first row."""
-        rows, wanted = 0, self.sizes.nodes if kind == "node" else self.sizes.edges
+        rows, wanted = 0, {"node": self.sizes.nodes, "edge": self.sizes.edges}[kind]
         with self._reading():
             for block in table:
                 if rows + len(block) <= wanted:
