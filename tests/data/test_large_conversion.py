@@ -133,6 +133,16 @@ def test_what_is_not_served_is_refused_by_name(tmp_path, name, text, message):
     assert [path.name for path in tmp_path.iterdir()] == ["graph"]
 
 
+@pytest.mark.parametrize("separator", [";", "\t"])
+def test_another_separator_gives_the_same_store(tmp_path, separator):
+    folder = write_ogb(tmp_path / "graph", power_law(30, 90))
+    heptrkx.convert(folder, tmp_path / "commas.h5")
+    for path in folder.glob("raw/*.csv"):
+        path.write_text(path.read_text().replace(",", separator).replace("\n", "\r\n") + "\n")
+    heptrkx.convert(folder, tmp_path / "other.h5")
+    assert arrays_of(tmp_path / "other.h5") == arrays_of(tmp_path / "commas.h5")
+
+
 def test_a_set_for_link_prediction_is_refused_by_name(tmp_path):
     folder = write_ogb(tmp_path / "graph", power_law(30, 90))
     (folder / "raw/node-label.csv").rename(folder / "split/time/train.pt")

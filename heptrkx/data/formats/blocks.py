@@ -56,9 +56,9 @@ class CsvBlocks:
                     if len(rest) == _BLOCK_BYTES:
                         raise ValueError(f"a line is longer than {_BLOCK_BYTES:,} characters")
                     if not block.isspace():
-                        table = pd.read_csv(
-                            io.BytesIO(block.encode()), header=None, dtype=self._dtype
-                        )
+                        separator = next((x for x in ";\t" if x in block), ",")
+                        data = io.BytesIO(block.encode())
+                        table = pd.read_csv(data, sep=separator, header=None, dtype=self._dtype)
                         yield table.to_numpy()
                     lines += block.count("\n")
             except (ValueError, OverflowError, EOFError) as error:
