@@ -56,7 +56,7 @@ test-quick: setup
 	$(RUN) pytest -n 2 --dist loadfile -m 'not slow and not extended'
 
 test-extended: .venv/.bench .tools/bin/weed
-	$(RUN) pytest -n 2 --dist loadfile -m extended
+	$(RUN) pytest -n 2 --dist loadfile --no-loadscope-reorder -m extended
 
 test-oldest: .venv-oldest/.ready
 	.venv-oldest/bin/python -m pytest -n 2 --dist loadfile $(CORE_TESTS) \

@@ -31,7 +31,7 @@ def summed(batch: Any) -> list[tf.Tensor]:
     return [tf.reduce_sum(batch.weights), loss, *tape.gradient(loss, model.trainable_variables)]
 
 
-for epoch in range(3):
+for epoch in range(20):
     for batch in heptrkx.batches(None, SETTINGS, epoch, hvd.rank(), hvd.size()):
         weight, loss, *gradients = hvd.grouped_allreduce(summed(batch), op=hvd.Sum)
         adam.apply([each / weight for each in gradients], model.trainable_variables)

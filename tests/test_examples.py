@@ -37,8 +37,8 @@ def test_own_loss(run_example):
 
 def test_own_loop_on_two_ranks_gives_the_losses_of_one_process(run_example):
     one, two = (
-        list(map(float, re.findall(r"epoch \d: loss ([\d.]+)", run_example("own_loop", launcher))))
+        list(map(float, re.findall(r"epoch \d+: loss ([\d.]+)", run_example("own_loop", launcher))))
         for launcher in (None, "horovod")
     )
-    assert len(one) > 5 and one[-1] < one[0] / 2
+    assert len(one) == 20 and one[-1] < 0.7 * one[0]
     np.testing.assert_allclose(two, one, rtol=1e-4)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import signal
 import tempfile
@@ -143,7 +144,7 @@ def test_elastic_training_outlives_workers_that_join_die_and_leave(small, tmp_pa
 
     def trains_on(*ranks):
         def announced():
-            return tuple(int(x[0]) for x in job.output.split("horovod on ")[1:]) == ranks
+            return tuple(map(int, re.findall(r"on (\d) ranks? under horovod", job.output))) == ranks
 
         job.wait_until(announced)
         steps = (folder / "metrics.jsonl").read_text().count("learning_rate")

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import zipfile
 
 import pytest
 
@@ -40,10 +41,18 @@ def wheel(folder):
     return next(folder.glob("heptrkx-*.whl"))
 
 
-@pytest.mark.parametrize("source", [wheel, lambda _: f"git+{ROOT.as_uri()}"], ids=["wheel", "git"])
-def test_a_new_environment_trains_with_and_without_a_compiler_and_horovod(
-    source, tmp_path, request
-):
+def test_an_install_from_git_gets_the_files_of_the_wheel(tmp_path):
+    build = [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path / "git"]
+    subprocess.run([*build, f"git+{ROOT.as_uri()}"], check=True)
+    from_git, from_tree = (
+        sorted(zipfile.ZipFile(path).namelist())
+        for path in (next((tmp_path / "git").glob("*.whl")), wheel(tmp_path))
+    )
+    assert from_git == from_tree
+    assert {str(path.relative_to(ROOT)) for path in ROOT.glob("heptrkx/*/src/*")} <= set(from_git)
+
+
+def test_a_new_environment_trains_with_and_without_a_compiler_and_horovod(tmp_path, request):
     home = tmp_path / "env/bin"
     request.addfinalizer(lambda: shutil.rmtree(home.parent))
     subprocess.run([sys.executable, "-m", "venv", home.parent], check=True)
@@ -73,7 +82,7 @@ def test_a_new_environment_trains_with_and_without_a_compiler_and_horovod(
         assert summary["finished"]
         return summary["mode"], summary["ranks"], summary["engine"]
 
-    run("pip", "install", "-q", "--no-compile", "-c", ROOT / "constraints.txt", source(tmp_path))
+    run("pip", "install", "-q", "--no-compile", "-c", ROOT / "constraints.txt", wheel(tmp_path))
     assert list(home.parent.glob("lib/*/site-packages/heptrkx/py.typed"))
 
     bare = {"path": str(home)}  # so no compiler and no MPI

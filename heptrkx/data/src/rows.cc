@@ -11,8 +11,8 @@
 
 namespace {
 
-constexpr int64_t kAhead = 12;           // rows between asking memory for one and using it
-constexpr int64_t kFetchedBytes = 512;   // of each; the hardware follows a longer row by itself
+constexpr int64_t kAhead = 12;             // rows between asking memory for one and using it
+constexpr int64_t kFetchedBytes = 512;     // of each; the hardware follows a longer row by itself
 constexpr int64_t kThreadBytes = 1 << 20;  // the least work that is worth a thread
 
 float widened(uint16_t half) {

@@ -10,7 +10,7 @@
 
 namespace {
 
-constexpr int64_t kPage = 4096;  // to which a direct read is aligned
+constexpr int64_t kPage = 4096;    // to which a direct read is aligned
 constexpr int64_t kGapPages = 32;  // reading past so many costs no more than another read
 
 struct Wanted {
@@ -57,7 +57,8 @@ extern "C" int64_t sweep_rows(int64_t file, int64_t offset, int64_t row_bytes, i
     std::vector<char> needed(buffer_bytes / kPage);
     for (int64_t low; !failure && (low = next.fetch_add(window)) < stop;) {
       const int64_t high = std::min(low + window, stop);
-      const int64_t skip = (offset + low * row_bytes) % kPage, base = offset + low * row_bytes - skip;
+      const int64_t skip = (offset + low * row_bytes) % kPage,
+                    base = offset + low * row_bytes - skip;
       std::fill(needed.begin(), needed.end(), false);
       for (int64_t k = 0; k < count; ++k) {
         const Wanted& all = requests[k];
@@ -66,7 +67,8 @@ extern "C" int64_t sweep_rows(int64_t file, int64_t offset, int64_t row_bytes, i
         here[k] = {begin, end - begin, all.out + (begin - all.rows) * row_bytes};
         for (const int64_t* row = begin; row < end; ++row) {
           const uint64_t at = skip + (*row - low) * row_bytes;
-          for (uint64_t page = at / kPage; page * kPage < at + row_bytes; ++page) needed[page] = true;
+          for (uint64_t page = at / kPage; page * kPage < at + row_bytes; ++page)
+            needed[page] = true;
         }
       }
       const int64_t pages = needed.size();

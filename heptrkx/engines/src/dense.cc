@@ -33,7 +33,8 @@ void dense(const Dense& layer, const float* bias, float* out, const Workers& wor
         ahead.add(input.data, row + count, next_end, input.width);
       for (size_t k = 0; k < packed.size(); ++k)
         packed[k].multiply(Rows::of(layer.inputs[k].data, row, count, layer.inputs[k].width),
-                           k ? Start::of(sum) : Start{start.data(), 0}, sum.data, sum.stride, ahead);
+                           k ? Start::of(sum) : Start{start.data(), 0}, sum.data, sum.stride,
+                           ahead);
       if (!bias) return write_tile(sum, out + row * width, count);
       for (int i = 0; i < count; ++i)
         across(width, [&] HEPTRKX_LANES {

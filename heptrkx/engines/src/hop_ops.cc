@@ -27,7 +27,8 @@ Hop read_hop(Tensors& t, const char* input) {
   return hop;
 }
 
-ByHead<const float> read_by_head(Tensors& t, const Hop& hop, const char* messages, const char* own) {
+ByHead<const float> read_by_head(Tensors& t, const Hop& hop, const char* messages,
+                                 const char* own) {
   const int heads = t.size(messages, 0, 1);
   return {heads, t.in(messages, 0, {t.size("source", 0, 0), heads}),
           t.in(own, 0, {hop.outputs, heads})};

@@ -11,7 +11,7 @@ namespace heptrkx {
 namespace {
 
 constexpr int kTaskRows = 256;
-constexpr int kAhead = 8;           // messages between asking memory for a row and using it
+constexpr int kAhead = 8;            // messages between asking memory for a row and using it
 constexpr int kFetchedValues = 256;  // of each; the hardware follows a longer row by itself
 
 // Calls body(begin, end) on runs of the outputs.
@@ -217,7 +217,9 @@ void attend_backward(const Hop& hop, const float* as_target, const float* as_sou
         float mean = weights.own[own] * upstream.own[own];
         for (int64_t m = hop.starts[o]; m < hop.starts[o + 1]; ++m)
           mean += weights.messages[m * heads + h] * upstream.messages[m * heads + h];
-        auto slope = [&](float source) { return kLeak + (1 - kLeak) * (as_target[own] + source > 0); };
+        auto slope = [&](float source) {
+          return kLeak + (1 - kLeak) * (as_target[own] + source > 0);
+        };
         float total = d_own[own] = weights.own[own] * (upstream.own[own] - mean) *
                                    slope(as_source[int64_t(hop.own[o]) * heads + h]);
         for (int64_t m = hop.starts[o]; m < hop.starts[o + 1]; ++m) {

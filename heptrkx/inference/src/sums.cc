@@ -6,9 +6,9 @@
 
 namespace {
 
-constexpr int64_t kAhead = 8;                // messages between asking memory for a sum and using it
+constexpr int64_t kAhead = 8;               // messages between asking memory for a sum and using it
 constexpr int64_t kThreadValues = 1 << 18;  // the least work that is worth a thread
-constexpr float kLeak = 0.2f;                // as in the attention of training
+constexpr float kLeak = 0.2f;               // as in the attention of training
 
 }  // namespace
 
