@@ -22,9 +22,7 @@ TINY = [
 
 
 def wheel(folder):
-    shutil.copytree(
-        ROOT, folder / "source", ignore=shutil.ignore_patterns(".*", "build", "checkpoints")
-    )
+    shutil.copytree(ROOT, folder / "source", ignore=shutil.ignore_patterns(".*", "build"))
     build = [
         sys.executable,
         "-m",
