@@ -82,7 +82,7 @@ class HorovodBackend(Backend):
         self.hosts_changed = True
 
     def regroup(self) -> None:
-        self.hosts_changed = False
+        self.hosts_changed, self.why = False, None
         self._hvd.shutdown()
         try:
             self._hvd.init()  # returns once the driver has at least --min-np workers

@@ -51,11 +51,16 @@ def run_regrouping(backend: Backend, attempt: Callable[[], Summary]) -> Summary:
             summary = attempt()
             if summary["stopped_by"] != REGROUP:
                 return summary
-            log.info("the hosts have changed; regrouping after step %d", summary["steps"])
+            log.info(
+                "the hosts have changed; regrouping after step %d",
+                summary["steps"],
+                extra={"afresh": True},
+            )
         except RankLost as error:
             if not backend.elastic:
                 raise
-            log.warning("%s; regrouping", error, extra={"every_rank": not is_shared(error)})
+            extra = {"every_rank": not is_shared(error), "afresh": True}
+            log.warning("%s; regrouping", error, extra=extra)
         backend.regroup()
         regrouped = True
 

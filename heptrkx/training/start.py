@@ -1,5 +1,6 @@
 """Starting to train: check the input, then bring up TensorFlow and run the job."""
 
+import functools
 import time
 from collections.abc import Sequence
 from contextlib import closing
@@ -38,13 +39,15 @@ def _train(config: Config, watchers: Watchers) -> dict[str, Any]:
     from heptrkx.training.job import Job, run_regrouping
     from heptrkx.training.staged_job import StagedJob
 
-    own = backend.together(lambda: users_callbacks(config.train.callbacks, watchers.callbacks))
-    watchers = watchers._replace(callbacks=own)
-    if isinstance(prepared, TrainingHits):
-        with closing(prepared):
-            return run_regrouping(backend, StagedJob(config, prepared, backend, watchers).run)
-    selection, contract = prepared
-    with closing(selection.data):
-        return run_regrouping(
-            backend, Job(config, task, selection, contract, backend, watchers).run
+    @functools.cache
+    def job() -> Job | StagedJob:
+        own = watchers._replace(
+            callbacks=users_callbacks(config.train.callbacks, watchers.callbacks)
         )
+        if isinstance(prepared, TrainingHits):
+            return StagedJob(config, prepared, backend, own)
+        return Job(config, task, *prepared, backend, own)
+
+    # A worker that joins later must meet the others in the same collectives, so all are in here.
+    with closing(prepared if isinstance(prepared, TrainingHits) else prepared[0].data):
+        return run_regrouping(backend, lambda: backend.together(job).run())

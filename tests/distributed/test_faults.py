@@ -177,6 +177,7 @@ def test_elastic_training_outlives_workers_that_join_die_and_leave(small, tmp_pa
         (folder / "STOP").touch()
         assert job.finish() == 0, job.output
         assert "rank 0 on" in job.output and "Traceback" not in job.output
+        assert "a rank was lost" not in job.output  # as when a new worker is out of step
     steps = json.loads((folder / "summary.json").read_text())["steps"]
     alone = heptrkx.train(
         None, small | {"train.max_steps": steps, "output.dir": tmp_path / "alone"}
