@@ -76,7 +76,7 @@ def copies(data: list[str]) -> None:
     held = {}
     for mode in ("disk", "memory", "shared", "sharded"):
         with turns.paused(MPIRUN, [*settings, f"data.store={mode}"]) as job:
-            held[mode] = np.array([rank.memory_full_info().pss for rank in job.workers])
+            held[mode] = np.array([_held(rank.pid) for rank in job.workers])
     added = {mode: each - np.median(held["disk"]) for mode, each in held.items() if mode != "disk"}
     rows = [
         [f"`{mode}`", f"{each.sum() / size:.2f}", f"{each.max() / (size / RANKS):.2f}"]
@@ -84,9 +84,16 @@ def copies(data: list[str]) -> None:
     ]
     header = ["Store", "Copies of the data in all", "Largest rank, in quarters of it"]
     about = (
-        f"Four ranks in training, on {size / 1e6:.0f} MB of data: their PSS over that with `disk`."
+        f"Four ranks in training, on {size / 1e6:.0f} MB of data: their PSS over that with `disk`, "
+        "without the page cache."
     )
     publish("scale.md", "copies", table(header, rows), about)
+
+
+def _held(pid: int) -> int:
+    """Its PSS without mapped files, whose pages the kernel may take back."""
+    words = Path(f"/proc/{pid}/smaps_rollup").read_text().split()
+    return 1024 * sum(int(words[words.index(name) + 1]) for name in ("Pss_Anon:", "Pss_Shmem:"))
 
 
 if __name__ == "__main__":
