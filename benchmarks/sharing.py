@@ -87,12 +87,11 @@ def one_large_event(folder: Path) -> None:
 
 
 def eight_ranks(data: Path, folder: Path) -> None:
-    """The last job differs from the first only in the order of its sums."""
     settings = [f"data.train={data / 'train'}", f"data.valid={data / 'valid'}"]
     jobs = {
         "1 process": ([], []),
         "8 Horovod ranks": (_EIGHT, []),
-        "1 process, `batching.mode=pack`": ([], ["batching.mode=pack"]),
+        "1 process on 1 thread": ([], ["runtime.threads=1"]),
     }
     rows = []
     for at, (name, (launcher, more)) in enumerate(jobs.items()):
