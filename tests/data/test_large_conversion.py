@@ -93,6 +93,22 @@ def test_a_killed_conversion_resumes(tmp_path, caplog, writes, done):
     assert sorted(x.name for x in tmp_path.iterdir()) == ["graph", "store.h5", "straight.h5"]
 
 
+def test_resuming_needs_room_for_the_rest_and_loses_no_step(tmp_path, monkeypatch, caplog):
+    folder, store = write_ogb(tmp_path / "graph", power_law(9000, 30000)), tmp_path / "store.h5"
+    subprocess.run([sys.executable, "-c", KILLED, folder, store, "4"], cwd=ROOT)
+    heptrkx.convert(folder, tmp_path / "straight.h5")
+    usage = shutil.disk_usage(tmp_path)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=1000))
+    with pytest.raises(heptrkx.InputError, match=r"store.h5: .* the remaining steps need"):
+        heptrkx.convert(folder, store)
+    caplog.clear()
+    only_the_store = (tmp_path / "straight.h5").stat().st_size  # too little to start afresh
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=only_the_store))
+    heptrkx.convert(folder, store)
+    assert "resuming: 1 of 5 steps" in caplog.text
+    assert arrays_of(store) == arrays_of(tmp_path / "straight.h5")
+
+
 def test_too_little_disk_or_memory_is_refused_at_once(tmp_path, monkeypatch):
     folder, store = write_ogb(tmp_path / "graph", power_law(30, 90)), tmp_path / "store.h5"
     with pytest.raises(heptrkx.InputError, match=r"needs a memory budget of 3\d\dMB"):

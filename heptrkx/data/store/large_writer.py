@@ -133,6 +133,7 @@ class _Job:
             self._lay_out(notes)
         else:
             log.info("resuming: %d of %d steps are done", len(steps) - len(todo), len(steps))
+            self._check_room_for_the_rest()
         self._open()
         for name in todo:
             with progress(None, name, "B", unit_scale=True) as self._bar:
@@ -162,16 +163,30 @@ class _Job:
             layout[paths.EDGE_FEATURES] = (edges, edge_features), self._features
         return layout
 
+    def _room(self) -> tuple[int, int]:
+        """The bytes of disk that the whole job needs, and how many of them it gives back."""
+        size = {
+            name: math.prod(shape) * np.dtype(kind).itemsize
+            for name, (shape, kind) in self._layout().items()
+        }
+        scratch = sum(size.get(name, 0) for name in _UNSORTED)
+        return sum(size.values()) + scratch, scratch
+
+    def _check_room_for_the_rest(self) -> None:
+        """The files are sparse until they are written. An OSError keeps the finished steps."""
+        taken = sum(512 * path.stat().st_blocks for path in self._work.iterdir())
+        if (needed := self._room()[0] - taken) > (free := shutil.disk_usage(self._work).free):
+            raise OSError(
+                f"the disk has {free / 1e9:,.1f} GB free, but the remaining steps need "
+                f"{needed / 1e9:,.1f} GB. Make room, and the same command goes on."
+            )
+
     def _lay_out(self, notes: Mapping[str, Any]) -> None:
         for earlier in self._work.iterdir():
             earlier.unlink()
         layout, sizes = self._layout(), self._graph.sizes
-        size = {
-            name: math.prod(shape) * np.dtype(kind).itemsize
-            for name, (shape, kind) in layout.items()
-        }
-        scratch = sum(size.get(name, 0) for name in _UNSORTED)
-        if (needed := sum(size.values()) + scratch) > (free := shutil.disk_usage(self._work).free):
+        needed, scratch = self._room()
+        if needed > (free := shutil.disk_usage(self._work).free):
             thrift = "" if self._features is np.float16 else ", or store features with --float16"
             raise InputError(
                 f"{self._work.parent.parent}: has {free / 1e9:,.1f} GB free, but converting needs "
