@@ -41,11 +41,7 @@ class UserNetwork:
             raise InputError(f"model.name {self._name}: has no trainable variables")
 
     def _construct(self, settings: ModelSettings, seed: int) -> Any:
-        def is_module(found: Any) -> bool:
-            return isinstance(found, type) and (issubclass(found, tf.Module) or is_keras(found))
-
-        wanted = "a subclass of snt.Module or tf.Module, or of keras.Model"
-        kind = import_checked(self._name, is_module, wanted)
+        kind = _class_named(self._name)
         tf.random.set_seed(seed)
         random.seed(seed)  # Keras draws each layer's seed from here
         options = dict(settings.options)
@@ -100,6 +96,14 @@ class UserNetwork:
         return [getattr(x, field) if isinstance(x, GraphsTuple) else x for x in outputs]
 
 
+def _class_named(name: str) -> Any:
+    def is_module(found: Any) -> bool:
+        return isinstance(found, type) and (issubclass(found, tf.Module) or is_keras(found))
+
+    wanted = "a subclass of snt.Module or tf.Module, or of keras.Model"
+    return import_checked(name, is_module, wanted)
+
+
 @contextmanager
 def _keeping_random_state() -> Iterator[None]:
     """The caller's own draws, as in a search over settings, must not repeat after each run."""
@@ -148,7 +152,14 @@ def _call_parameters(kind: Any) -> set[str]:
     return set(inspect.signature(getattr(kind, "_build", kind.__call__)).parameters)
 
 
+def import_user_module(name: str) -> None:
+    """Say what is imported, and import it for its errors."""
+    log.info("importing %s, for model.name=%s", name.partition(":")[0], name)
+    with users_errors("model.name", name), _keeping_random_state():
+        _class_named(name)
+
+
 def try_user_module(settings: ModelSettings, signature: Signature) -> None:
-    """Say what is imported, and build it once for its errors."""
-    log.info("importing %s, for model.name=%s", settings.name.partition(":")[0], settings.name)
+    """Build it once for its errors."""
+    import_user_module(settings.name)
     UserNetwork(settings, signature, PlainEngine(), padded=False, seed=0)

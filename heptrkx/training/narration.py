@@ -25,6 +25,10 @@ def log_start(config: Config, plan: Plan, backend: Backend, state: State, folder
         "the model is %s%s, and has %s", kind, size, count(state.update.parameters, "parameter")
     )
     log.info("%s", describe_execution(plan.execution, backend))
+    if not model.built_in and plan.execution.engine.needs_kernel:
+        log.info(
+            "that engine runs any heptrkx.layers in your module; the rest runs as it is written"
+        )
     plan.use.announce()
     log.info(
         "a step needs about %.0f MB of a budget of %.0f MB, with activations=%s",

@@ -21,6 +21,8 @@ from heptrkx.data.sources import label_of
 from heptrkx.data.store.reader import Store
 from heptrkx.distributed.backend import Backend
 from heptrkx.errors import InputError, about
+from heptrkx.inference.losses import loss_of
+from heptrkx.models.user_module import import_user_module
 from heptrkx.runs.fine_tuning import check_same_model, model_facts
 from heptrkx.runs.folder import RunFolder
 from heptrkx.runs.manifest import folder_for, result_settings
@@ -48,6 +50,7 @@ class StagedJob:
         self, config: Config, hits: TrainingHits, backend: Backend, watchers: Watchers
     ) -> None:
         self._hits, self._backend, self._watchers = hits, backend, watchers
+        _check_users_code(config)
         named = result_settings(config) | config.build.model_dump(exclude_defaults=True)
         folder = folder_for(config, named | hits.fingerprints())
         self._config = load_config(config, {"output.dir": folder})
@@ -187,6 +190,13 @@ class StagedJob:
             watchers = watchers._replace(callbacks=())
         with closing(selection.data):
             return Job(config, task, selection, contract, backend, watchers, folder).run()
+
+
+def _check_users_code(config: Config) -> None:
+    """Only the last stage uses it, which may be an hour away."""
+    loss_of(make_task(config), node_outputs=0)
+    if not config.model.built_in:
+        import_user_module(config.model.name)
 
 
 def _fixed(build: BuildSettings, config: Config) -> dict[str, object]:

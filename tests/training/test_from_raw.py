@@ -52,6 +52,13 @@ def settings(raw_events, tmp_path):
     return small_raw_run(raw_events, tmp_path / "run")
 
 
+@pytest.mark.parametrize("key", ["train.loss", "model.name"])
+def test_a_mistyped_name_of_ones_own_code_is_refused_before_the_first_stage(settings, key):
+    with pytest.raises(heptrkx.InputError, match=f"{key} tests.user_models:absent: .*no attribute"):
+        heptrkx.train(None, settings | {key: "tests.user_models:absent"})
+    assert not Path(settings["output.dir"]).exists()
+
+
 def test_one_command_fits_every_stage_and_finds_the_tracks(trained, unseen):
     assert {path.name for path in (trained / "stages").glob("[!.]*")} == {
         "filter",
