@@ -15,6 +15,7 @@ from benchmarks import turns
 from benchmarks.cases import LARGE, simulated_event
 from benchmarks.publish import DOCS, machine, publish, table
 from benchmarks.scaling import ALONE, MPIRUN
+from heptrkx.settings.loading import with_model_defaults
 
 _ROUNDS, _TURN = 10, 3.0  # seconds
 _CONFIG = DOCS.parent / "configs/trackml.yaml"
@@ -88,9 +89,12 @@ def one_large_event(folder: Path) -> None:
 
 def eight_ranks(data: Path, folder: Path) -> None:
     settings = [f"data.train={data / 'train'}", f"data.valid={data / 'valid'}"]
+    rate = np.float32(with_model_defaults(heptrkx.load_config(_CONFIG)).train.learning_rate)
+    nudged = float(np.nextafter(rate, np.float32(1)))
     jobs = {
         "1 process": ([], []),
         "8 Horovod ranks": (_EIGHT, []),
+        "1 process, learning rate nudged": ([], [f"train.learning_rate={nudged}"]),
         "1 process on 1 thread": ([], ["runtime.threads=1"]),
     }
     rows = []
