@@ -6,7 +6,7 @@ RELEASE ?= 2a988e5
 # A Python that has PyTorch Geometric and pyg-lib, for the peers of sampled training.
 PYG_PYTHON ?= .venv/bin/python
 # What `make setup` installs. With a GPU in this machine, also TensorFlow's CUDA libraries.
-EXTRAS ?= dev$(shell nvidia-smi -L 2> /dev/null | grep -q '^GPU' && echo ,gpu)
+EXTRAS ?= dev,root$(shell nvidia-smi -L 2> /dev/null | grep -q '^GPU' && echo ,gpu)
 # The oldest TensorFlow that we support, which is the last for TPUs, and the tests that it must pass.
 OLDEST := 2.20.0
 CORE_TESTS := tests/engines/test_op.py tests/engines/test_hops.py tests/models \

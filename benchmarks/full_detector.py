@@ -16,6 +16,8 @@ from benchmarks.full_event import (
     PILEUP,
     Result,
     classical,
+    fake_rate,
+    fake_rate_in_reported_half,
     ours,
     run,
     shares,
@@ -37,7 +39,8 @@ def real_event(file: Path) -> None:
     for name, cells in (("With cells", True), ("Without", False)):
         result = run(OURS, [file], {"data.cells": cells}, 1)
         found = figures(reported_half(outcomes(file, result.tracks[0], whole=True)))
-        rows.append((name, *shares(found), f"{result.seconds:.2f}", f"{result.peak / 1e6:,.0f}"))
+        rates = shares(found, fake_rate_in_reported_half(file, result))
+        rows.append((name, *rates, f"{result.seconds:.2f}", f"{result.peak / 1e6:,.0f}"))
     header = [f"{found.targets} targets", *HEADER, "Seconds, whole event", "Peak MB"]
     publish(PAGE, "full-real", table(header, rows), machine("tensorflow"))
 
@@ -54,7 +57,8 @@ def beside_acts(files: list[Path]) -> None:
         events = list(zip(files, result.tracks, strict=True))
         found = figures(pd.concat(outcomes(*each, whole=True) for each in events))
         score = statistics.mean(trackml_score(*each) for each in events)
-        rows.append((name, *shares(found), f"{score:.3f}", f"{1 / result.seconds:.2f}"))
+        rates = shares(found, fake_rate(files, result, whole=True))
+        rows.append((name, *rates, f"{score:.3f}", f"{1 / result.seconds:.2f}"))
     header = [f"{found.targets:,} targets", *HEADER, "TrackML score", "Events a second"]
     publish(PAGE, "full-acts", table(header, rows), machine("pyacts"))
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 import heptrkx
-from benchmarks.pixel_benchmark import Figures, figures, outcomes, reported_half
+from benchmarks.pixel_benchmark import Figures, all_tracks, figures, outcomes, reported_half
 from benchmarks.publish import machine, publish, table
 from heptrkx.simulation.particles import find_tables
 from heptrkx.system.cache import cache_dir
@@ -25,7 +25,8 @@ MODEL, PAGE = "pretrained:trackml-pixel", "tracks.md"
 CONFIG = RECIPES["trackml-pixel"].config
 PILEUP = WIDE["pileup"]  # which gives about the real event's pixel hits
 EVENTS, ROUNDS = 8, 3
-HEADER = ["Efficiency", "Born within 1 mm", "Born further out", "Fake rate", "Perfect"]
+HEADER = ["Efficiency", "Born within 1 mm", "Born further out", "Perfect"]
+HEADER += ["Fake rate", "Among the targets' tracks"]
 
 
 class Result(NamedTuple):
@@ -96,8 +97,18 @@ def scored(files: Sequence[Path], result: Result) -> pd.DataFrame:
     return pd.concat(outcomes(*pair) for pair in zip(files, result.tracks, strict=True))
 
 
-def shares(found: Figures) -> list[str]:
-    return [f"{share:.2%}" for share in found[1:]]
+def fake_rate(files: Sequence[Path], result: Result, whole: bool = False) -> float:
+    events = zip(files, result.tracks, strict=True)
+    return pd.concat(all_tracks(*each, whole) for each in events)["fake"].mean()
+
+
+def fake_rate_in_reported_half(file: Path, result: Result) -> float:
+    return all_tracks(file, result.tracks[0]).query("y >= 0")["fake"].mean()
+
+
+def shares(found: Figures, fakes: float) -> list[str]:
+    each = found.efficiency, found.prompt, found.displaced, found.perfect, fakes, found.fake_rate
+    return [f"{share:.2%}" for share in each]
 
 
 def simulate(
@@ -122,7 +133,8 @@ def real_event(file: Path) -> None:
         results = [run(ours, [file], {"data.cells": cells}, 1) for _ in range(ROUNDS)]
         found = figures(reported_half(scored([file], results[0])))
         seconds = statistics.median(result.seconds for result in results)
-        rows.append((name, *shares(found), f"{seconds:.2f}", f"{results[0].peak / 1e6:,.0f}"))
+        rates = shares(found, fake_rate_in_reported_half(file, results[0]))
+        rows.append((name, *rates, f"{seconds:.2f}", f"{results[0].peak / 1e6:,.0f}"))
     header = [f"{found.targets} targets", *HEADER, "Seconds, whole event", "Peak MB"]
     publish(PAGE, "real", table(header, rows), machine("tensorflow"))
 
@@ -147,7 +159,7 @@ def beside_acts(files: list[Path]) -> None:
     for name, result in rounds[0].items():
         found = figures(scored(files, result))
         rate = statistics.median(1 / each[name].seconds for each in rounds)
-        rows.append((name, *shares(found), f"{rate:.2f}"))
+        rows.append((name, *shares(found, fake_rate(files, result)), f"{rate:.2f}"))
     header = [f"{found.targets:,} targets", *HEADER, "Events a second"]
     stages = at_once((os.sched_getaffinity(0), heptrkx.evaluate, MODEL, files))[0]["tracks"][
         "stages"
@@ -174,7 +186,7 @@ def growth(folder: Path, tables: list[Path], usual: list[Path]) -> None:
                 f"{hits:,}",
                 budget or "",
                 f"{found.efficiency:.2%}",
-                f"{found.fake_rate:.2%}",
+                f"{fake_rate(files, result):.2%}",
                 *costs,
             )
         )

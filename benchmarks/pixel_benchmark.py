@@ -17,7 +17,7 @@ class Figures(NamedTuple):
     efficiency: float
     prompt: float  # the efficiency for those born within 1 mm of the beam
     displaced: float  # and for the others
-    fake_rate: float
+    fake_rate: float  # among the tracks that got most of their hits from a target
     perfect: float
 
 
@@ -71,6 +71,21 @@ def figures(targets: pd.DataFrame) -> Figures:
     fake_rate = targets["fakes"].sum() / max(targets["tracks"].sum(), 1)
     shares = found.mean(), found[prompt].mean(), found[~prompt].mean()
     return Figures(len(targets), *shares, fake_rate, (targets["perfect"] > 0).mean())
+
+
+def all_tracks(hits_file: Path, tracks: pd.DataFrame, whole: bool = False) -> pd.DataFrame:
+    """A row for each track of 3 or more hits, whatever its pT, with its mean `y`. It is `fake` if
+    no particle gave it over half of them. Only pixel hits count, unless the `whole` detector does.
+    """
+    hits = read(hits_file, "hits").merge(read(hits_file, "truth")[["hit_id", "particle_id"]])
+    hits = hits if whole else hits[hits["volume_id"].isin(PIXELS)]
+    tracks = tracks[tracks["track_id"] > 0].merge(hits)
+    shared = tracks.groupby(["track_id", "particle_id"])["hit_id"].transform("size")
+    tracks["shared"] = shared * (tracks["particle_id"] != 0)
+    rows = tracks.groupby("track_id").agg(
+        hits=("y", "size"), y=("y", "mean"), most=("shared", "max")
+    )
+    return rows.assign(fake=2 * rows["most"] <= rows["hits"])[rows["hits"] >= 3]
 
 
 def trackml_score(hits_file: Path, tracks: pd.DataFrame) -> float:

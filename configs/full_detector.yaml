@@ -25,5 +25,4 @@ tracks:
   score_cut: 0.8
   overlap: 25
   particle_min_pt: 1
-  scored: targets
   fake: impure

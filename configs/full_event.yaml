@@ -21,5 +21,4 @@ tracks:
   score_cut: 0.3
   particle_min_pt: 0.9
   particle_max_eta: 4
-  scored: targets
   fake: impure

@@ -12,7 +12,6 @@ from heptrkx.construction.layer_pairs import Joining
 from heptrkx.construction.pairing import Cuts, connect
 from heptrkx.construction.segments import crossings, true_segments
 from heptrkx.data.geometry import pseudorapidity
-from heptrkx.data.hits.detector import LAYER_BASE
 from heptrkx.data.hits.raw_event import RawEvent
 from heptrkx.data.indexing import among, rows_of
 from heptrkx.graph import Coordinates, EventGraph
@@ -64,9 +63,9 @@ def _count_segments(
     segments = _segments(event)
     ends = rows_of(true_edges.ravel(), event.hit_id).reshape(2, -1)
     found = among(segments, ends, len(event.hit_id))
-    paired = among(
-        event.hits.layer[segments] + 1, np.transpose(joining.pairs) + 1, LAYER_BASE**2 + 1
-    )
+    layers = np.union1d(event.hits.layer, joining.pairs)
+    steps = (np.searchsorted(layers, x) for x in (event.hits.layer[segments], joining.pairs))
+    paired = among(next(steps), next(steps).T, len(layers))
     counts.update(segments=len(found), found=int(found.sum()), paired=int(paired.sum()))
     if "pt" in event.particles:
         pt = event.particles["pt"][event.particle_rows()[segments[0]]]

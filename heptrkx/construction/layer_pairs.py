@@ -11,8 +11,8 @@ from heptrkx.construction.hit_selection import select_hits
 from heptrkx.construction.segments import true_segments
 from heptrkx.data.geometry import Hits
 from heptrkx.data.hits import detector
-from heptrkx.data.hits.csv_table import read_table
 from heptrkx.data.hits.raw_event import NO_LAYER, RawEvent
+from heptrkx.data.tables.csv_file import read_table
 from heptrkx.errors import InputError
 from heptrkx.settings.sections import BuildSettings
 from heptrkx.system.user_paths import user_path
@@ -98,9 +98,7 @@ def listed(settings: BuildSettings) -> Pairs:
 
 def as_rows(pairs: Pairs) -> list[list[int]]:
     """In the form that `build.layer_pairs` takes."""
-    return [
-        [part for layer in pair for part in divmod(layer, detector.LAYER_BASE)] for pair in pairs
-    ]
+    return [[part for layer in pair for part in detector.layer_ids(layer)] for pair in pairs]
 
 
 def _learn(settings: BuildSettings, events: Iterable[RawEvent]) -> Pairs:

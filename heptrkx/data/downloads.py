@@ -3,16 +3,15 @@
 import glob
 from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path, PurePath, PurePosixPath
-from typing import TypeVar
+from pathlib import Path, PurePosixPath
 
+from heptrkx.data.particle_files import particle_files
 from heptrkx.errors import InputError
 from heptrkx.system.mirror import Mirror
 from heptrkx.system.object_store import Remote
 
-P = TypeVar("P", bound=PurePath)
-
 DOWNLOADS = "downloads"
+_OF_TABLES = (".parquet", ".root", ".csv", ".csv.gz")
 _OF_OGB = ("edge.csv", "data.npz")  # in its folder raw/
 
 
@@ -28,18 +27,6 @@ def downloaded(url: str) -> list[Path]:
         cause = "matches no file" if glob.has_magic(remote.key) else "no such file or folder"
         raise InputError(f"{url}: {cause}")
     return sorted(found)
-
-
-def particle_files(hits: P) -> Iterator[P]:
-    """Where ColliderML may keep the particles of a Parquet file of hits."""
-    for old, new in (
-        ("reco.tracker_hits", "truth.particles"),
-        ("tracker_hits", "particles"),
-        ("hits", "particles"),
-    ):
-        for folder in (hits.parent, hits.parent.parent / hits.parent.name.replace(old, new)):
-            if (path := folder / hits.name.replace(old, new)) != hits:
-                yield path
 
 
 def _named_in(folder: Remote, names: set[str]) -> Iterator[Path]:
@@ -69,11 +56,14 @@ def _pull(mirror: Mirror, names: set[str]) -> dict[str, bool]:
 
     def wanted(name: str) -> bool:
         of_all_events = bool(events) and name.startswith("detectors.csv")
-        return name in names or _event_of(name) in events or of_all_events
+        is_truth = name.startswith("particles") or (
+            name == "hits.root" and "measurements.root" in names
+        )
+        return name in names or _event_of(name) in events or of_all_events or is_truth
 
     listing = mirror.pull(wanted)
     particles: dict[str, set[str]] = defaultdict(set)
-    for name in (name for name in names if name.lower().endswith(".parquet")):
+    for name in (name for name in names if name.lower().endswith(_OF_TABLES)):
         for path in particle_files(PurePosixPath(mirror.remote.key, name)):
             particles[str(path.parent)].add(path.name)
     for key, own in particles.items():

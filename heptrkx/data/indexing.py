@@ -1,5 +1,7 @@
 """Finding ids and edges among others, and picking rows."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 
@@ -14,11 +16,24 @@ def among(edges: np.ndarray, others: np.ndarray, n_nodes: int) -> np.ndarray:
 
 def rows_of(wanted: np.ndarray, ids: np.ndarray) -> np.ndarray:
     """The row in `ids` of each wanted id, or -1."""
+    return row_finder(ids)(wanted)
+
+
+def row_finder(ids: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """Return `rows_of` for these ids, which are then sorted only once."""
     if not len(ids):
-        return np.full(len(wanted), -1)
-    order = np.argsort(ids)
-    rows = order[np.minimum(np.searchsorted(ids, wanted, sorter=order), len(ids) - 1)]
-    return np.where(ids[rows] == wanted, rows, -1)
+        return lambda wanted: np.full(len(wanted), -1)
+    are_counted = ids.dtype == np.int64 and (np.diff(ids) == 1).all()
+    order = np.arange(len(ids)) if are_counted else np.argsort(ids)
+
+    def find(wanted: np.ndarray) -> np.ndarray:
+        is_quick = are_counted and wanted.dtype == np.int64 and len(wanted)
+        if is_quick and ids[0] <= wanted.min() and wanted.max() <= ids[-1]:
+            return wanted - ids[0]
+        rows = order[np.minimum(np.searchsorted(ids, wanted, sorter=order), len(ids) - 1)]
+        return np.where(ids[rows] == wanted, rows, -1)
+
+    return find
 
 
 def evenly_spaced(count: int, most: int) -> np.ndarray:

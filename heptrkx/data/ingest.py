@@ -40,6 +40,7 @@ class Input(NamedTuple):
     path: Path
     files: Sequence[Path]  # all that its graphs depend on
     alone: bool = False  # whether the data has no other input, which can change its events' names
+    with_truth: bool = True  # False leaves any truth in its files unread
 
     def stamp(self) -> list[Any]:
         try:

@@ -10,7 +10,7 @@ log = logging.getLogger(__name__)
 
 Message = tuple[int, str]  # a level of logging, and the text
 
-_READERS = ("heptrkx.data.formats", "heptrkx.data.hits")
+_READERS = ("heptrkx.data.formats", "heptrkx.data.hits", "heptrkx.data.tables")
 _LISTED = 2  # most skipped files that get a warning each
 
 

@@ -60,7 +60,7 @@ class LoadedModel:
             cells: TrackML's table of `hit_id`, `ch0`, `ch1` and `value`, for a model that uses it.
         """
         require_tracks(self._run)
-        event = event_from(hits, cells, self._run.config.data)
+        event, placed = event_from(hits, cells, self._run.config.data)
         if not len(event.hit_id):
             return np.zeros(0, np.int32)
         if self._reconstructor is None:

@@ -136,7 +136,7 @@ def require_tracks(run: TrainedRun) -> None:
 def _prepare(run: TrainedRun, data: DataSource, output: Path) -> tuple[RawData, Construction]:
     require_tracks(run)
     try:
-        raw = require_raw(data, run.config.data).without_truth_files()
+        raw = require_raw(data, run.config.data).without_truth()
     except InputError as error:
         hint = ". For graphs there is `heptrkx predict`" if holds_graphs(data) else ""
         raise InputError(f"{error}{hint}") from None

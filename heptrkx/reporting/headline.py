@@ -33,18 +33,20 @@ def targets_of(tracks: Mapping[str, Any]) -> str:
 
 
 def _of_tracks(tracks: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    only_targets = tracks.get("definitions", {}).get("scored") == "targets"
     for name in (*_RATES, "trackml_score"):
-        if tracks[name] is not None:
+        if name == "fake_rate" and only_targets:
+            yield "track fake rate", four_digits(tracks["fake_rate_of_all"])
+        elif tracks[name] is not None:
             label = f"track {name.replace('_', ' ')}" if name in _RATES else "TrackML score"
             yield label, f"{tracks[name]:.4f} (true labels: {four_digits(tracks['ceiling'][name])})"
     yield "perfect tracks", four_digits(tracks["perfect"]["efficiency"])
-    only_targets = tracks.get("definitions", {}).get("scored") == "targets"
     counted = f"{tracks['candidates']:,}{' of those particles' if only_targets else ''}"
     targets = f", with {wording}" if (wording := targets_of(tracks)) else ""
     yield "particles", f"{tracks['particles']:,}, from {tracks['denominator']}{targets}"
     yield "tracks", f"{counted}, by {tracks['builder']} at {tracks['score_cut']}"
     if only_targets:
-        yield "fakes among all tracks", four_digits(tracks["fake_rate_of_all"])
+        yield "fakes among those", four_digits(tracks["fake_rate"])
     for each in tracks.get("stages", ()):
         prompt = each["prompt_efficiency"]
         beside = "" if prompt is None else f" (born within 1 mm of the beam: {prompt:.4f})"

@@ -30,6 +30,7 @@ READING = (
     "edge_feature_layout",
     "node_features",
     "columns",
+    "tree",
     "noise_id",
     "units",
     "cells",
@@ -113,6 +114,10 @@ class ColumnSettings(Section):
     """Across the beam."""
     z: Column = None
     """Along the beam."""
+    r: Column = None
+    """With `phi`, in place of x and y."""
+    phi: Column = None
+    """In radians."""
     volume_id: Column = None
     """Where layer ids start again in each part of the detector."""
     layer_id: Column = None
@@ -121,13 +126,31 @@ class ColumnSettings(Section):
     """The sensor."""
     particle_id: Column = None
     """The truth. Ids may start again in each event."""
+    pt: Column = None
+    """The particle's true pT. It and the next seven may be in a table of particles instead."""
+    px: Column = None
+    """The particle's true momentum."""
+    py: Column = None
+    """The particle's true momentum."""
+    pz: Column = None
+    """The particle's true momentum."""
+    vx: Column = None
+    """Where the particle was born."""
+    vy: Column = None
+    """Where the particle was born."""
+    vz: Column = None
+    """Where the particle was born."""
+    q: Column = None
+    """The particle's charge."""
+    weight: Column = None
+    """The hit's weight in the TrackML score. Without it, the challenge's rule gives one."""
 
 
 class UnitSettings(Section):
     length: Annotated[Literal["um", "mm", "cm", "m"] | None, one_of(*_MM)] = None
     """Of positions. Null is the format's usual."""
     momentum: Annotated[Literal["keV", "MeV", "GeV", "TeV"] | None, one_of(*_GEV)] = None
-    """Null is GeV; in graph files, MeV where the median pT is over 50."""
+    """Null is GeV, or MeV where the median pT is over 50. ACTS's files are always in GeV."""
 
     @property
     def to_mm(self) -> float:
@@ -166,6 +189,8 @@ class DataSettings(Section):
     """Names of the node columns, where the files have none. `auto` finds coordinates among them."""
     columns: ColumnSettings | None = None
     """For a table of hits, each column's name or position from 0, where it is not the key."""
+    tree: str | None = None
+    """The tree or RNTuple of hits in a ROOT file, by its name or path. Null is its only one."""
     noise_id: int | None = None
     """The particle id that means noise. Null is the format's usual, and 0 in a plain table."""
     units: UnitSettings = UnitSettings()

@@ -12,6 +12,7 @@ from heptrkx.settings.values import (
     Data,
     Fanout,
     Folder,
+    Id,
     Names,
     Positive,
     Seconds,
@@ -77,7 +78,7 @@ class BuildSettings(Section):
     """`cuts` are typed. `triplets` is fitted to layers in a solenoid, `learned` to any detector."""
     detector: Literal["pixel", "full"] = "pixel"
     """Which layers of TrackML's detector to use, where `build.layer_pairs` is null."""
-    layer_pairs: Folder | list[tuple[Whole, Whole, Whole, Whole]] | None = None
+    layer_pairs: Folder | list[tuple[Id, Id, Id, Id]] | None = None
     """Rows of inner volume, inner layer, outer volume, outer layer; a CSV of them; or `learn`."""
     phi_slope_max: Positive = 6e-4
     """Largest abs(dphi / dr), in radians a mm."""

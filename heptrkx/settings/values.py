@@ -74,6 +74,7 @@ def _neighbours(value: Any) -> Any:
 
 
 Whole = Annotated[int, BeforeValidator(_not_bool), Field(ge=0)]
+Id = Annotated[int, BeforeValidator(_not_bool), Field(ge=-(2**63), lt=2**63)]
 Count = Annotated[int, BeforeValidator(_not_bool), Field(ge=1)]
 Amount = Annotated[float, BeforeValidator(_not_bool), Field(ge=0, allow_inf_nan=False)]
 Positive = Annotated[float, BeforeValidator(_not_bool), Field(gt=0, allow_inf_nan=False)]

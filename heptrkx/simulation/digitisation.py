@@ -9,6 +9,7 @@ import pandas as pd
 from heptrkx.data.geometry import Hits
 from heptrkx.data.hits.detector import layer_number
 from heptrkx.data.hits.raw_event import RawEvent
+from heptrkx.data.hits.weights import with_official_weights
 from heptrkx.graph import NOISE
 from heptrkx.simulation.particles import Particles
 
@@ -70,10 +71,8 @@ def digitise(
     cells["hit_id"] = pixels[cells["hit_id"]] + 1
     x, y, z = (centre[module] + np.einsum("nxa,na->nx", axes[module][..., :2], measured)).T
     hits = Hits(np.hypot(x, y), np.arctan2(y, x), z, layer_number(volume, layer))
-    weight = (ids != NOISE) / max(seen.sum(), 1)
-    return RawEvent(
-        name, hits, np.arange(1, len(ids) + 1), ids, weight, particles, module_id
-    ), cells
+    event = RawEvent(name, hits, np.arange(1, len(ids) + 1), ids, None, particles, module_id)
+    return with_official_weights(event), cells
 
 
 def frames(modules: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:

@@ -27,6 +27,7 @@ _PER_VERTEX = 50_000  # an id's `part` has 16 bits, so larger numbers spill into
 # Fatras has no nuclear interactions. A particle that its table gives under this share of the hits
 # that Fatras does had one, and keeps only as many as the table says.
 _STOPPED = 0.7
+_LEAST_MOMENTUM = 0.001  # GeV. Fatras leaves out slower particles, by default those under 0.5 GeV.
 
 
 def require_acts() -> None:
@@ -104,7 +105,8 @@ def crossings(particles: Particles, kind: str, rng: np.random.Generator) -> pd.D
             )
         )
         random = acts.examples.RandomNumbers(seed=int(rng.integers(2**31)))
-        addFatras(job, geometry, field, random, inputParticles="given", logLevel=quiet)
+        least = _LEAST_MOMENTUM * acts.UnitConstants.GeV
+        addFatras(job, geometry, field, random, pMin=least, inputParticles="given", logLevel=quiet)
         job.addWriter(
             acts.examples.CsvSimHitWriter(
                 level=quiet, inputSimHits="simhits", outputDir=folder, outputStem="hits"

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from heptrkx.data.geometry import pseudorapidity, wrap
-from heptrkx.data.hits.csv_table import read_table
 from heptrkx.data.sources import entries_of, matches_of
+from heptrkx.data.tables.csv_file import read_table
 from heptrkx.errors import InputError
 from heptrkx.graph import MAX_EDGES
 from heptrkx.settings.sections import SimulationSettings

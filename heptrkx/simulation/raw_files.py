@@ -1,15 +1,18 @@
 """Simulated events as TrackML's CSV files, made on all cores."""
 
 import functools
+import re
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from heptrkx.data.hits.detector import LAYER_BASE
+from heptrkx.data.hits.detector import layer_ids
 from heptrkx.data.hits.raw_event import RawEvent
+from heptrkx.data.tables.writing import names_a_table, writing_csv
 from heptrkx.errors import InputError, cause_of
 from heptrkx.settings.sections import SimulationSettings
 from heptrkx.simulation import fatras
@@ -22,6 +25,9 @@ from heptrkx.system.machine import cores_per_rank
 from heptrkx.system.progress import progress
 from heptrkx.system.workers import in_workers
 
+_OWN_FILE = re.compile(r"event\d{9}-(hits|cells|truth|particles)\.csv")
+_OWN_TRUTH = b"hit_id,particle_id,weight\n"
+
 
 def write_raw(settings: SimulationSettings, folder: Path, overwrite: bool) -> dict[str, Any]:
     """An event depends on the seed and its number alone, so not on the number of cores."""
@@ -32,12 +38,11 @@ def write_raw(settings: SimulationSettings, folder: Path, overwrite: bool) -> di
         tables = find_tables(settings.particles_from) if settings.particles_from else []
     if any(path.parent.resolve() == folder.resolve() for path in tables):
         raise InputError(f"{folder}: holds the tables of particles; write to another folder")
-    if folder.suffix.lower() == ".csv" and not folder.is_dir():
+    if names_a_table(folder) and not folder.is_dir():
         return _write_table(settings, folder, overwrite)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        if not overwrite and any(folder.glob("event*-hits.csv")):
-            raise InputError(f"{folder}: has events already; give --overwrite to replace them")
+        _remove_earlier_events(folder, overwrite)
         write = functools.partial(_simulate_and_write, settings, tables, folder)
         sizes = in_workers(write, range(settings.events), cores)
         hits = sum(progress(sizes, "simulating", "event", total=settings.events))
@@ -46,23 +51,33 @@ def write_raw(settings: SimulationSettings, folder: Path, overwrite: bool) -> di
     return {"events": settings.events, "hits": hits}
 
 
+def _remove_earlier_events(folder: Path, overwrite: bool) -> None:
+    """Remove the events of an earlier simulation, but never those from anywhere else."""
+    for hits in (earlier := sorted(folder.glob("event*-hits.csv*"))):
+        if not overwrite:
+            raise InputError(f"{folder}: has events already; give --overwrite to replace them")
+        truth = hits.with_name(hits.name.replace("-hits", "-truth"))
+        with suppress(FileNotFoundError), truth.open("rb") as file:
+            if _OWN_FILE.fullmatch(hits.name) and file.readline() == _OWN_TRUTH:
+                continue
+        raise InputError(f"{hits}: was not simulated by heptrkx; write to another folder")
+    if earlier:  # the hits go first, since they mark an event as whole
+        for path in (*earlier, *(x for x in folder.iterdir() if _OWN_FILE.fullmatch(x.name))):
+            path.unlink(missing_ok=True)
+
+
 def _write_table(settings: SimulationSettings, path: Path, overwrite: bool) -> dict[str, Any]:
     """All events in one plain table, with particle ids and no more truth."""
     if path.exists() and not overwrite:
         raise InputError(f"{path}: exists; give --overwrite to replace it")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory() as folder, replacing(path) as partial:
-            counts = write_raw(settings, Path(folder), overwrite)
-            with partial.open("w") as file:
-                for index in range(settings.events):
-                    stem = Path(folder, event_name(index))
-                    hits, truth = (pd.read_csv(f"{stem}-{x}.csv") for x in ("hits", "truth"))
-                    hits.insert(0, "event_id", index)
-                    hits["particle_id"] = truth["particle_id"]
-                    hits.to_csv(file, index=False, header=not index)
-    except OSError as error:
-        raise InputError(f"{path}: cannot write: {cause_of(error)}") from None
+    with writing_csv(path) as file, tempfile.TemporaryDirectory() as folder:
+        counts = write_raw(settings, Path(folder), overwrite)
+        for index in range(settings.events):
+            stem = Path(folder, event_name(index))
+            hits, truth = (pd.read_csv(f"{stem}-{x}.csv") for x in ("hits", "truth"))
+            hits.insert(0, "event_id", index)
+            hits["particle_id"] = truth["particle_id"]
+            file.write(hits.to_csv(index=False, header=not index).encode())
     return counts
 
 
@@ -89,7 +104,8 @@ def write_event(event: RawEvent, folder: Path, cells: Cells | None = None) -> No
     """As TrackML has it, with noise as particle 0. The hits come last, to mark it as whole."""
     assert event.particles is not None and event.particle_id is not None
     r, phi, z, layer = event.hits
-    volume_id, layer_id = np.divmod(layer, LAYER_BASE)
+    numbers, places = np.unique(layer, return_inverse=True)
+    volume_id, layer_id = np.array([layer_ids(x) for x in numbers], int).reshape(-1, 2)[places].T
     rows, ids = event.particle_rows(), event.particles["particle_id"]
     tables: dict[str, Any] = {
         "truth": {"hit_id": event.hit_id, "particle_id": np.maximum(event.particle_id, 0)}
@@ -104,7 +120,6 @@ def write_event(event: RawEvent, folder: Path, cells: Cells | None = None) -> No
     for kind, columns in tables.items():
         path = folder / f"{event.name}-{kind}.csv"
         if columns is None:
-            path.unlink(missing_ok=True)  # of an event that is being replaced
             continue
         table = pd.DataFrame(columns)
         if cells is not None:  # large events, for which a nanometre is enough

@@ -10,6 +10,7 @@ from heptrkx.construction.segments import true_segments
 from heptrkx.data.geometry import Hits, wrap
 from heptrkx.data.hits import detector
 from heptrkx.data.hits.raw_event import RawEvent
+from heptrkx.data.hits.weights import with_official_weights
 from heptrkx.data.indexing import among
 from heptrkx.graph import NOISE, EventGraph
 from heptrkx.settings.sections import SimulationSettings
@@ -57,7 +58,7 @@ def collide(settings: SimulationSettings, name: str, rng: np.random.Generator) -
     ids = np.concatenate([*owners, np.full(len(parts[-1].r), NOISE)])
     module_id = np.repeat([*modules, 1], [len(part.r) for part in parts])
     hits = Hits(*map(np.concatenate, zip(*parts, strict=True)))
-    event = RawEvent(name, hits, ids, ids, (ids != NOISE) / max(n_signal, 1), particles, module_id)
+    event = with_official_weights(RawEvent(name, hits, ids, ids, None, particles, module_id))
     # A hit's row and id say nothing of its particle.
     return event.take(rng.permutation(len(ids)))._replace(hit_id=np.arange(1, len(ids) + 1))
 

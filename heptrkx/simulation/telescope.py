@@ -8,6 +8,7 @@ import numpy as np
 
 from heptrkx.data.geometry import Hits
 from heptrkx.data.hits.raw_event import RawEvent
+from heptrkx.data.hits.weights import with_official_weights
 from heptrkx.graph import NOISE
 from heptrkx.settings.sections import SimulationSettings
 from heptrkx.simulation.particles import draw_particles
@@ -67,8 +68,8 @@ def collide_forwards(settings: SimulationSettings, name: str, rng: np.random.Gen
     hits = Hits(np.abs(point), np.angle(point), _Z[plane], np.argsort(order)[plane])
     particles = {"particle_id": ids, "pt": pt, "eta": eta, "phi": phi, "vz": vz}
     particles |= {"q": rng.choice([-1, 1], count), "vx": vertex.real, "vy": vertex.imag}
-    weight = (owner != NOISE) / max(n_signal, 1)
-    event = RawEvent(name, hits, owner, owner, weight, particles, np.ones(len(owner), int))
+    event = RawEvent(name, hits, owner, owner, None, particles, np.ones(len(owner), int))
+    event = with_official_weights(event)
     # A hit's row and id say nothing of its particle.
     return event.take(rng.permutation(len(owner)))._replace(hit_id=np.arange(1, len(owner) + 1))
 

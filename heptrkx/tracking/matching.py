@@ -1,7 +1,7 @@
 """Matching one event's tracks to its particles. A track matches a particle when:
 
 double_majority: over half of the track's hits are the particle's, and over half of its are in it.
-atlas: at least half of the track's hits are the particle's, so a tie matches two.
+atlas: over half of the track's hits are the particle's, as in acorn.
 lhc: over three quarters of the track's hits are the particle's.
 perfect: they have the same hits.
 """
@@ -20,7 +20,7 @@ class Matches(NamedTuple):
 
     found: np.ndarray  # bool [M, P]: a track matches this particle
     fake: np.ndarray  # bool [M, T]: this track matches none
-    duplicate: np.ndarray  # bool [M, T]: each particle that it matches has a better track
+    duplicate: np.ndarray  # bool [M, T]: the particle that it matches has a better track
     majority: np.ndarray  # [T] the particle with most hits in each track, or -1
     score: float | None  # TrackML's
     impure: np.ndarray  # bool [T]: no particle gave this track over half of its hits
@@ -36,7 +36,7 @@ def match(track: np.ndarray, particles: Particles) -> Matches:
     sizes, hits = size[tracks], particles.hits[owners]
     rules = (
         (2 * shared > sizes) & (2 * shared > hits),
-        2 * shared >= sizes,
+        2 * shared > sizes,
         4 * shared > 3 * sizes,
         (shared == sizes) & (shared == hits),
     )
@@ -55,6 +55,5 @@ def match(track: np.ndarray, particles: Particles) -> Matches:
     if particles.weight is not None:  # the challenge counts a particle's hits on every layer
         good = (2 * shared > sizes) & (2 * shared > particles.all_hits[owners])
         score = float(particles.weight[both][good[pair_of_hit]].sum())
-    impure = np.ones(len(size), bool)
-    impure[tracks[2 * shared > sizes]] = False
+    impure = ~matched[MATCHINGS.index("atlas")]
     return Matches(found, ~matched, matched & ~first, majority, score, impure)

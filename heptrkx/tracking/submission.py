@@ -1,6 +1,7 @@
 """Files of tracks, as TrackML took them: event_id, hit_id and track_id for each hit."""
 
 import re
+import zlib
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -8,8 +9,9 @@ import numpy as np
 
 from heptrkx.data.dataset import Dataset, event_name
 from heptrkx.data.store import paths
+from heptrkx.data.tables.writing import check_csv_name, writing_csv
 from heptrkx.errors import InputError, cause_of
-from heptrkx.system.atomic import writing
+from heptrkx.system.compressed import opened
 from heptrkx.tracking.event import hit_id_problem
 
 _HEADER = b"event_id,hit_id,track_id\n"
@@ -28,12 +30,15 @@ def check_submission(dataset: Dataset, path: Path) -> None:
 
 def check_track_file(path: Path) -> None:
     """Only an earlier file of tracks may be replaced."""
+    check_csv_name(path)
     try:
-        with path.open("rb") as file:
+        with opened(path) as file:
             if file.read(len(_HEADER)) not in (_HEADER, b""):
                 raise InputError(f"{path}: exists, and is not a submission; choose another name")
     except FileNotFoundError:
         pass
+    except (EOFError, zlib.error):
+        raise InputError(f"{path}: exists, and is not a submission; choose another name") from None
     except OSError as error:
         raise InputError(f"{path}: cannot write: {cause_of(error)}") from None
 
@@ -44,7 +49,7 @@ class TrackFile(ExitStack):
     def __init__(self, path: Path, written: bool = True) -> None:
         super().__init__()
         self._path, self._names = path, dict[int, str]()
-        self._file = self.enter_context(writing(path)) if written else None
+        self._file = self.enter_context(writing_csv(path)) if written else None
         self._write(_HEADER)
 
     def add(self, name: str, hit_id: np.ndarray, track_id: np.ndarray) -> None:
@@ -70,8 +75,21 @@ class TrackFile(ExitStack):
 
 
 def event_number(name: str) -> int | None:
-    found = re.findall(r"event\D?(\d+)", name)[-1:] or re.findall(r"\d+", name)
-    return int(found[0]) if found else None
+    """Return the id in an event's name, or None if the name has no number.
+
+    An id from a table's column starts the name, and wins. Otherwise it is the one number after
+    "event" or "evt", or else the only number.
+    """
+    if from_column := re.match(r"event(-\d{8,}|\d{9,})(-|$)", name):
+        return int(from_column[1])
+    found = re.findall(r"(?:event|evt)(?:_?id)?\D?(\d+)", name, re.IGNORECASE)
+    numbers = list(dict.fromkeys(map(int, found or re.findall(r"\d+", name))))
+    if len(numbers) > 1:
+        raise InputError(
+            f"the name {name} has several numbers, so its event_id cannot be told. Name the file "
+            f"like event{numbers[-1]}, or give a table of hits a column event_id"
+        )
+    return numbers[0] if numbers else None
 
 
 def write_submission(dataset: Dataset, predictions: Path, path: Path) -> None:

@@ -138,7 +138,7 @@ def test_a_file_that_is_read_whole_is_held_against_the_budget(events, tmp_path):
         ("raw/node-feat.csv", None, "without node features"),
         ("raw/node-feat.csv", "1e6,1,1,1\n" * 30, "float16"),
         ("raw/edge.csv", "0,1\n" * 89 + "0,30\n", "row 89 holds 30"),
-        ("raw/edge.csv", "0,1\n" * 89 + "0,1,2\n", "not a whole table"),
+        ("raw/edge.csv", "0,1\n" * 89 + "0,1,2\n", "line 90 has more cells"),
     ],
 )
 def test_what_is_not_served_is_refused_by_name(tmp_path, name, text, message):

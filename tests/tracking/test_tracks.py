@@ -78,7 +78,7 @@ def test_every_matching_with_ties_and_noise(tmp_path):
     found = tally(tmp_path, PARTICLE, TRACKS).metrics()
     assert (found["particles"], found["candidates"]) == (4, 6)  # E has too few hits
     assert rates(found) == (2 / 4, 4 / 6, 0)
-    assert rates(found["atlas"]) == (4 / 4, 1 / 6, 1 / 6)
+    assert rates(found["atlas"]) == (3 / 4, 2 / 6, 1 / 6)  # the tie is a fake, as in acorn
     assert rates(found["lhc"]) == (3 / 6, 3 / 6, 1 / 6)
     assert rates(found["perfect"]) == (1 / 4, 5 / 6, 0)
     assert found["trackml_score"] == pytest.approx((4 + 3) / 20)

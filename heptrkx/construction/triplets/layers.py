@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from heptrkx.data.hits.detector import LAYER_BASE
+from heptrkx.data.hits.detector import layer_ids
 from heptrkx.data.hits.raw_event import RawEvent
 from heptrkx.data.indexing import rows_of
 from heptrkx.errors import InputError
@@ -74,7 +74,7 @@ class Layers:
         if len(r) >= _ENOUGH_HITS and not (places >= 0).any():
             raise InputError(
                 f"none of its {len(r):,} hits is on a layer that the model was trained on, which "
-                f"are in volume(s) {_listed(self.column('number') // LAYER_BASE)}"
+                f"are in volume(s) {_listed([layer_ids(x.number)[0] for x in self.each])}"
             )
         at = self.column("at")[places[known]]
         found = np.where(self.column("is_barrel")[places[known]], r[known], z[known])

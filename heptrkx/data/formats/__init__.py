@@ -14,6 +14,7 @@ from heptrkx.data.store.reader import is_store
 from heptrkx.errors import InputError
 from heptrkx.graph import EventGraph
 from heptrkx.settings.data import DataSettings
+from heptrkx.system.compressed import opened
 
 # Which files of a folder are data. Any of them may also end in .gz.
 SUFFIXES = {".npz", ".h5", ".hdf5", ".pt", ".pyg", ".pth", ".tfrec", ".tfrecord", ".tfrecords"}
@@ -41,7 +42,7 @@ def is_data(path: Path) -> bool:
     if suffix in SUFFIXES:
         return True
     try:
-        with containers.opened(path) as file:
+        with opened(path) as file:
             start = file.read(12)
             # Exa.TrkX names its files by number alone. A zip with a suffix of its own is not data.
             return tfrecord.recognises(start) or (not suffix and start.startswith(b"PK\3\4"))
@@ -54,7 +55,7 @@ def _events(path: Path, settings: DataSettings) -> Iterator[list[EventGraph]]:
     if path.is_dir():
         yield [ogb.read(path)]
         return
-    with containers.opened(path) as file:
+    with opened(path) as file:
         start = file.read(12)
         file.seek(0)
         if start.startswith(b"PK"):

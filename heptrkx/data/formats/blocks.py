@@ -1,6 +1,5 @@
 """Tables of numbers of any length, read block by block from CSV or from an array in an npz."""
 
-import io
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,7 +9,8 @@ from typing import IO, Protocol
 import numpy as np
 
 from heptrkx.data.formats import containers, npz
-from heptrkx.errors import InputError
+from heptrkx.data.tables.columns import Wanted
+from heptrkx.errors import InputError, about
 
 _BLOCK_BYTES = 1 << 22
 _MOST_STREAMS = 4  # columns of an array that is saved column by column, each read on its own
@@ -30,42 +30,25 @@ class Blocks(Protocol):
 
 class CsvBlocks:
     def __init__(self, path: Path, name: str, dtype: type) -> None:
-        self._path, self.name, self._dtype = path, name, dtype
-        self.width = next((block.shape[1] for block in self._parsed()), 0)
+        from heptrkx.data.tables.csv_file import CsvFile
+
+        self._file, self.name, self._dtype = CsvFile(path, ()), name, dtype
+        with about(name):
+            self.width = 0 if self._file.is_empty else len(self._file.names)
 
     def count(self) -> int:
         return sum(map(len, self))
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        for block in self._parsed():
-            if block.shape[1] != self.width:
-                raise InputError(
-                    f"{self.name} has rows of {self.width} and {block.shape[1]} values"
-                )
-            yield block
-
-    def _parsed(self) -> Iterator[np.ndarray]:
-        # Not in pandas' own chunks, which cut a chunk's first row short if it has too many values.
-        import pandas as pd
-
-        with containers.opened(self._path) as file:
-            text, lines = io.TextIOWrapper(file, "utf-8-sig"), 0
-            try:
-                while block := text.read(_BLOCK_BYTES):
-                    block += (rest := text.readline(_BLOCK_BYTES))
-                    if len(rest) == _BLOCK_BYTES:
-                        raise ValueError(f"a line is longer than {_BLOCK_BYTES:,} characters")
-                    if not block.isspace():
-                        separator = next((x for x in ";\t" if x in block), ",")
-                        data = io.BytesIO(block.encode())
-                        table = pd.read_csv(data, sep=separator, header=None, dtype=self._dtype)
-                        yield table.to_numpy()
-                    lines += block.count("\n")
-            except (ValueError, OverflowError, EOFError) as error:
-                where = f" after line {lines:,}" if lines else ""
-                raise InputError(
-                    f"{self.name} is not a whole table of numbers{where} ({str(error).strip()})"
-                ) from None
+        if not self.width:
+            return
+        places = {f"column {at}": at for at in range(self.width)}
+        kind = int if np.issubdtype(self._dtype, np.integer) else float
+        with_gaps = places.keys() if kind is float else ()  # which mean unlabelled, or are refused
+        wanted = Wanted(dict.fromkeys(places, kind), places, places, with_gaps=with_gaps)
+        with about(self.name), np.errstate(over="ignore"):
+            for chunk in self._file.chunks(wanted):
+                yield np.stack(list(chunk.values()), axis=1, dtype=self._dtype)
 
 
 class NpzBlocks:

@@ -12,6 +12,7 @@ from heptrkx.data.store.large_writer import PROCESS_BYTES
 from heptrkx.data.store.reader import Store, is_store
 from heptrkx.data.store.tables import row_bytes
 from heptrkx.errors import InputError
+from heptrkx.system.compressed import opened
 
 _COPIES = 6  # of its arrays: as read, as a graph, sorted, and with the sorting's indices
 _RECORDS = 2  # that are held at once
@@ -40,7 +41,7 @@ def _unpacked(path: Path) -> int:
     if path.is_dir():
         nodes, edges, node_features, edge_features = ogb.Folder(path, "").sizes
         return 4 * (nodes * (node_features + 4) + edges * (edge_features + 2))
-    with containers.reading(path), containers.opened(path) as file:
+    with containers.reading(path), opened(path) as file:
         is_zip = file.read(2) == b"PK"
         file.seek(0)
         if not is_zip:  # a TFRecord, or else what its reader will refuse

@@ -46,15 +46,6 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: cannot read it: {cause_of(error)}") from None
 
 
-@contextmanager
-def opened(path: Path) -> Iterator[IO[bytes]]:
-    """The file's bytes, through gzip if it starts as gzip does."""
-    with path.open("rb") as file:
-        packed = file.read(2) == b"\x1f\x8b"
-        file.seek(0)
-        yield gzip.GzipFile(fileobj=file) if packed else file  # type: ignore[misc]
-
-
 def unpacked_size(file: IO[bytes]) -> int:
     """Measured in a pass that keeps nothing, since gzip declares no size that can be trusted."""
     size = 0

@@ -1,5 +1,6 @@
 """The Open Graph Benchmark's folder for a node-property data set: `raw/` and `split/<kind>/`."""
 
+import itertools
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -41,7 +42,8 @@ def recognises(folder: Path) -> bool:
 
 
 def files(folder: Path) -> list[Path]:
-    return sorted(path for part in ("raw/*", "split/*/*") for path in folder.glob(part))
+    found = (path for part in ("raw/*", "split/*", "split/*/*") for path in folder.glob(part))
+    return sorted(filter(Path.is_file, found))
 
 
 def read(folder: Path) -> EventGraph:
@@ -136,16 +138,21 @@ class Folder:
                 f"{self._labels.name} has {self._labels.width} labels for each node, as "
                 "ogbn-proteins has, and only one class a node is served"
             )
+        if not is_binary:
+            self._refuse_numbered_header()
         nodes, edges = self._count("node", self._nodes), self._count("edge", self._ends)
         check_fits_store(nodes, edges)
         if not (nodes and self._nodes.width):
             raise InputError(f"{self._nodes.name} is empty")
         edge_features = self._of_edges.width if self._of_edges else 0
         self.sizes = Sizes(nodes, edges, self._nodes.width, edge_features)
-        kinds = sorted(path.name for path in (self._folder / "split").glob("*") if path.is_dir())
+        kinds = sorted(f"{x.name}/" for x in (self._folder / "split").glob("[!.]*") if x.is_dir())
+        if not kinds or self._find("split/train"):  # the files may lie in split/ itself
+            kinds += [""] * any(x.is_file() for x in (self._folder / "split").glob("[!.]*"))
         if len(kinds) > 1:
-            raise InputError(f"split/ has {', '.join(kinds)}, and it cannot be told which to use")
-        self._splits = [self._csv(f"split/{kind}/{x}", np.int64) for kind in kinds for x in SPLITS]
+            listed = ", ".join(kind.rstrip("/") or "files of its own" for kind in kinds)
+            raise InputError(f"split/ has {listed}, and it cannot be told which to use")
+        self._splits = [self._csv(f"split/{kind}{x}", np.int64) for kind in kinds for x in SPLITS]
         self.has_splits = bool(kinds)
 
     def _open_binary(self) -> None:
@@ -182,6 +189,18 @@ class Folder:
             name = f"raw/num-{kind}-list"
             self._said[kind] = self._csv(name, np.int64) if self._find(name) else None
 
+    def _refuse_numbered_header(self) -> None:
+        """pandas writes the numbers of unnamed columns as a header, which looks like a row."""
+        rows = next(iter(self._nodes), np.zeros((0, 0)))
+        if not len(rows) or (rows[0] != np.arange(self._nodes.width)).any() or self._said["node"]:
+            return
+        if self._nodes.width > 2 or (rows[1:] % 1).all():
+            raise InputError(
+                f"{self._nodes.name} starts with the numbers of its columns, which is a header and "
+                "would shift every node by one. Save the files without headers; or if that is a "
+                "node, state the number of nodes in raw/num-node-list.csv"
+            )
+
     def _find(self, name: str) -> Path | None:
         paths = (self._folder / f"{name}{suffix}" for suffix in (".csv.gz", ".csv"))
         return next((path for path in paths if path.exists()), None)
@@ -192,7 +211,8 @@ class Folder:
         return CsvBlocks(path, name, dtype)
 
     def _count(self, kind: str, table: Blocks) -> int:
-        if not (said := self._said[kind]) or not (counts := next(iter(said), np.empty(0))).size:
+        first = [x.ravel() for x in itertools.islice(said, 2)] if (said := self._said[kind]) else []
+        if not said or not (counts := np.concatenate([np.zeros(0, int), *first])).size:
             return table.count()
         if counts.size > 1 or counts.flat[0] < 0:
             raise InputError(

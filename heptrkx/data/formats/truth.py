@@ -50,14 +50,20 @@ def hit_columns(roles: Roles, graph: EventGraph, settings: DataSettings) -> dict
     return columns
 
 
-def _in_gev(name: str, pt: np.ndarray, units: UnitSettings) -> np.ndarray:
+def momentum_units(name: str, pt: np.ndarray, units: UnitSettings) -> UnitSettings:
+    """The user's units, or MeV where these values of pT are too high to be in GeV."""
     if units.momentum is None and (pt > 0).any() and np.median(pt[pt > 0]) > _MOST_GEV:
         log.info(
             "the median of %s is over %d, so it is taken as MeV and converted to GeV. "
             "If it is GeV: --set data.units.momentum=GeV",
             *(name, _MOST_GEV),
         )
-        units = UnitSettings(momentum="MeV")
+        return UnitSettings(momentum="MeV")
+    return units
+
+
+def _in_gev(name: str, pt: np.ndarray, units: UnitSettings) -> np.ndarray:
+    units = momentum_units(name, pt, units)
     return pt if units.to_gev == 1 else pt / (1 / units.to_gev)
 
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from heptrkx.data.hits.acts_csv import layers_of
-from heptrkx.data.hits.csv_table import read_table
+from heptrkx.data.hits.acts_ids import layers_of
 from heptrkx.data.hits.event_files import by_kind, events_among
 from heptrkx.data.hits.raw_event import RawEvent, event_of
 from heptrkx.data.ingest import Input
+from heptrkx.data.tables.csv_file import read_table
 from heptrkx.errors import about
 from heptrkx.settings.data import DataSettings
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -44,12 +45,13 @@ def read_event(hits: Dataset, at: int) -> RawEvent:
     graph = hits.read(at)
     r, phi, z = graph.nodes[:, :3].T.astype(np.float64)
     clusters, columns = graph.nodes[:, 3:], graph.node_columns
+    by_hit: dict[str, Any] = {name: columns[name] for name in _BY_HIT if name in columns}
     return RawEvent(
         graph.name,
         Hits(r, phi, z, columns["layer"]),
         particles=dict(graph.particle_columns),
         clusters=clusters if clusters.any() else None,
-        **{name: columns[name] for name in _BY_HIT if name in columns},
+        **by_hit,
     )
 
 

@@ -1,47 +1,50 @@
 """The pixels that fired, summed up into the shape of each hit's cluster."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
-from heptrkx.data.hits.csv_table import read_table
-from heptrkx.data.indexing import rows_of
-from heptrkx.errors import InputError
+from heptrkx.data.indexing import row_finder
+from heptrkx.data.tables.columns import Columns, Wanted
+from heptrkx.data.tables.csv_file import WHOLE, CsvFile
+from heptrkx.data.tables.events import within_the_limit
+from heptrkx.errors import InputError, about
 
 _REMEDY = "To do without cells: --set data.cells=false"
 
 
-def cell_columns(channel: str) -> dict[str, type]:
-    """Those of the sensor's two axes are called `channel` and 0 or 1."""
-    return {f"{channel}0": int, f"{channel}1": int, "value": float}
+def cell_columns(channel: str) -> Wanted:
+    """The columns of the sensor's two axes are called `channel` and 0 or 1."""
+    kinds = {"hit_id": int, f"{channel}0": int, f"{channel}1": int, "value": float}
+    return Wanted(kinds, kinds, {}, _REMEDY, aliases={"hit_id": ("measurement_id",)})
 
 
-def read_clusters(path: Path, channel: str, hit_id: np.ndarray) -> np.ndarray:
-    ids: dict[str, type] = dict.fromkeys(("hit_id", "measurement_id"), int)
-    table = read_table(path, cell_columns(channel), ids, _REMEDY)
-    try:
-        return clusters_of(table, channel, hit_id)
-    except InputError as error:
-        raise InputError(f"{path}: {error}. {_REMEDY}") from None
+def read_cells(path: Path, channel: str) -> list[Columns]:
+    wanted = cell_columns(channel)
+    with about(path):
+        return within_the_limit(CsvFile(path, [*wanted.kinds][1:], WHOLE).chunks(wanted))
 
 
-def clusters_of(table: Mapping[str, np.ndarray], channel: str, hit_id: np.ndarray) -> np.ndarray:
+def clusters_of(cells: Iterable[Columns], hit_id: np.ndarray) -> np.ndarray:
     """[N, 3]: how many cells each hit spans along its sensor's two axes, and their summed value.
 
-    A hit without cells has zeros.
+    A hit without cells has zeros. The chunks have the columns of `cell_columns`, in that order.
     """
-    if (ids := table.get("measurement_id", table.get("hit_id"))) is None:
-        raise InputError("has no column hit_id or measurement_id")
-    channels = table[f"{channel}0"], table[f"{channel}1"]
-    rows = rows_of(ids, hit_id)
-    if (rows < 0).any():
-        raise InputError(f"has cells of hit {ids[rows < 0][0]}, which its event lacks")
-    order = np.lexsort((table["value"], rows))  # so that no sum depends on the order of rows
-    fired, starts = np.unique(rows[order], return_index=True)
-    clusters = np.zeros((len(hit_id), 3), np.float32)
-    for axis, cell in enumerate(each[order] for each in channels):
-        span = np.maximum.reduceat(cell, starts) - np.minimum.reduceat(cell, starts)
-        clusters[fired, axis] = span + 1
-    clusters[fired, 2] = np.add.reduceat(table["value"][order], starts)
+    rows_of, limits, charge = row_finder(hit_id), np.iinfo(np.int64), np.zeros(len(hit_id))
+    low, high = (np.full((2, len(hit_id)), limit) for limit in (limits.max, limits.min))
+    for chunk in cells:
+        ids, *channels, values = chunk.values()
+        if (rows := rows_of(ids)).min(initial=0) < 0:
+            raise InputError(
+                f"has cells of hit {ids[rows < 0][0]}, which its event lacks. {_REMEDY}"
+            )
+        for axis, channel in enumerate(channels):
+            np.minimum.at(low[axis], rows, channel)
+            np.maximum.at(high[axis], rows, channel)
+        np.add.at(charge, rows, values)
+    clusters, fired = np.zeros((len(hit_id), 3), np.float32), high[0] >= low[0]
+    for axis in (0, 1):
+        clusters[:, axis] = (high[axis] - low[axis] + 1) * fired
+    clusters[:, 2] = charge
     return clusters

@@ -11,7 +11,12 @@ from heptrkx.data.geometry import Hits
 Layer = tuple[int, int]  # (volume_id, layer_id)
 
 FIELD_TESLA = 2.0
-LAYER_BASE = 10_000
+# A layer's number is its volume times this, plus its layer id, if both ids are below this.
+_LAYER_BASE = 10_000
+# Other ids are packed into the bits of a number from _WIDE on. Any that are too large even for
+# that are first reduced by a prime.
+_WIDE, _VOLUME_BITS, _LAYER_BITS = 1 << 61, 21, 41
+_VOLUME_PRIME, _LAYER_PRIME = 2**20 - 3, 2**40 - 87
 
 # Pixel detector, inner to outer. Radii and positions are in mm.
 BARREL: list[Layer] = [(8, 2), (8, 4), (8, 6), (8, 8)]
@@ -65,9 +70,7 @@ def surfaces_of(hits: Hits) -> dict[Layer, Surface]:
         r, z = hits.r[hits.layer == number], hits.z[hits.layer == number]
         is_barrel = bool(np.ptp(z) > np.ptp(r))
         across, along = (r, z) if is_barrel else (z, r)
-        found[divmod(number, LAYER_BASE)] = Surface(
-            is_barrel, np.median(across), along.min(), along.max()
-        )
+        found[layer_ids(number)] = Surface(is_barrel, np.median(across), along.min(), along.max())
     return found
 
 
@@ -75,7 +78,7 @@ def trackml_scale(hits: Hits, scales: Iterable[float]) -> float | None:
     """Which of the `scales` puts every layer of these hits where TrackML has that layer."""
     known, medians = trackml_surfaces(), []
     for number in np.unique(hits.layer).tolist():
-        if (surface := known.get(divmod(number, LAYER_BASE))) is None:
+        if (surface := known.get(layer_ids(number))) is None:
             return None
         medians.append(
             np.median((hits.r if surface.is_barrel else hits.z)[hits.layer == number]) / surface.at
@@ -104,8 +107,23 @@ def full_pairs() -> list[tuple[Layer, Layer]]:
 
 
 def layer_number(volume_id: Any, layer_id: Any) -> Any:
-    """One number for a layer, or an array of them."""
-    return volume_id * LAYER_BASE + layer_id
+    """Give a layer one number that is not negative, whatever its ids. Arrays work too."""
+    volume, layer = np.asarray(volume_id, np.int64), np.asarray(layer_id, np.int64)
+    number = volume * _LAYER_BASE + layer
+    if not all(0 <= x.min(initial=0) <= x.max(initial=0) < _LAYER_BASE for x in (volume, layer)):
+        is_usual = (np.minimum(volume, layer) >= 0) & (np.maximum(volume, layer) < _LAYER_BASE)
+        high = np.fmod(volume, _VOLUME_PRIME) + (1 << _VOLUME_BITS - 1)
+        low = np.fmod(layer, _LAYER_PRIME) + (1 << _LAYER_BITS - 1)
+        number = np.where(is_usual, number, _WIDE + (high << _LAYER_BITS) + low)
+    return number if number.ndim else int(number)
+
+
+def layer_ids(number: int) -> Layer:
+    """Return a volume id and a layer id that have this number."""
+    if number < _WIDE:
+        return divmod(int(number), _LAYER_BASE)
+    high, low = divmod(int(number) - _WIDE, 1 << _LAYER_BITS)
+    return high - (1 << _VOLUME_BITS - 1), low - (1 << _LAYER_BITS - 1)
 
 
 def numbered(pairs: list[tuple[Layer, Layer]]) -> list[tuple[int, int]]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from heptrkx.data.hits.detector import LAYER_BASE
+from heptrkx.data.hits.detector import layer_ids
 from heptrkx.data.hits.raw_event import RawEvent
 from heptrkx.data.hits.reading import RawData
 from heptrkx.data.hits.units import units_problem
@@ -85,7 +85,7 @@ class _Totals:
             "labelled_events": labelled,
             "hits_per_event": spread(np.array(self.sizes)),
             "layers": len(self._layers),
-            "volumes": sorted({layer // LAYER_BASE for layer in self._layers}),
+            "volumes": sorted({layer_ids(layer)[0] for layer in self._layers}),
             "ranges": {name: {"min": low, "max": high} for name, low, high in ends if low <= high},
             "coordinates_problem": self._problem,
         }

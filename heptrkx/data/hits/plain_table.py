@@ -1,60 +1,86 @@
-"""Any CSV or Parquet table of hits: a file an event, or many events with an event column."""
+"""Any table of hits in CSV, Parquet or ROOT: a row a hit, or a row an event with a list in each
+column, as ColliderML has it. A table of particles may lie beside it."""
 
-import logging
-import tempfile
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import numpy as np
 
-from heptrkx.data.hits.columns import Wanted
-from heptrkx.data.hits.csv_table import csv_chunks
-from heptrkx.data.hits.parquet import is_parquet, parquet_chunks
-from heptrkx.data.hits.raw_event import RawEvent, Table, check_hit_count, event_of, with_truth
+from heptrkx.data.hits.raw_event import RawEvent, Table, event_of, placed_rows
+from heptrkx.data.hits.table_columns import RUN, columns_among, has_positions, header_names
+from heptrkx.data.hits.table_truth import ParticleTable, particle_trees, with_table_truth
 from heptrkx.data.ingest import Input
-from heptrkx.errors import InputError, about, cause_of
+from heptrkx.data.particle_files import particles_beside
+from heptrkx.data.tables.events import events_of
+from heptrkx.data.tables.opening import PARQUET, ROOT, is_root, is_text, open_table
+from heptrkx.errors import InputError, about
 from heptrkx.graph import NOISE
-from heptrkx.settings.data import ColumnSettings, DataSettings
-
-log = logging.getLogger(__name__)
+from heptrkx.settings.data import DataSettings
 
 NAME = "table of hits"
-_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".parquet", ".pq")
+_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", *PARQUET, ROOT)
 _NOT_HITS = ("readme", "license", "licence")
-_KINDS: dict[str, type] = {
-    key: float if key in "xyz" else int for key in ColumnSettings.model_fields
-}
-_REMEDY = (
-    f"For each of {', '.join(_KINDS)} that it has, give the column's name or position from 0: "
-    "--set 'data.columns={event_id: 0, x: 1, y: 2, z: 3}'"
+_NAME_THE_EVENTS = (
+    ". If the table holds several events, name the column that tells them apart: "
+    "--set data.columns.event_id=NAME"
 )
-_USUAL = ("event_id", "layer_id", "particle_id")
-_CROWD = 100  # hits, which is more than a particle leaves
 
 
 def find(chosen: Sequence[Path], settings: DataSettings) -> list[Input]:
     tables = [path for path in chosen if _is_table(path)]
     if not tables and settings.columns and len(chosen) == 1:
         tables = list(chosen)
-    return [Input(path, [path], alone=len(tables) == 1) for path in tables]
+    beside = particles_beside(tables)
+    of_particles = set(beside.values())
+    tables = _without_other_lists([x for x in tables if x not in of_particles], settings)
+    return [
+        Input(path, [path, beside[path]] if path in beside else [path], alone=len(tables) == 1)
+        for path in tables
+    ]
 
 
 def read(source: Input, settings: DataSettings) -> Iterator[RawEvent]:
-    path, wanted = source.path, wanted_columns(settings)
-    chunks = parquet_chunks(path, wanted) if is_parquet(path) else csv_chunks(path, wanted)
-    for event_id, table in _by_event(chunks, path):
-        with about(path if event_id is None else f"{path}: event {event_id}"):
-            event = event_of(event_name(source, event_id), table, settings.units)
-            if "particle_id" in table:
-                ids = _with_noise(table["particle_id"], settings.noise_id)
-                event = with_truth(event, ids, settings.units)
-        yield event
+    with about(source.path), ExitStack() as stack:
+        tree, particle_tree = settings.tree, None
+        if is_root(source.path):
+            tree, particle_tree = particle_trees(source.path, settings.tree)
+        table = open_table(source.path, header_names(settings), tree)
+        wanted, particles = columns_among(table.names, settings, source.with_truth), None
+        if table.lists and not wanted.names(["weight"]) & {*table.lists}:  # an event's weight
+            wanted = wanted.only(wanted.kinds.keys() - {"weight"})
+        if "particle_id" in wanted.kinds and (particle_tree or source.files[1:]):
+            path = source.path if particle_tree else source.files[1]
+            particles = stack.enter_context(ParticleTable(path, particle_tree, settings))
+            wanted = wanted.only(wanted.kinds.keys() - particles.keys)
+        if table.lists and settings.noise_id is None and "tracker_hits" in _last_names(source.path):
+            settings = settings.model_copy(update={"noise_id": NOISE})  # ACTS counts from 0
+        events = events_of(table, wanted, may_read_twice=not is_text(source.path))
+        for event_id, columns in stack.enter_context(closing(events)):
+            with ExitStack() as naming:
+                if event_id is not None:
+                    naming.enter_context(about(f"event {event_id}"))
+                event, own = hits_of(event_name(source, event_id), columns, settings)
+                if "particle_id" in own:
+                    listed = particles.of(event_id, own["particle_id"]) if particles else None
+                    event = with_table_truth(event, own, listed, settings)
+            yield event
 
 
-def wanted_columns(settings: DataSettings) -> Wanted:
-    given = settings.columns.model_dump(exclude_none=True) if settings.columns else {}
-    return Wanted(_KINDS, ("x", "y", "z"), given, _REMEDY, _USUAL)
+def hits_of(name: str, columns: Table, settings: DataSettings) -> tuple[RawEvent, Table]:
+    """Return the event without truth, and the columns of the hits that it keeps."""
+    if len(runs := np.unique(columns.get(RUN, []))) > 1:
+        raise InputError(
+            f"has hits of runs {runs[0]:.0f} and {runs[1]:.0f}, so this id is of several events. "
+            "Give each run a file, or name a column of unique ids with data.columns.event_id"
+        )
+    remedy = "" if "event_id" in columns else _NAME_THE_EVENTS
+    placed = placed_rows(columns)
+    columns = {"hit_id": np.arange(len(placed)), **columns}
+    if not placed.all():
+        columns = {key: values[placed] for key, values in columns.items()}
+    event = event_of(name, columns, settings.units, remedy)
+    return event._replace(unplaced=int((~placed).sum())), columns
 
 
 def event_name(source: Input, event_id: int | None) -> str:
@@ -65,58 +91,25 @@ def event_name(source: Input, event_id: int | None) -> str:
     return f"event{event_id:09d}" if source.alone else f"event{event_id:09d}-{stem}"
 
 
+def _last_names(path: Path) -> str:
+    return f"{path.absolute().parent.name}/{path.name}"
+
+
 def _is_table(path: Path) -> bool:
     name = path.name.lower().removesuffix(".gz")
     return name.endswith(_SUFFIXES) and not name.startswith(_NOT_HITS)
 
 
-def _with_noise(ids: np.ndarray, noise_id: int | None) -> np.ndarray:
-    if noise_id is None and (ids == NOISE).any():
-        raise InputError(
-            "has particle_id -1, but in a plain table noise is 0 unless you say otherwise. "
-            "If -1 is noise: --set data.noise_id=-1"
-        )
-    ids = np.where(ids == (noise_id or 0), NOISE, ids)
-    particles, counts = np.unique(ids[ids != NOISE], return_counts=True)
-    if counts.max(initial=0) > _CROWD:
-        log.warning(
-            "particle %d has over %d hits in an event. If it is noise: --set data.noise_id=%d",
-            *(particles[counts.argmax()], _CROWD, particles[counts.argmax()]),
-        )
-    return ids
-
-
-def _by_event(chunks: Iterable[Table], path: Path) -> Iterator[tuple[int | None, Table]]:
-    """By rising event id. The rows wait in a temporary file, so they may come in any order."""
-    runs: dict[int | None, list[tuple[int, int]]] = defaultdict(list)  # each: first byte, rows
-    sizes: dict[int | None, int] = defaultdict(int)
-    try:
-        with tempfile.TemporaryFile() as waiting:
-            for chunk in chunks:
-                rows = np.rec.fromarrays(chunk.values(), [(k, v.dtype) for k, v in chunk.items()])
-                for event_id, own in _runs(rows):
-                    runs[event_id].append((waiting.tell(), len(own)))
-                    sizes[event_id] += len(own)
-                    with about(path):
-                        check_hit_count(sizes[event_id])
-                    waiting.write(own.tobytes())
-            for event_id in sorted(runs, key=lambda key: key or 0):
-                parts = []
-                for start, count in runs[event_id]:
-                    waiting.seek(start)
-                    parts.append(np.frombuffer(waiting.read(count * rows.itemsize), rows.dtype))
-                yield event_id, {key: np.concatenate([x[key] for x in parts]) for key in chunk}
-    except OSError as error:
-        raise InputError(
-            f"{path}: cannot sort its rows in {tempfile.gettempdir()}: {cause_of(error)}. "
-            "Set TMPDIR to a folder with room."
-        ) from None
-
-
-def _runs(rows: np.ndarray) -> Iterator[tuple[int | None, np.ndarray]]:
-    if "event_id" not in (rows.dtype.names or ()):
-        yield None, rows
-    elif len(rows):
-        rows = rows[np.argsort(rows["event_id"], kind="stable")]
-        ids, starts = np.unique(rows["event_id"], return_index=True)
-        yield from zip(ids.tolist(), np.split(rows, starts[1:]), strict=True)
+def _without_other_lists(tables: list[Path], settings: DataSettings) -> list[Path]:
+    """ColliderML keeps its tracks and its calorimeter's hits in the folder of its tracker's."""
+    of_hits, others = False, set()
+    for path in (path for path in tables if path.suffix.lower() in PARQUET):
+        try:
+            table = open_table(path, ())
+        except InputError:
+            continue  # reading it will say what is wrong
+        if has_positions(table.names, settings) and "calo_hits" not in path.name:
+            of_hits = of_hits or bool(table.lists)
+        elif table.lists:
+            others.add(path)
+    return [x for x in tables if not (of_hits and (x in others or is_text(x)))]

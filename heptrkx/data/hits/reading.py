@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from heptrkx.data.hits import acts_csv, acts_spacepoints, colliderml, plain_table, trackml
+from heptrkx.data.hits import acts_csv, acts_root, acts_spacepoints, plain_table, trackml
 from heptrkx.data.hits.raw_event import RawEvent
-from heptrkx.data.hits.units import units_problem
+from heptrkx.data.hits.units import in_gev, units_problem
+from heptrkx.data.hits.weights import with_official_weights
 from heptrkx.data.ingest import Input
 from heptrkx.data.messages import held_messages
 from heptrkx.data.sources import entries_of, holds_graphs, matches_of
@@ -31,7 +32,7 @@ class Reader(Protocol):
 
 
 # The first that finds anything reads the data. ACTS has files with TrackML's names.
-READERS: list[Reader] = [acts_csv, acts_spacepoints, trackml, colliderml, plain_table]
+READERS: list[Reader] = [acts_csv, acts_spacepoints, acts_root, trackml, plain_table]
 
 
 class RawData(NamedTuple):
@@ -44,14 +45,17 @@ class RawData(NamedTuple):
 
     @property
     def has_an_input_an_event(self) -> bool:
-        return self._reader not in (colliderml, plain_table)
+        return self._reader not in (acts_root, plain_table)
 
     @property
     def _reader(self) -> Reader:
         return next(reader for reader in READERS if self.format == reader.NAME)
 
     def read(self, source: Input, settings: DataSettings) -> Iterator[RawEvent]:
-        return self._reader.read(source, settings)
+        events = self._reader.read(source, settings)
+        if self._reader in (trackml, plain_table):  # ACTS's own files are in GeV
+            events = in_gev(events, settings)
+        return map(with_official_weights, events)
 
     def checked(self, source: Input, settings: DataSettings) -> Iterator[RawEvent]:
         """The same for events that are to be joined into graphs, so that they need hits in mm."""
@@ -62,8 +66,9 @@ class RawData(NamedTuple):
                 raise InputError(f"{source.path}: {problem}")
             yield event
 
-    def without_truth_files(self) -> "RawData":
-        return self._without(getattr(self._reader, "TRUTH_FILES", ()))
+    def without_truth(self) -> "RawData":
+        inputs = self._without(getattr(self._reader, "TRUTH_FILES", ())).inputs
+        return self._replace(inputs=[each._replace(with_truth=False) for each in inputs])
 
     def without_cells(self) -> "RawData":
         return self._without(["cells"])
@@ -107,7 +112,7 @@ def holds_raw(data: DataSource | None, settings: DataSettings) -> bool:
 def require_raw(data: DataSource, settings: DataSettings) -> RawData:
     if (found := find_raw(data, settings)) is None:
         raise InputError(
-            f"{data}: has no raw events: TrackML's or ACTS's CSV files, ColliderML, or a CSV or "
-            "Parquet table of hits"
+            f"{data}: has no raw events: TrackML's or ACTS's files, or a table of hits in CSV, "
+            "Parquet or ROOT"
         )
     return found if settings.cells else found.without_cells()

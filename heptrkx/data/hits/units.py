@@ -1,13 +1,39 @@
-"""Whether the positions of raw hits look like mm."""
+"""Whether the positions of raw hits look like mm, and their momenta like GeV."""
+
+import itertools
+from collections.abc import Iterator
 
 import numpy as np
 
+from heptrkx.data.formats.truth import momentum_units
 from heptrkx.data.hits.detector import trackml_scale
 from heptrkx.data.hits.raw_event import RawEvent
 from heptrkx.settings.data import DataSettings
 
 _SMALLEST_DETECTOR, _LARGEST_DETECTOR = 15, 1_000_000  # mm from the origin to the furthest hit
 _UNITS = {1000: "m", 10: "cm", 0.001: "um"}  # by what turns them into mm
+_TELLING_PARTICLES, _MOST_HELD_HITS = 200, 100_000
+
+
+def in_gev(events: Iterator[RawEvent], settings: DataSettings) -> Iterator[RawEvent]:
+    """Convert momenta that must be in MeV. A file's first particles decide for all of it."""
+    if settings.units.momentum:  # the readers have applied it
+        yield from events
+        return
+    first, momenta, hits = [], np.zeros(0), 0
+    for event in events:
+        first.append(event)
+        momenta = np.append(momenta, (event.particles or {}).get("pt", []))
+        hits += len(event.hit_id) + 1
+        if event.particles is None or len(momenta) >= _TELLING_PARTICLES or hits > _MOST_HELD_HITS:
+            break
+    to_gev = momentum_units("pt", momenta, settings.units).to_gev
+    for event in itertools.chain((first.pop(0) for _ in range(len(first))), events):
+        if to_gev != 1 and event.particles and "pt" in event.particles:
+            event = event._replace(
+                particles=event.particles | {"pt": event.particles["pt"] * to_gev}
+            )
+        yield event
 
 
 def units_problem(event: RawEvent, settings: DataSettings) -> str | None:

@@ -114,7 +114,7 @@ tracks:
   particle_min_hits: 3
   particle_min_pt: 1.0
   particle_max_eta: null
-  scored: targets
+  scored: all
   fake: impure
 runtime:
   engine: auto

@@ -108,7 +108,7 @@ tracks:
   particle_min_hits: 3
   particle_min_pt: 0.9
   particle_max_eta: 4.0
-  scored: targets
+  scored: all
   fake: impure
 runtime:
   engine: auto

@@ -14,6 +14,8 @@ log = logging.getLogger(__name__)
 
 _SHOWN = 20
 
+Columns = dict[str, np.ndarray]
+
 
 class Wanted(NamedTuple):
     kinds: Mapping[str, type]  # int, np.uint64 or float, by key
@@ -22,11 +24,30 @@ class Wanted(NamedTuple):
     remedy: str = ""  # for a missing one
     # Optional keys that a table often has under another name. Without one, its others are named.
     usual: Collection[str] = ()
+    aliases: Mapping[str, Sequence[str]] = MappingProxyType({})  # other names that a key goes by
+    with_gaps: Collection[str] = ()  # keys of floats that may be empty or NaN
+    ignored: Collection[str | int] = ()  # names and positions of columns that are known, but unread
 
     def names(self, keys: Collection[str]) -> set[str]:
-        """Of those that go by name."""
-        sources = (self.given.get(key, key) for key in keys)
-        return {tidy_name(source) for source in sources if isinstance(source, str)}
+        """The names that these keys are looked for under, except those given by position."""
+        return {x for key in keys for x in self.sources(key) if isinstance(x, str)}
+
+    def sources(self, key: str) -> list[str | int]:
+        """The names or the position of a key's column, with the likeliest first."""
+        found = [self.given[key]] if key in self.given else [key, *self.aliases.get(key, ())]
+        return [tidy_name(each) if isinstance(each, str) else each for each in found]
+
+    def only(self, keys: Collection[str]) -> "Wanted":
+        return self._replace(
+            kinds={key: kind for key, kind in self.kinds.items() if key in keys},
+            required=[key for key in self.required if key in keys],
+            given={key: source for key, source in self.given.items() if key in keys},
+            usual=[key for key in self.usual if key in keys],
+        )
+
+    def present(self, names: Sequence[str]) -> set[str]:
+        """The keys that a table with these tidied names has a column for."""
+        return {key for key in self.kinds if _places_of(self, key, names)}
 
 
 def tidy_name(name: str) -> str:
@@ -38,13 +59,8 @@ def locate(wanted: Wanted, names: Sequence[str]) -> dict[str, int]:
     places, missing = {}, []
     for key in wanted.kinds:
         source = wanted.given.get(key, key)
-        found = [
-            at
-            for at, name in enumerate(names)
-            if (at == source if isinstance(source, int) else name == tidy_name(source))
-        ]
-        if len(found) > 1:
-            raise InputError(f"has two columns called {source}")
+        if len(found := _places_of(wanted, key, names)) > 1:
+            raise InputError(f"has two columns called {names[found[0]]}")
         if found:
             places[key] = found[0]
         elif key in wanted.required or key in wanted.given:
@@ -68,12 +84,23 @@ def locate(wanted: Wanted, names: Sequence[str]) -> dict[str, int]:
     return places
 
 
-def as_kind(name: str, values: np.ndarray, kind: type, stored: object = None) -> np.ndarray:
+def _places_of(wanted: Wanted, key: str, names: Sequence[str]) -> list[int]:
+    for source in wanted.sources(key):
+        if isinstance(source, int):
+            return [source] if source < len(names) else []
+        if found := [at for at, name in enumerate(names) if name == source]:
+            return found
+    return []
+
+
+def as_kind(
+    name: str, values: np.ndarray, kind: type, with_gaps: bool = False, stored: object = None
+) -> np.ndarray:
     """A column that is not text as floats, or as exact ids. `stored` is its file's own type."""
     if len(values) and values.dtype.kind not in "iuf":
         raise InputError(f"{name} holds {stored or values.dtype}, not numbers")
     if values.dtype.kind == "f":
-        if not np.isfinite(values).all():
+        if not is_sound(values, with_gaps):
             raise InputError(f"{name} holds a NaN or an infinity")
         exact = 2.0 ** (np.finfo(values.dtype).nmant + 1)
         if kind is not float and ((values % 1 != 0) | (np.abs(values) > exact)).any():
@@ -81,10 +108,13 @@ def as_kind(name: str, values: np.ndarray, kind: type, stored: object = None) ->
     return values.astype(kind)
 
 
+def is_sound(values: np.ndarray, with_gaps: bool) -> bool:
+    return not np.isinf(values).any() if with_gaps else bool(np.isfinite(values).all())
+
+
 def _tell_of_unread(wanted: Wanted, names: Sequence[str], places: Mapping[str, int]) -> None:
-    unread = [
-        name[:_SHOWN] or str(at) for at, name in enumerate(names) if at not in places.values()
-    ]
+    known = {*places.values(), *wanted.ignored}
+    unread = [name[:_SHOWN] or str(at) for at, name in enumerate(names) if not known & {at, name}]
     if unread and (lacking := [key for key in wanted.usual if key not in places]):
         log.warning(
             "no column is read as %s, and these are not read at all: %s. If one of them is that: "

@@ -1,0 +1,28 @@
+"""ACTS's ids of sensors and of particles."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+# The bits that each of the five parts of a particle's id had, when ACTS packed them into one.
+_BARCODE_BITS = (12, 12, 16, 8, 16)
+
+
+def layers_of(geometry_id: np.ndarray) -> dict[str, np.ndarray]:
+    fields = {"volume_id": (56, 8), "layer_id": (36, 12), "module_id": (8, 20)}
+    return {
+        name: (geometry_id >> np.uint64(shift) & np.uint64(2**bits - 1)).astype(np.int64)
+        for name, (shift, bits) in fields.items()
+    }
+
+
+def packed_barcodes(tables: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
+    """From the five parts in each table to one int64 a row, the same for a particle in all."""
+    columns = np.hstack([np.array(parts, np.int64) for parts in tables])
+    ids = np.zeros(columns.shape[1], np.int64)
+    for column, bits in zip(columns, _BARCODE_BITS, strict=True):
+        if column.max(initial=0) >= 2**bits:  # too wide for the older id, so they are numbered
+            ids = (np.unique(columns, axis=1, return_inverse=True)[1] + 1) * columns.any(axis=0)
+            break
+        ids = ids << bits | column
+    return np.split(ids, np.cumsum([len(parts[0]) for parts in tables])[:-1])

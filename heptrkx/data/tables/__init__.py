@@ -1,0 +1,1 @@
+"""Columns of numbers from CSV, Parquet and ROOT files, in pieces. Nothing here knows of hits."""
