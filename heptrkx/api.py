@@ -17,12 +17,14 @@ from heptrkx.graph import EventGraph
 from heptrkx.settings.loading import ConfigSource, Overrides, load_config, with_model_defaults
 from heptrkx.settings.values import DataSource, PathLike
 from heptrkx.system.outputs import deliver
+from heptrkx.system.stop_requests import heeded
 
 if TYPE_CHECKING:
     from heptrkx.inference.loaded_model import LoadedModel
     from heptrkx.training.own_loop import GraphBatch
 
-Which = Literal["latest", "best"]
+# None is the best checkpoint of a run that train.patience ended, and the latest of any other.
+Which = Literal["latest", "best"] | None
 
 
 def train(
@@ -37,9 +39,10 @@ def train(
 
     Under a launcher every rank calls this, and all get the summary.
     """
-    from heptrkx.training import start
+    with heeded():
+        from heptrkx.training import start
 
-    return start.train(with_model_defaults(load_config(config, overrides)), list(callbacks))
+        return start.train(with_model_defaults(load_config(config, overrides)), list(callbacks))
 
 
 def batches(
@@ -64,9 +67,7 @@ def batches(
     return own_loop.batches(with_model_defaults(load_config(config, overrides)), epoch, rank, ranks)
 
 
-def load(
-    run: PathLike, *, checkpoint: Which = "latest", overrides: Overrides = ()
-) -> "LoadedModel":
+def load(run: PathLike, *, checkpoint: Which = None, overrides: Overrides = ()) -> "LoadedModel":
     """A trained run for data in memory: `score(graph)` gives [E], and `reconstruct(hits)` [N]."""
     from heptrkx.inference.loaded_model import LoadedModel
 
@@ -99,18 +100,21 @@ def plan(
 
 
 def evaluate(
-    run: PathLike, data: DataSource, *, checkpoint: Which = "latest", overrides: Overrides = ()
+    run: PathLike, data: DataSource, *, checkpoint: Which = None, overrides: Overrides = ()
 ) -> dict[str, Any]:
     """A run's edge and track metrics on all of `data`, shared among ranks if launched so.
 
-    `data` is graphs, or raw hits. A node task is measured on the test nodes.
+    `data` is graphs, or raw hits in files or a DataFrame. A node task is measured on test nodes.
     """
+    from heptrkx.data.hits.in_memory import as_files
     from heptrkx.inference.trained_run import TrainedRun
 
     trained = TrainedRun(run, checkpoint, overrides)
-    with trained.scoring(data, "test", in_shares=True) as scorer:
-        measured = trained.task.measure(scorer)
-    return measured.metrics | measured.details
+    with as_files(data) as files, trained.scoring(files, "test", in_shares=True) as scorer:
+        check = trained.event_check(stops=False)
+        measured = trained.task.measure(scorer, check.add_scored)
+        odd = check.finish(scorer.team)
+    return measured.metrics | measured.details | ({"odd_events": odd} if odd else {})
 
 
 def reconstruct(
@@ -118,22 +122,24 @@ def reconstruct(
     data: DataSource,
     output: PathLike,
     *,
-    checkpoint: Which = "latest",
+    checkpoint: Which = None,
     overrides: Overrides = (),
 ) -> dict[str, Any]:
     """Find the tracks in raw hits, without truth, and write them to the CSV file `output`.
 
     It has `event_id,hit_id,track_id` for every hit, with track 0 for none. Ranks share the events.
     """
+    from heptrkx.data.hits.in_memory import as_files
     from heptrkx.inference import reconstruction
     from heptrkx.inference.trained_run import TrainedRun
 
     trained = TrainedRun(run, checkpoint, overrides)
-    return deliver(output, partial(reconstruction.reconstruct, trained, data))
+    with as_files(data) as files:
+        return deliver(output, partial(reconstruction.reconstruct, trained, files))
 
 
 def score_edges(
-    run: PathLike, data: DataSource, *, checkpoint: Which = "latest", overrides: Overrides = ()
+    run: PathLike, data: DataSource, *, checkpoint: Which = None, overrides: Overrides = ()
 ) -> Iterator[tuple[str, np.ndarray]]:
     """Yield each graph's name and scores in [0, 1], in the input's own edge order.
 
@@ -144,8 +150,12 @@ def score_edges(
     trained = TrainedRun(run, checkpoint, overrides)
     trained.require_graphs(data)
     with trained.scoring(data, None) as scorer:
-        for graph in scorer.graphs():
-            yield scorer.dataset.names[graph.graph_id], trained.task.scores(scorer.dataset, graph)
+        check, dataset = trained.event_check(), scorer.dataset
+        for _, graphs in check.of_each(scorer.events()):
+            yield from (
+                (dataset.names[x.graph_id], trained.task.scores(dataset, x)) for x in graphs
+            )
+        check.finish()
 
 
 def predict(
@@ -153,7 +163,7 @@ def predict(
     data: DataSource,
     output: PathLike,
     *,
-    checkpoint: Which = "latest",
+    checkpoint: Which = None,
     submission: PathLike | None = None,
     overrides: Overrides = (),
 ) -> dict[str, Any]:
@@ -176,7 +186,7 @@ def report(
     data: DataSource | None = None,
     *,
     output: PathLike | None = None,
-    checkpoint: Which = "latest",
+    checkpoint: Which = None,
     overrides: Overrides = (),
 ) -> dict[str, Any]:
     """Write report.html into `output` or the run's `report/`, and each plot as PDF, PNG and CSV.
@@ -196,7 +206,7 @@ def compare(
     output: PathLike,
     data: DataSource | None = None,
     *,
-    checkpoint: Which = "latest",
+    checkpoint: Which = None,
     overrides: Overrides = (),
 ) -> dict[str, Any]:
     """Write compare.html into `output`: the settings that differ, metrics and overlaid curves.
@@ -216,7 +226,7 @@ def export(
     *,
     format: Literal["onnx", "savedmodel"] = "onnx",
     data: DataSource | None = None,
-    checkpoint: Which = "latest",
+    checkpoint: Which = None,
     overwrite: bool = False,
     overrides: Overrides = (),
 ) -> dict[str, Any]:

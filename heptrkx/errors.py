@@ -24,6 +24,10 @@ class RankLost(TrainingError):
     """Another rank has died or stalled."""
 
 
+class Stopped(Exception):
+    """A job was asked to stop before its training loop began. Its message is the reason."""
+
+
 def shared(error: E) -> E:
     """Mark an error that every rank raises, so that only one prints it."""
     error.__dict__["_shared"] = True

@@ -65,8 +65,8 @@ def add_run(
     parser.add_argument(
         "--checkpoint",
         choices=("latest", "best"),
-        default="latest",
-        help="the last weights (default), or those with the lowest validation loss",
+        help="the last weights, or those with the lowest validation loss; by default the last, "
+        "unless train.patience ended the run",
     )
     add_settings(parser, config=None)
 

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import json
 import logging
+import os
 import sys
 import time
 from typing import Any
@@ -58,7 +59,10 @@ def execute(arguments: argparse.Namespace) -> int:
         return 130
     launch = detect()  # an elastic worker's rank may have changed
     if launch.rank == 0 or launch.launcher == "TF_CONFIG":
-        print(json.dumps(result) if arguments.json else command.show(result), flush=True)
+        try:
+            print(json.dumps(result) if arguments.json else command.show(result), flush=True)
+        except BrokenPipeError:  # as after `| head`; Python would fail to flush again at its exit
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return getattr(command, "status", lambda _: 0)(result)
 
 

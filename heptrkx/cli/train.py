@@ -1,11 +1,13 @@
 """Train a model, or resume the run that the same command began."""
 
 import argparse
+import atexit
 from typing import Any
 
 import heptrkx
 from heptrkx.cli import options
 from heptrkx.reporting.headline import headline
+from heptrkx.system.stop_requests import ignore_warnings
 from heptrkx.system.text import table
 
 EXAMPLE = "heptrkx train configs/gnn.yaml --max-edges 400000 --set train.epochs=5"
@@ -18,6 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
+    atexit.register(ignore_warnings)
     return heptrkx.train(arguments.config, options.overrides(arguments))
 
 
@@ -25,6 +28,8 @@ def show(summary: dict[str, Any]) -> str:
     state = "finished" if summary["finished"] else f"stopped by {summary['stopped_by']}"
     if not summary["finished"] and "stage" in summary:
         state += f" in the stage {summary['stage']}"
+    if summary["steps"] is None:
+        return table([("run", summary["dir"] or "not begun"), ("state", state)])
     rows = [
         ("run", summary["dir"]),
         ("steps", f"{summary['steps']} of {summary['total_steps']}, {state}"),
@@ -33,5 +38,6 @@ def show(summary: dict[str, Any]) -> str:
         ("edges a second", summary["edges_per_second"]),
         ("peak memory, MB", round(summary["peak_memory_mb"])),
     ]
-    rows += [(f"valid {name}", value) for name, value in headline(summary["valid"] or {})]
+    valid = summary["best" if summary["stopped_early"] else "valid"]  # of the weights that serve
+    rows += [(f"valid {name}", value) for name, value in headline(valid or {})]
     return table(rows)

@@ -12,8 +12,11 @@ from heptrkx.construction.layer_pairs import Joining
 from heptrkx.construction.pairing import Cuts, connect
 from heptrkx.construction.segments import crossings, true_segments
 from heptrkx.data.geometry import pseudorapidity
+from heptrkx.data.hits.detector import left_out_of_trackml
 from heptrkx.data.hits.raw_event import RawEvent
 from heptrkx.data.indexing import among, rows_of
+from heptrkx.data.ingest import Report
+from heptrkx.data.survey import Survey
 from heptrkx.graph import Coordinates, EventGraph
 from heptrkx.settings.sections import BuildSettings
 
@@ -22,9 +25,10 @@ _ETA_RANGE = 4.0
 
 
 def build(
-    whole: RawEvent, joining: Joining, settings: BuildSettings, counts: Counter[str]
+    whole: RawEvent, joining: Joining, settings: BuildSettings, report: Report
 ) -> Iterator[EventGraph]:
-    """The event's graph or sectors. What the construction's figures need is added to `counts`."""
+    """The event's graph or sectors. What the construction's figures need goes into `report`."""
+    counts = report.setdefault("counts", Counter[str]())
     layers, present = np.unique(joining.pairs), np.unique(whole.hits.layer)
     event = select_hits(whole, layers, settings.pt_min)
     length = settings.max_length if joining.by_distance else None
@@ -44,10 +48,24 @@ def build(
         _count_segments(
             event if joining.is_trackml else every, event.hit_id[edges[:, labels]], joining, counts
         )
-    graph = as_graph(
-        event, edges, labels, particle_table(whole, layers if joining.is_trackml else present)
-    )
+    unknown = ~np.isin(whole.hits.layer, layers)
+    if joining.is_trackml:
+        unknown &= ~left_out_of_trackml(whole.hits, layers)
+    counted = np.union1d(layers, whole.hits.layer[unknown])
+    graph = as_graph(event, edges, labels, particle_table(whole, counted))
+    searched = rows_of(event.hit_id, whole.hit_id)
+    add_survey(report, Survey.of(whole.hits, searched, unknown), settings)
     yield from sectors_of(graph, event, settings)
+
+
+def add_survey(report: Report, survey: Survey, settings: BuildSettings) -> None:
+    sectors = settings.phi_sectors * settings.eta_sectors
+    report.setdefault("surveys", []).extend(survey.for_sectors(sectors))
+
+
+def surveys_in(reports: list[Report]) -> Report:
+    """For the notes of the store that has these reports' graphs."""
+    return {"surveys": [survey for report in reports for survey in report["surveys"]]}
 
 
 def _segments(event: RawEvent) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from heptrkx.construction import layer_pairs
-from heptrkx.construction.builder import PT_BINS, build
+from heptrkx.construction.builder import PT_BINS, build, surveys_in
 from heptrkx.construction.layer_pairs import Joining
 from heptrkx.data.hits import trackml
 from heptrkx.data.hits.detector import bending_radius, trackml_scale
@@ -57,8 +57,7 @@ class CutConstruction:
                 f"{event.name} has hits that are not of TrackML's detector, as the first events' "
                 f"are; {_LEARN}"
             )
-        counts = report.setdefault("counts", Counter[str]())
-        return build(event, self.joining, self.settings, counts)
+        return build(event, self.joining, self.settings, report)
 
     def notes(self, reports: list[Report]) -> Report:
         joining, settings = self.joining, self.settings
@@ -99,7 +98,7 @@ class CutConstruction:
         used = settings.model_dump()
         if settings.layer_pairs is not None or not joining.is_trackml:
             used["layer_pairs"] = pairs  # as learned or read, so that the settings repeat the build
-        return {"construction": figures, "build": used}
+        return {"construction": figures, "build": used} | surveys_in(reports)
 
 
 def warn_of_losses(figures: dict[str, Any]) -> None:

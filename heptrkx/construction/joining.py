@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from heptrkx.construction.builder import as_graph
+from heptrkx.construction.builder import as_graph, surveys_in
 from heptrkx.data.hits.raw_event import RawEvent
 from heptrkx.data.ingest import Report
 from heptrkx.graph import EventGraph
@@ -50,4 +50,4 @@ def notes_of(reports: list[Report], settings: BuildSettings) -> Report:
         "searched_hits": total["searched"],
         "kept_hits": total["kept_hits"],
     }
-    return {"construction": figures, "build": settings.model_dump()}
+    return {"construction": figures, "build": settings.model_dump()} | surveys_in(reports)

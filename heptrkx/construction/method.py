@@ -75,6 +75,12 @@ class StagedConstruction(Construction, Protocol):
 
     def with_cuts(self, fitting: Events, held_out: Events) -> Self: ...
 
+    def for_training(self, threads: int) -> Self:
+        """As it makes the examples and the graphs that are trained on."""
+
+    def without_next_stage(self) -> Self | None:
+        """Without the first stage that has no weights yet, or None if it needs that stage."""
+
     def inherited(self, events: Events, settings: BuildSettings) -> Self:
         """To be fine-tuned on these, with all that its weights rely on, but without them."""
 

@@ -20,6 +20,7 @@ FOUND = np.dtype(
     ]
 )
 _MOST_AROUND_A_HIT = 48  # triplets, which bounds the graph at some 100 edges a hit
+_HITS_SAMPLED = 2000
 _TOO_DENSE, _NO_MEMORY = 1, 2
 
 Layers = Sequence[tuple[np.ndarray, np.ndarray]]  # of a perceptron: [inputs, outputs], [outputs]
@@ -36,13 +37,15 @@ class _Choice(ctypes.Structure):
         ("most", c_int32),
         ("particle", c_void_p),
         ("shares", c_float * 2),
+        ("may_skip", c_int32),
+        ("passed_over", c_int32),
     )
 
 
 class _Result(ctypes.Structure):
     _fields_ = (
         *((name, c_int64) for name in ("kept", "fakes", "trues")),
-        *((name, c_int32) for name in ("status", "culprit")),
+        *((name, c_int32) for name in ("status", "culprit", "skipped")),
     )
 
 
@@ -73,6 +76,9 @@ def outputs_of(layers: Layers, values: np.ndarray) -> np.ndarray:
 
 class TripletSearch(ABC):
     """One pass over one event."""
+
+    may_skip = 0  # hits that are too dense to search around, before the event is refused
+    skipped = 0  # how many the last search did skip
 
     @property
     @abstractmethod
@@ -106,6 +112,14 @@ class TripletSearch(ABC):
         found, result = self._find(_Choice(particle=particle.ctypes.data, shares=tuple(shares)))
         return found["hits"], np.array([result.fakes, result.trues])
 
+    def estimated_triplets(self, hits: int) -> int:
+        """How many there are within the windows, from a sample of the event's `hits`."""
+        noise, stride = np.full(hits, -1, np.int32), max(1, hits // _HITS_SAMPLED)
+        return (
+            stride
+            * self._find(_Choice(particle=noise.ctypes.data, passed_over=stride - 1))[1].fakes
+        )
+
     def features_of(self, triplets: np.ndarray) -> np.ndarray:
         """[T, F], as the filter is given them."""
         triplets = np.ascontiguousarray(triplets, np.int32)
@@ -114,13 +128,15 @@ class TripletSearch(ABC):
         return out
 
     def _find(self, choice: _Choice) -> tuple[np.ndarray, _Result]:
-        result = _Result()
+        result, choice.may_skip = _Result(), self.may_skip
         handle = self._start(byref(choice), byref(result))
         if result.status == _NO_MEMORY:
             raise MemoryError("The search for triplets could not keep its results.")
         if result.status == _TOO_DENSE:
             raise InputError(self._too_dense(result.culprit))
         found = None
+        if result.skipped:
+            self.skipped = result.skipped
         try:
             found = np.empty(result.kept, FOUND)
         finally:

@@ -26,8 +26,9 @@ _TRUTH = [(kind, name) for kind in ("nodes", "particles") for name in ("particle
 
 
 def event_name(graph_name: str) -> str:
-    """The event that a graph is of: event000001000 for its sector event000001000_g003."""
-    return re.sub(r"_g\d+$", "", graph_name)
+    """The event that a graph is of: event000001000 for its sector event000001000_g003,
+    and data21000 for gnn_tracking's data21000_s3."""
+    return re.sub(r"(_g|(?<=\d)_s)\d+$", "", graph_name)
 
 
 def is_moderate(features: np.ndarray) -> bool:

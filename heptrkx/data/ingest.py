@@ -25,6 +25,7 @@ from heptrkx.system.atomic import replacing, write_text
 from heptrkx.system.cache import digest, graph_code_digest
 from heptrkx.system.locks import exclusive
 from heptrkx.system.progress import progress
+from heptrkx.system.stop_requests import stop_if_requested
 from heptrkx.system.team import Team
 from heptrkx.system.workers import in_workers
 
@@ -146,6 +147,7 @@ def _make_parts(
                 )
             if problem:
                 skipped[str(path)] = problem
+            stop_if_requested(has_saved=not problem)
     except OSError as error:
         raise InputError(f"{folder}: cannot write: {cause_of(error)}") from None
     return skipped
@@ -164,6 +166,8 @@ def _make_part(
                     first = Encoded(*report.setdefault("first", graph[:3]))
                     if problem := graph.difference(first):
                         raise InputError(problem)
+                    if file.tell():  # an input of one graph is as good as done
+                        stop_if_requested()
                     graph.dump(file)
             if "first" not in report:
                 raise InputError("holds no events")

@@ -27,7 +27,7 @@ from heptrkx.graph import EventGraph
 from heptrkx.settings.data import DataSettings
 from heptrkx.settings.values import DataSource
 from heptrkx.system.cache import CACHE_DAYS, cache_dir, digest, graph_code_digest
-from heptrkx.system.locks import making
+from heptrkx.system.cached_file import made_once
 from heptrkx.system.machine import cores_per_rank, memory_limit
 from heptrkx.system.team import Team
 
@@ -95,12 +95,13 @@ def _convert_large(folder: Path, output: Path, budget: int | None, float16: bool
 def cached_store(key: Any, what: str, write: Callable[[Path], None]) -> Store:
     """The store for `key`, written by the first process to want it."""
     path = cache_dir("stores") / f"{digest([graph_code_digest(), key])}.h5"
-    if not path.exists():
-        with making(path):
-            if not path.exists():
-                _prune(path.parent)
-                write(path)
-                log.info("cached %s in %s", what, path)
+
+    def make() -> None:
+        _prune(path.parent)
+        write(path)
+        log.info("cached %s in %s", what, path)
+
+    made_once(path, make)
     with suppress(OSError):  # this keeps it from being pruned; its own time must not change
         path.with_suffix(".used").touch()
     return Store(path)

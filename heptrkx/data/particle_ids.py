@@ -43,12 +43,20 @@ def separate_chains(
     return np.unique(ids[ends[apart]])
 
 
-def problem_with(ids: np.ndarray, true: np.ndarray, position: np.ndarray | None) -> str | None:
-    """Why these cannot be the hits' particles, if they cannot."""
+def problem_with(
+    ids: np.ndarray, true: np.ndarray, position: np.ndarray | None, from_raw_truth: bool = False
+) -> str | None:
+    """Why these cannot be the hits' particles, if they cannot.
+
+    In graphs that were built `from_raw_truth`, soft particles really do curl back and leave many
+    hits that no edge joins.
+    """
     senders, receivers = ids[true]
     stray = (senders != receivers) | (senders == NOISE)
     if stray.sum() > _MOST_STRAY_EDGES * len(stray):
         return f"{stray.mean():.0%} of its true edges join hits of two particles, or of noise"
+    if from_raw_truth:
+        return None
     chain = chains(ids, true)
     alone = (np.bincount(chain)[chain] == 1) & (ids != NOISE)
     crowds, counts = np.unique(ids[alone], return_counts=True)

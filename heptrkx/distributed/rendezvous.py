@@ -11,14 +11,15 @@ import psutil
 from heptrkx.errors import InputError, cause_of
 from heptrkx.system.launch import Launch, meeting_point
 
+_LOOPBACK = "127.0.0.1"
 _PATIENCE = 600  # seconds for rank 0 to get here; it may be converting data
 
 
 def gloo_address(launch: Launch) -> str:
     """Where the other ranks will reach this one.
 
-    Horovod gives Gloo HOROVOD_GLOO_IFACE only while it starts. For the collectives it listens on
-    whatever this host's own name resolves to, and aborts if that does not work.
+    That is whatever this host's own name resolves to. A Horovod that `heptrkx install-horovod` did
+    not build listens there whatever HOROVOD_GLOO_IFACE says, and aborts if that does not work.
     """
     name = socket.gethostname()
     try:
@@ -40,10 +41,12 @@ def gloo_address(launch: Launch) -> str:
 def arrange_gloo(launch: Launch) -> None:
     """Put into the environment what `horovodrun --gloo` would have."""
     (host, port), own = meeting_point(launch), gloo_address(launch)
+    # Nothing here has authentication, so ranks that share a host stay off the network.
+    is_one_host = launch.size == launch.local_size
     if launch.rank == 0:
-        _serve(port)
-    server = _meet(host, port)
-    os.environ.setdefault("HOROVOD_GLOO_IFACE", _interface(own))
+        _serve(_LOOPBACK if is_one_host else "", port)
+    server = _meet(_LOOPBACK if is_one_host else host, port)
+    os.environ.setdefault("HOROVOD_GLOO_IFACE", _interface(_LOOPBACK if is_one_host else own))
     # Only the whole world ever communicates, so each rank may pass for a host of its own.
     settings = {"RANK": launch.rank, "SIZE": launch.size, "HOSTNAME": f"rank{launch.rank}"}
     settings |= {"LOCAL_RANK": 0, "LOCAL_SIZE": 1}
@@ -54,7 +57,7 @@ def arrange_gloo(launch: Launch) -> None:
     os.environ["HEPTRKX_ARRANGED_GLOO"] = "1"
 
 
-def _serve(port: int) -> None:
+def _serve(address: str, port: int) -> None:
     from horovod.runner.http.http_server import KVStoreHandler, RendezvousHTTPServer
 
     class Handler(KVStoreHandler):
@@ -65,7 +68,7 @@ def _serve(port: int) -> None:
         request_queue_size, daemon_threads = socket.SOMAXCONN, True
 
     try:
-        server = Server(("", port), Handler, False)
+        server = Server((address, port), Handler, False)
     except OSError as error:
         raise InputError(
             f"rank 0 cannot listen on port {port} for the other ranks ({cause_of(error)}); "

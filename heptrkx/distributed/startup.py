@@ -4,7 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, TypeVar
 
-from heptrkx.errors import InputError
+from heptrkx.errors import InputError, Stopped
 from heptrkx.settings.sections import DistributedSettings, RuntimeSettings
 from heptrkx.system.launch import Launch
 from heptrkx.system.tensorflow_setup import import_tensorflow
@@ -25,7 +25,7 @@ def connect_after(
     outcome: Future[T] = Future()
     try:
         outcome.set_result(prepare())
-    except InputError as error:
+    except (InputError, Stopped) as error:
         if launch.size == 1:
             raise
         outcome.set_exception(error)

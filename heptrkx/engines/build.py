@@ -7,8 +7,8 @@ from pathlib import Path
 
 from heptrkx.system.atomic import replacing
 from heptrkx.system.cache import cache_dir, digest
+from heptrkx.system.cached_file import made_once
 from heptrkx.system.compiler import cpu_type, require_compiler, run_compiler, target_flags
-from heptrkx.system.locks import making
 
 log = logging.getLogger(__name__)
 
@@ -31,15 +31,13 @@ def library_path() -> Path:
     return cache_dir("kernels") / f"fused-{key}.so"
 
 
-def library() -> Path:
-    """The op's shared library, compiled if the cache lacks it."""
+def library(distrust: bool = False) -> Path:
+    """The op's shared library, compiled if the cache lacks it whole, or if we `distrust` that."""
     import tensorflow as tf
 
     path = library_path()
-    if not path.exists():
-        with making(path):
-            if not path.exists():
-                _compile(path, tf.sysconfig.get_compile_flags(), tf.sysconfig.get_link_flags())
+    flags = tf.sysconfig.get_compile_flags(), tf.sysconfig.get_link_flags()
+    made_once(path, lambda: _compile(path, *flags), distrust)
     return path
 
 

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import tensorflow as tf
@@ -29,7 +30,9 @@ from heptrkx.planning.execution import Execution
 @functools.cache
 def ops() -> Any:
     """The op library, built if need be. A process can load only one."""
-    path = library()
+    with suppress(tf.errors.OpError):  # as when it was built on a newer system
+        return tf.load_op_library(str(library()))
+    path = library(distrust=True)
     try:
         return tf.load_op_library(str(path))
     except tf.errors.OpError as error:

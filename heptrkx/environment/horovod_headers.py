@@ -1,4 +1,4 @@
-"""Headers that let Horovod's unmodified source compile against current TensorFlow."""
+"""Headers that let Horovod's source compile against current TensorFlow."""
 
 import shlex
 from pathlib import Path

@@ -9,11 +9,11 @@ import tensorflow as tf
 
 from heptrkx.data.dataset import Dataset
 from heptrkx.data.store import paths
-from heptrkx.errors import InputError
+from heptrkx.errors import InputError, shared
 from heptrkx.graph import unchecked_graph
 from heptrkx.inference.layerwise import Layerwise
 from heptrkx.inference.runtime import Runtime
-from heptrkx.loading.scoring_cuts import are_too_large
+from heptrkx.loading.scoring_cuts import ON_SAMPLES, are_too_large
 from heptrkx.loading.subgraph import Loading, Subgraph
 from heptrkx.tasks.scores import ScoredSubgraph
 
@@ -59,8 +59,12 @@ class LayeredGraphs:
         large = graph_ids[are_too_large(self._runtime.memory, self._dataset, graph_ids)].tolist()
         own = team.together(lambda: [self._layerwise(each).problem() for each in large])
         if problem := next(filter(None, itertools.chain(*team.allgather(own))), None):
-            log.warning("large graphs cannot be scored layer by layer: %s", problem)
-            return []
+            raise shared(
+                InputError(
+                    f"{self._dataset.label}: is too large to score whole, and cannot be scored "
+                    f"layer by layer: {problem}{ON_SAMPLES if loading.sampling.fanout else ''}"
+                )
+            )
         if large:
             log.info(
                 "%d graph(s) are too large to score whole, so they are scored layer by layer, "

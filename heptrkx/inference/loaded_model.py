@@ -17,6 +17,7 @@ from heptrkx.settings.loading import Overrides, as_pairs
 from heptrkx.settings.values import PathLike
 from heptrkx.system.launch import detect
 from heptrkx.tasks.scores import ScoredGraph
+from heptrkx.tracking.event import Event
 
 if TYPE_CHECKING:
     from heptrkx.inference.graph_scorer import GraphScorer
@@ -27,11 +28,11 @@ _ALONE = {"distributed.mode": "single"}
 class LoadedModel:
     """What `heptrkx.load` returns. It runs in this process alone, also under a launcher."""
 
-    def __init__(self, run: PathLike, checkpoint: str, overrides: Overrides) -> None:
+    def __init__(self, run: PathLike, checkpoint: str | None, overrides: Overrides) -> None:
         self._run = TrainedRun(run, checkpoint, dict(as_pairs(overrides)) | _ALONE)
         self._run.after(lambda: None, replace(detect(), launcher=None, rank=0, size=1))
         self._reconstructor: Reconstructor | None = None
-        self._is_checked = False  # whether an event has been large enough to stand for the others
+        self._check = self._run.event_check()
 
     def score(self, graph: Any) -> np.ndarray:
         """Scores in [0, 1]: [E] in the graph's own edge order, or for a node task [N, classes].
@@ -49,6 +50,8 @@ class LoadedModel:
         with as_dataset(graphs[0], "the graph") as dataset:
             run.admit(dataset)
             logits = self._score(dataset.read(0, ()), 0)
+            self._check.add_scored(Event(dataset, [0], run.signature), logits)
+            self._check.conclude_so_far()
             return run.task.scores(dataset, ScoredGraph(0, logits, 0.0, 0.0))
 
     def reconstruct(self, hits: Any, cells: Any = None) -> np.ndarray:
@@ -61,14 +64,17 @@ class LoadedModel:
         """
         require_tracks(self._run)
         event, placed = event_from(hits, cells, self._run.config.data)
+        track_id = np.zeros(len(placed), np.int32)
         if not len(event.hit_id):
-            return np.zeros(0, np.int32)
+            return track_id
         if self._reconstructor is None:
             construction = self._run.construction(as_raw_data(event))
             self._reconstructor = Reconstructor(self._run, construction)
-        self._is_checked = self._is_checked or self._reconstructor.start_with(event)
-        track_id = self._reconstructor(event)
-        tell({"messages": self._reconstructor.messages})
+        found = self._reconstructor(event)
+        tell({"messages": found.messages})
+        self._check.add(found.name, found.counts, found.survey)
+        self._check.conclude_so_far()
+        track_id[placed] = found.track_id
         return track_id
 
     @functools.cached_property

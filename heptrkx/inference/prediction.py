@@ -9,6 +9,7 @@ import numpy as np
 
 from heptrkx.data.dataset import Dataset
 from heptrkx.errors import InputError, cause_of
+from heptrkx.inference.event_check import EventCheck
 from heptrkx.inference.trained_run import TrainedRun
 from heptrkx.settings.values import DataSource
 from heptrkx.specs.tasks import TASKS
@@ -36,9 +37,11 @@ def predict(
 
     run.require_graphs(data)
     with run.scoring(data, None, check) as scorer:
-        team = scorer.team
-        tracks = team.allgather(team.together(lambda: _write(run.task, scorer, folder)))
+        team, checked = scorer.team, run.event_check()
+        tracks = team.allgather(team.together(lambda: _write(run.task, scorer, checked, folder)))
         result = scorer.sizes() | {"tracks": sum(tracks), "dir": str(folder)}
+        if odd := checked.finish(team):
+            result["odd_events"] = odd
         if submission:
             team.from_first(lambda: write_submission(scorer.dataset, folder, submission))
             result["submission"] = str(submission)
@@ -73,10 +76,12 @@ def _is_prediction(path: Path) -> bool:
     return any(arrays == set(spec.outputs) for spec in TASKS.values())
 
 
-def _write(task: Task, scorer: "Scorer", folder: Path) -> int:
+def _write(task: Task, scorer: "Scorer", check: EventCheck, folder: Path) -> int:
     """Returns how many tracks this rank found."""
     tracks, count = 0, len(scorer.own_events)
-    for event, graphs in progress(scorer.events(), "predicting", "event", total=count):
+    for event, graphs in progress(
+        check.of_each(scorer.events()), "predicting", "event", total=count
+    ):
         prediction = task.predict(event, graphs)
         tracks += prediction.tracks
         for graph, arrays in zip(graphs, prediction.arrays, strict=True):

@@ -17,6 +17,7 @@ from heptrkx.data.hits.reading import RawData, require_raw
 from heptrkx.data.messages import Message, held_messages, tell
 from heptrkx.data.opening import as_dataset
 from heptrkx.data.sources import holds_graphs, label_of
+from heptrkx.data.survey import Survey
 from heptrkx.errors import InputError, about, shared
 from heptrkx.graph import EventGraph
 from heptrkx.inference.trained_run import TELLING_EDGES, TrainedRun
@@ -26,9 +27,23 @@ from heptrkx.system.progress import progress
 from heptrkx.system.team import Team
 from heptrkx.tracking.builders import prepare_builder
 from heptrkx.tracking.linked_hits import LinkedGraph
+from heptrkx.tracking.reference import Counts
 from heptrkx.tracking.submission import TrackFile, check_track_file
 
 log = logging.getLogger(__name__)
+
+_HITS_LEFT_OUT = ("unsearched_hits", "hits_on_unknown_layers", "hits_without_position")
+
+
+class Reconstructed(NamedTuple):
+    name: str
+    hit_id: np.ndarray  # [N]
+    track_id: np.ndarray  # [N] each hit's track from 1, or 0
+    unplaced: int  # hits that were left out, since they have no position
+    counts: Counts
+    survey: Survey
+    seconds: float
+    messages: list[Message]
 
 
 class Reconstructor:
@@ -39,45 +54,40 @@ class Reconstructor:
 
         self._run, self._construction = run, construction
         self._score = GraphScorer(run.runtime, run.config.data.halo)
-        self.messages: list[Message] = []  # of the last event
+        self.check = run.event_check()
+        self._has_started = False
 
-    def __call__(self, event: RawEvent) -> np.ndarray:
-        """[N] each hit's track from 1, or 0."""
-        run, graph = self._run, self._graph(event)
+    def __call__(self, event: RawEvent) -> Reconstructed:
+        began, run = time.perf_counter(), self._run
         assert run.task.score_cut is not None
-        linked = LinkedGraph(graph, run.signature)
-        found = linked.tracks(
-            self._score(graph, len(event.hit_id)), run.task.score_cut, run.config.tracks
-        )
-        track_id = np.zeros(len(event.hit_id), np.int32)
-        track_id[graph.node_columns["hit_id"]] = found + 1
-        return track_id
-
-    def start_with(self, event: RawEvent) -> bool:
-        """Hold its graph against the run's contract, and trace the network. False if it is too
-        small to stand for the others."""
-        if not (graph := self._graph(event)).n_edges:
-            return False
-        notes = {"build": self._construction.settings.model_dump()}
-        with as_dataset(graph, event.name, notes) as dataset:
-            self._run.check(dataset, None, built=True)
-        self._score(graph, len(event.hit_id))
-        return graph.n_edges >= TELLING_EDGES
-
-    def _graph(self, event: RawEvent) -> EventGraph:
         rows, report = np.arange(len(event.hit_id)), dict[str, Any](messages=[])
         (graph,) = self._construction.graphs(event.without_truth()._replace(hit_id=rows), report)
-        self.messages = report["messages"]
-        return graph
+        if not self._has_started:
+            began += self._start_with(graph, len(rows))
+        linked, logits = LinkedGraph(graph, run.signature), self._score(graph, len(rows))
+        track_id = np.zeros(len(rows), np.int32)
+        found = linked.tracks(logits, run.task.score_cut, run.config.tracks)
+        track_id[graph.node_columns["hit_id"]] = found + 1
+        (survey,) = report["surveys"]
+        counts = self.check.counts_of(linked, logits, survey)
+        seconds, said = time.perf_counter() - began, report["messages"]
+        return Reconstructed(
+            event.name, event.hit_id, track_id, event.unplaced, counts, survey, seconds, said
+        )
 
+    def _start_with(self, graph: EventGraph, event_hits: int) -> float:
+        """Hold the first graph of some size against the run's contract, and trace the network.
 
-class _Outcome(NamedTuple):
-    name: str
-    hit_id: np.ndarray
-    track_id: np.ndarray
-    seconds: float
-    messages: list[Message]
-    skipped: str | None = None  # the problem with an input, in place of an event
+        Returns the seconds that it took.
+        """
+        began = time.perf_counter()
+        if graph.n_edges >= TELLING_EDGES:
+            self._has_started = True
+            notes = {"build": self._construction.settings.model_dump()}
+            with as_dataset(graph, graph.name, notes) as dataset:
+                self._run.check(dataset, None, built=True)
+            self._score(graph, event_hits)
+        return time.perf_counter() - began
 
 
 def reconstruct(run: TrainedRun, data: DataSource, output: Path) -> dict[str, Any]:
@@ -85,27 +95,28 @@ def reconstruct(run: TrainedRun, data: DataSource, output: Path) -> dict[str, An
     raw, construction = run.after(lambda: _prepare(run, data, output))
     team, reconstructor = run.runtime.backend, Reconstructor(run, construction)
     own = _outcomes(reconstructor, raw, run.config.data, team)
-    events, hits, tracks, seconds = 0, 0, 0, 0.0
+    totals, seconds = dict.fromkeys(("events", "hits", *_HITS_LEFT_OUT, "tracks"), 0), 0.0
     said, skipped = dict[Message, list[str]](), []
     with ExitStack() as stack:
         file = team.together(lambda: stack.enter_context(TrackFile(output, team.rank == 0)))
         total = len(raw.inputs) if raw.has_an_input_an_event else None
         bar = stack.enter_context(progress(None, "reconstructing", "event", total=total))
-        while done := [x for x in team.allgather(team.together(lambda: next(own, None))) if x]:
-            skipped += [outcome.skipped for outcome in done if outcome.skipped]
-            done = [outcome for outcome in done if not outcome.skipped]
+        while given := [x for x in team.allgather(team.together(lambda: next(own, None))) if x]:
+            skipped += [each for each in given if isinstance(each, str)]
+            done = [each for each in given if not isinstance(each, str)]
             team.together(functools.partial(_write, file, done))
             for outcome in done:
-                events, hits = events + 1, hits + len(outcome.hit_id)
-                tracks += int(outcome.track_id.max(initial=0))
+                reconstructor.check.add(outcome.name, outcome.counts, outcome.survey)
+                totals = {key: totals[key] + more for key, more in _figures(outcome).items()}
                 seconds += outcome.seconds
                 for message in outcome.messages:
                     said.setdefault(message, []).append(outcome.name)
             bar.update(len(done))
-        if not events:
+        if not totals["events"]:
             raise shared(
                 InputError(f"{label_of(data)}: {skipped[0] if skipped else 'has no events'}")
             )
+        odd = reconstructor.check.finish()
         team.together(file.close)
     messages = [
         (level, f"{names[0]}{f' and {len(names) - 1} more' if names[1:] else ''}: {text}")
@@ -113,17 +124,23 @@ def reconstruct(run: TrainedRun, data: DataSource, output: Path) -> dict[str, An
     ]
     tell({"messages": messages, "skipped": skipped})
     return {
-        "events": events,
-        "hits": hits,
-        "tracks": tracks,
-        "seconds_per_event": seconds / events,
+        **totals,
+        "odd_events": odd,
+        "seconds_per_event": seconds / totals["events"],
         "ranks": team.size,
         "skipped": skipped,
         "path": str(output),
     }
 
 
-def _write(file: TrackFile, outcomes: list[_Outcome]) -> None:
+def _figures(outcome: Reconstructed) -> dict[str, int]:
+    hits, survey = len(outcome.hit_id), outcome.survey
+    left_out = hits - sum(survey.searched), survey.unknown, outcome.unplaced
+    counts = {"events": 1, "hits": hits, **dict(zip(_HITS_LEFT_OUT, left_out, strict=True))}
+    return counts | {"tracks": int(outcome.track_id.max(initial=0))}
+
+
+def _write(file: TrackFile, outcomes: list[Reconstructed]) -> None:
     for outcome in outcomes:
         file.add(outcome.name, outcome.hit_id, outcome.track_id)
 
@@ -148,9 +165,10 @@ def _prepare(run: TrainedRun, data: DataSource, output: Path) -> tuple[RawData, 
 
 def _outcomes(
     reconstructor: Reconstructor, raw: RawData, reading: DataSettings, team: Team
-) -> Iterator[_Outcome]:
-    """Of this rank's files; or, where those are too few, of its events in all of them."""
-    by_file, has_started = len(raw.inputs) >= team.size or raw.has_an_input_an_event, False
+) -> Iterator[Reconstructed | str]:
+    """Of this rank's files; or, where those are too few, of its events in all of them. An input
+    that is skipped gives its problem."""
+    by_file = len(raw.inputs) >= team.size or raw.has_an_input_an_event
     turns = itertools.repeat(team.rank) if by_file else itertools.cycle(range(team.size))
     for source in raw.inputs[team.rank :: team.size] if by_file else raw.inputs:
         events = raw.checked(source, reading)
@@ -163,13 +181,10 @@ def _outcomes(
                 if next(turns) != team.rank:
                     continue
                 with about(source.path):
-                    has_started = has_started or reconstructor.start_with(event)
-                    began = time.perf_counter()
-                    track_id = reconstructor(event)
-                seconds, said = time.perf_counter() - began, [*held, *reconstructor.messages]
-                yield _Outcome(event.name, event.hit_id, track_id, seconds, said)
+                    outcome = reconstructor(event)
+                yield outcome._replace(messages=[*held, *outcome.messages])
         except InputError as error:
             if not reading.skip_bad:
                 raise
             if by_file or team.rank == 0:
-                yield _Outcome("", np.zeros(0), np.zeros(0), 0.0, [], str(error))
+                yield str(error)

@@ -16,13 +16,17 @@ from heptrkx.data.hits.reading import RawData, holds_raw, require_raw
 from heptrkx.data.opening import open_dataset
 from heptrkx.data.sources import label_of
 from heptrkx.data.store import paths
+from heptrkx.data.store.reader import Store
 from heptrkx.distributed.startup import connect_after
 from heptrkx.errors import InputError
+from heptrkx.inference.event_check import EventCheck
 from heptrkx.loading.subgraph import Loading
+from heptrkx.planning.graph_filter import hold_out
 from heptrkx.planning.plan import settle
 from heptrkx.runs.checkpoints import Checkpoint
 from heptrkx.runs.construction import construction_of
 from heptrkx.runs.folder import RunFolder
+from heptrkx.runs.stages import Stages
 from heptrkx.settings.data import READING
 from heptrkx.settings.loading import Overrides, as_pairs, load_config
 from heptrkx.settings.sections import LOSSES, Config
@@ -32,6 +36,7 @@ from heptrkx.system.machine import cores_per_rank
 from heptrkx.system.user_code import refuse_code_in
 from heptrkx.tasks.task import Task, make_task
 from heptrkx.tracking.particles import check_builder
+from heptrkx.tracking.reference import Counts, Reference, ReferenceTally
 
 if TYPE_CHECKING:
     from heptrkx.distributed.backend import Backend
@@ -42,9 +47,10 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+_REFERENCE_EVENTS = 20
 # Fewer, in graphs that the run has built itself, say nothing of how its data has shifted.
 TELLING_EDGES = 500
-_READING = tuple(f"data.{key}" for key in (*READING, "coordinates", "skip_bad"))
+_READING = tuple(f"data.{key}" for key in (*READING, "coordinates", "skip_bad", "allow_unlike"))
 _EXECUTION = ("runtime.", "distributed.", "sampling.", "batching.mode", "data.halo")
 _ADJUSTABLE = ("tracks.", *_EXECUTION, *_READING)
 
@@ -52,8 +58,10 @@ _ADJUSTABLE = ("tracks.", *_EXECUTION, *_READING)
 class TrainedRun:
     """TensorFlow starts with the first scorer, once that one's data has been read and checked."""
 
-    def __init__(self, path: str | os.PathLike[str], which: str, overrides: Overrides) -> None:
-        self.folder, self.which = RunFolder(path), which
+    def __init__(
+        self, path: str | os.PathLike[str], which: str | None, overrides: Overrides
+    ) -> None:
+        self.folder, self._which = RunFolder(path), which
         self.manifest = self.folder.manifest()
         self.signature = self.manifest.contract.signature
         given = dict(as_pairs(overrides))
@@ -70,6 +78,10 @@ class TrainedRun:
         self._runtime: Runtime | None = None
 
     @functools.cached_property
+    def which(self) -> str:
+        return self._which or self.folder.checkpoints.usual()
+
+    @functools.cached_property
     def checkpoint(self) -> Checkpoint:
         """Read once, since a running job may replace the file."""
         return self.folder.checkpoints.chosen(self.which)
@@ -77,7 +89,7 @@ class TrainedRun:
     @functools.cached_property
     def task(self) -> Task:
         task = make_task(self.config)
-        task.fitted = self.manifest.task
+        task.fitted, task.trained_on = self.manifest.task, self.folder.trained_on()
         if task.score_cut is None:
             task.score_cut = self._fitted_cut()
         return task
@@ -121,6 +133,43 @@ class TrainedRun:
 
         with closing(self.after(prepare)) as dataset:
             yield self._scorer(dataset, np.arange(len(dataset)), split, is_share)
+
+    def event_check(self, stops: bool = True) -> EventCheck:
+        """For the events of one command. All ranks call this together, once the network runs."""
+        return EventCheck(self._reference, stops and not self.config.data.allow_unlike)
+
+    @functools.cached_property
+    def _reference(self) -> Reference | None:
+        if not self.task.spec.makes_tracks:
+            return None
+        if saved := self.checkpoint.progress.get("reference") or self._reference_from_stages():
+            return Reference(**saved)
+        log.info(
+            "%s has no record of a validation, so the events cannot be held against one",
+            self.folder.name,
+        )
+        return None
+
+    def _reference_from_stages(self) -> dict[str, Any] | None:
+        """A run from raw hits of an earlier release has none, but still has its graphs."""
+        stages, team = Stages(self.folder), self.runtime.backend
+        path = stages.graphs("data.valid" if self.config.data.valid else "data.train")
+        if not all(team.allgather(path.exists())):
+            return None
+        with closing(team.together(lambda: Dataset([Store(path)], str(path)))) as dataset:
+            chosen = np.arange(len(dataset))
+            if not self.config.data.valid:
+                chosen = hold_out(dataset.names, self.config.train.seed, quietly=True)[1]
+            if not (events := dataset.events(chosen)[:_REFERENCE_EVENTS]):
+                return None
+            self.manifest.contract.admit(dataset, self.config.data.for_built_graphs())
+            tally, figures = ReferenceTally(), dataset.stores[0].notes["construction"]
+            scorer = self._scorer(dataset, chosen[np.concatenate(events)], None)
+            for event, graphs in scorer.events():
+                counts = Counts.of(event, np.concatenate([x.logits for x in graphs]), None)
+                searched = counts.hits * figures["searched_hits"] // max(figures["kept_hits"], 1)
+                tally.add(counts._replace(hits=searched), surveyed=True)
+        return ReferenceTally.merged(team.allgather(tally)).reference()
 
     def require_graphs(self, data: DataSource) -> None:
         """For results that come in the order of the data's own edges."""
@@ -219,7 +268,7 @@ def _adjusted(trained: Config, given: dict[str, Any]) -> Config:
             raise InputError(f"{key} is fixed by the run; only {', '.join(_ADJUSTABLE)} can be set")
     tree = trained.model_dump(exclude={"runtime", "distributed"})
     tree["runtime"] = {"memory_budget": trained.runtime.memory_budget}
-    tree["data"]["skip_bad"] = False
+    tree["data"] |= {"skip_bad": False, "allow_unlike": False}
     tree["train"]["init_from"] = None  # which this machine need not have
     if any(key.startswith(("data.coordinates", "data.units")) for key in given):
         tree["data"]["coordinates"] = "auto"  # what is said of this data stands alone

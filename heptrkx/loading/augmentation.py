@@ -20,6 +20,8 @@ from heptrkx.graph import Coordinates, EventGraph, Frame, Signature
 
 log = logging.getLogger(__name__)
 
+_BEAM_SPOT = 55.0  # mm along z: the standard deviation of the vertices at the LHC
+
 
 @dataclasses.dataclass(frozen=True)
 class Augmentation:
@@ -32,7 +34,8 @@ class Augmentation:
     def apply(self, graph: EventGraph, seed: Sequence[int]) -> EventGraph:
         if not self.symmetries:
             return graph
-        z_sign, phi_sign, turn = np.random.default_rng(seed).uniform(-1, 1, 3)
+        rng = np.random.default_rng(seed)
+        z_sign, phi_sign, turn = rng.uniform(-1, 1, 3)
         where, nodes = self.coordinates, graph.nodes.copy()
         if "flip_z" in self.symmetries and z_sign < 0:
             nodes[:, where.z] *= -1
@@ -41,6 +44,9 @@ class Augmentation:
         if "rotate_phi" in self.symmetries:
             r, phi, z = where.of(nodes)
             nodes[:, list(where.columns)] = where.features(r, wrap(phi + turn * np.pi), z)
+        if "shift_z" in self.symmetries:
+            r, phi, z = where.of(nodes)
+            nodes[:, where.z] = where.features(r, phi, z + rng.normal(0, _BEAM_SPOT))[:, 2]
         edges = graph.edge_features
         if self.node_features:
             _follow(nodes, self.node_features, NODE_FORMULAS, where.of(nodes))

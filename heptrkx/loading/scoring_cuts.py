@@ -17,6 +17,8 @@ from heptrkx.specs.memory import SCORING
 
 log = logging.getLogger(__name__)
 
+ON_SAMPLES = ". For scores that are not exact, on samples: --set sampling.evaluation=sampled"
+
 
 def are_too_large(memory: MemoryPlan, dataset: Dataset, graph_ids: np.ndarray) -> np.ndarray:
     """To be scored whole."""
@@ -28,16 +30,15 @@ def are_too_large(memory: MemoryPlan, dataset: Dataset, graph_ids: np.ndarray) -
 def cut_for_scoring(
     loading: Loading, memory: MemoryPlan, dataset: Dataset, graph_ids: np.ndarray
 ) -> Subgraphs:
-    """Graphs stay whole if they fit. Others are sampled if training samples, or else split:
-    exactly, if that can be done."""
+    """Graphs stay whole if they fit. Others are sampled if the user has asked for that, or else
+    split: exactly, if that can be done."""
     needs = memory.footprint.peak(dataset.n_nodes[graph_ids], dataset.n_edges[graph_ids], SCORING)
     too_large = are_too_large(memory, dataset, graph_ids)
     whole = Subgraphs.of(dataset, graph_ids, {}, halo=0)
     if not too_large.any():
         return whole
-    if loading.sampling.fanout:
-        log.log(
-            logging.INFO if loading.sampling.evaluation == "sampled" else logging.WARNING,
+    if loading.sampling.fanout and loading.sampling.evaluation == "sampled":
+        log.info(
             "%d graph(s) are too large to score whole in runtime.memory_budget, so they are "
             "scored on samples with sampling.fanout=%s",
             *(too_large.sum(), loading.sampling.fanout),
@@ -62,12 +63,15 @@ def cut_for_scoring(
         f"{dataset.label}: scoring {dataset.names[graph_ids[needs.argmax()]]} whole needs "
         f"runtime.memory_budget={math.ceil(needs.max() / 1e6)}MB, where it is "
         f"{memory.budget / 1e6:.0f} MB, and splitting fails: {problem}"
+        f"{ON_SAMPLES if loading.sampling.fanout else ''}"
     )
 
 
 def _split(
     loading: Loading, memory: MemoryPlan, dataset: Dataset, graph_id: int, halo: int
 ) -> list[Piece]:
+    if dataset.n_nodes[graph_id] > MAX_NODES or dataset.n_edges[graph_id] > MAX_EDGES:
+        raise InputError("it is too large to hold in memory")
     graph, coordinates = dataset.read(graph_id, ()), loading.signature.coordinates
     return pieces_that_fit(Splitter(graph, coordinates, halo, loading.task.on_nodes), graph, memory)
 

@@ -3,11 +3,19 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from heptrkx.system.text import some_of
+
 _RATES = ("efficiency", "fake_rate", "duplicate_rate")
 
 
 def headline(metrics: Mapping[str, Any]) -> list[tuple[str, Any]]:
-    rows = [(k, v) for k, v in metrics.items() if not k.startswith(("track", "truth"))]
+    rows = [
+        (k, v) for k, v in metrics.items() if not k.startswith(("track", "train", "truth", "odd"))
+    ]
+    if seen := metrics.get("trained_on_graphs"):
+        rows.append(("graphs trained on", f"{seen:,}, so these figures are too good"))
+    if odd := metrics.get("odd_events"):
+        rows.append(("odd events", some_of(odd)))
     if tracks := metrics.get("tracks"):
         rows += _of_tracks(tracks)
     if notice := truth_notice(metrics):

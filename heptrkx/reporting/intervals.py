@@ -19,7 +19,7 @@ def figures_with_intervals(result: Measurement) -> dict[str, Figure]:
 
 
 def _figures(result: Measurement) -> Iterator[tuple[str, Figure | None]]:
-    metrics, _, histogram = result
+    metrics, _, histogram, _ = result
     if tracks := metrics.get("tracks"):
         yield "track efficiency", _share(tracks["efficiency"], tracks["particles"])
         yield "fake rate", _share(tracks["fake_rate"], tracks["candidates"])

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from heptrkx.data.dataset import Dataset
+from heptrkx.data.survey import digests_of
 from heptrkx.errors import InputError
 from heptrkx.inference.trained_run import TrainedRun
 from heptrkx.loading.run_data import RunData, open_run_data
@@ -54,8 +55,8 @@ def measure(
             dataset, graph_ids = scorer.dataset, np.arange(len(scorer.dataset))
             sizes = sizes or ("measured", dataset.n_nodes, dataset.n_edges)
             about = f"{_events(dataset, graph_ids)} of {names_of(data)}"
-            if own and not run.task.on_nodes and (seen := _trained_on(own, dataset)):
-                note(f"The run was trained on {seen:,} of the graphs that it is measured on here.")
+            if own and run.task.trained_on is None:  # a run of an earlier release
+                run.task.trained_on = digests_of(own.train, own.train_ids)
         elif own and can_validate:
             dataset, graph_ids, settings = own.valid, own.valid_ids, run.manifest.config.data
             scorer = run.scorer_of(dataset, graph_ids, "valid")
@@ -65,9 +66,10 @@ def measure(
         else:
             note("The model was not measured: there are no validation events here. Give --data.")
             return None, sizes
-        return Measured(
-            about, dataset.fingerprint(graph_ids), run.task.measure(scorer, visit)
-        ), sizes
+        result = run.task.measure(scorer, visit)
+        if seen := result.metrics.get("trained_on_graphs"):
+            note(f"The run was trained on {seen:,} of the graphs that it is measured on here.")
+        return Measured(about, dataset.fingerprint(graph_ids), result), sizes
 
 
 def names_of(data: DataSource | None) -> str:
@@ -105,10 +107,6 @@ def facts_of(run: TrainedRun) -> Iterator[tuple[str, Any]]:
 
 def _events(dataset: Dataset, graph_ids: np.ndarray) -> str:
     return count(len(dataset.events(graph_ids)), "event")
-
-
-def _trained_on(own: RunData, dataset: Dataset) -> int:
-    return int(np.isin(dataset.digests, own.train.digests[own.train_ids]).sum())
 
 
 def _own_data(run: TrainedRun, note: Callable[[str], None]) -> RunData | None:

@@ -98,7 +98,7 @@ def _matchings(tracks: Mapping[str, Any]) -> Iterator[tuple[Any, ...]]:
 
 
 def _add_plots(page: Page, run: TrainedRun, measured: Measured, displays: list[Plot]) -> None:
-    metrics, details, histogram = measured.result
+    metrics, details, histogram, _ = measured.result
     task, source, step = run.task, f"Data: {measured.data}.", f"Step {run.checkpoint.step:,}"
     label = [source, " ".join([f"{step}.", *truth_cut(metrics.get("truth_pt_cut"))])]
     of_tracks = [source, " ".join([f"{step}, score above {task.score_cut}.", *measured.cuts()])]

@@ -58,6 +58,13 @@ class Checkpoints:
             raise InputError(f"{problems[0]}, and no earlier one is whole")
         return None
 
+    def usual(self) -> str:
+        """Which serves by default: the best where train.patience ended the run, else the latest."""
+        ran_out = (self._folder / "best.npz").exists() and self.chosen("latest").progress.get(
+            "out_of_patience"
+        )
+        return "best" if ran_out else "latest"
+
     def chosen(self, which: str) -> Checkpoint:
         """The `latest` or the `best`, which must exist."""
         if which not in ("latest", "best"):

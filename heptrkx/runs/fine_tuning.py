@@ -22,7 +22,10 @@ def fine_tuning(
     """The manifest of the new run, reading its data as that model must, and the first weights."""
     with about("train.init_from"):
         folder = RunFolder(source)
-        theirs, checkpoint = folder.manifest(), folder.checkpoints.chosen("latest")
+        theirs, checkpoint = (
+            folder.manifest(),
+            folder.checkpoints.chosen(folder.checkpoints.usual()),
+        )
         manifest = manifest.with_signature(_inherited(theirs.contract.signature, manifest, train))
         check_same_model(source, _facts(theirs), _facts(manifest))
         data = manifest.config.data

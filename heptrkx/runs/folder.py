@@ -3,11 +3,13 @@
 import dataclasses
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 
 from heptrkx.errors import InputError, TrainingError, cause_of
@@ -15,13 +17,14 @@ from heptrkx.runs.checkpoints import Checkpoints
 from heptrkx.runs.manifest import Manifest
 from heptrkx.runs.remote_folder import RemoteFolder
 from heptrkx.settings.loading import load_config
-from heptrkx.system.atomic import remove_partials, write_text
+from heptrkx.system.atomic import remove_partials, replacing, write_text
 from heptrkx.system.locks import exclusive
 from heptrkx.system.object_store import is_url
 from heptrkx.system.pretrained import pretrained_folder
+from heptrkx.system.stop_requests import watch
 from heptrkx.system.user_paths import absolute, resolved
 
-_STOP = "STOP"
+_STOP, _TRAINED_ON = "STOP", "trained_on.npy"
 _OURS = ("config.yaml", "metrics.jsonl", "summary.json", "checkpoints")
 
 
@@ -56,6 +59,19 @@ class RunFolder:
     @property
     def is_run(self) -> bool:
         return (self.path / "run.json").exists()
+
+    @property
+    def has_checkpoints(self) -> bool:
+        return any((self.path / "checkpoints").glob("*.npz"))
+
+    def trained_on(self) -> np.ndarray | None:
+        """The digests of its training events, which runs of earlier releases do not keep."""
+        try:
+            return np.load(self.path / _TRAINED_ON, allow_pickle=False)
+        except FileNotFoundError:
+            return None
+        except (OSError, ValueError, EOFError) as error:
+            raise InputError(f"{self.name}/{_TRAINED_ON}: is damaged ({error})") from None
 
     def manifest(self) -> Manifest:
         file = self.path / "run.json"
@@ -114,21 +130,17 @@ class RunFolder:
         if self._remote and not self._writes:
             self._remote.pull(stores=True)
 
-    def has_stop_file(self) -> bool:
-        outer = self._outer
-        return (
-            outer._remote.has_stop_file(_STOP) if outer._remote else (outer.path / _STOP).exists()
-        )
-
-    def remove_stop_file(self) -> None:
-        (self.path / _STOP).unlink(missing_ok=True)
-        if self._remote:
-            (self._remote.remote / _STOP).remove()
+    def watch_for_stop_file(self) -> None:
+        """Remove one that an earlier job left, and stop this job when there is a new one."""
+        (path := self.path / _STOP).unlink(missing_ok=True)
+        if remote := self._remote:
+            (remote.remote / _STOP).remove()
+        watch("the stop file", lambda: remote.has_stop_file(_STOP) if remote else path.exists())
 
     def claim(self, manifest: Manifest, replicas: int, has_stages: bool = False) -> Manifest:
-        """Check that the folder is this run's or nobody's. Returns the manifest as it is saved,
-        with whole paths and a number of graphs a step."""
-        saved = self.manifest() if self.is_run else None
+        """Check that the folder is this run's, or holds no training. Returns the manifest as it is
+        saved, with whole paths and a number of graphs a step."""
+        saved = self.manifest() if self.is_run and self.has_checkpoints else None
         data, whole = manifest.config.data, dict[str, Any]()
         if manifest.config.batching.graphs_per_step == "auto":
             per_step = saved.config.batching.graphs_per_step if saved else replicas
@@ -139,8 +151,25 @@ class RunFolder:
         manifest = dataclasses.replace(manifest, config=load_config(manifest.config, whole))
         if saved:
             return manifest.continuing(saved, self.name)
-        self.check_unused(*(() if has_stages else (self.construction.name,)))
+        if not self.is_run:
+            self.check_unused(*(() if has_stages else (self.construction.name,)))
+        elif self.construction.exists() and not has_stages:
+            return manifest.continuing(self.manifest(), self.name)
         return manifest
+
+    def remove(self, *names: str) -> None:
+        """Remove these files and folders of the run, from an object store too."""
+        try:
+            for path in (self.path / name for name in names):
+                for file in (
+                    list(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
+                ):
+                    file.unlink(missing_ok=True)
+            self.upload_first_files()
+            for folder in filter(Path.is_dir, (self.path / name for name in names)):
+                shutil.rmtree(folder)
+        except OSError as error:
+            raise InputError(f"output.dir {self.name}: cannot write: {cause_of(error)}") from None
 
     def check_unused(self, *others: str) -> None:
         """Of a folder that is not a run."""
@@ -150,14 +179,18 @@ class RunFolder:
                 "something else; choose another folder"
             )
 
-    def begin(self, manifest: Manifest) -> None:
+    def begin(self, manifest: Manifest, trained_on: np.ndarray | None = None) -> None:
         """Write the manifest, and clear away what earlier jobs left."""
         saved = manifest.to_json()
         try:
             write_text(self.path / "run.json", json.dumps(saved, indent=2) + "\n")
             write_text(self.path / "config.yaml", yaml.safe_dump(saved["config"], sort_keys=False))
+            if trained_on is not None:
+                with replacing(self.path / _TRAINED_ON) as partial, partial.open("wb") as file:
+                    np.save(file, trained_on)
             remove_partials(self.path)
-            self.remove_stop_file()
+            if not (self.is_stage or self.construction.exists()):  # those have watched all along
+                self.watch_for_stop_file()
         except OSError as error:
             raise InputError(f"output.dir {self.name}: cannot write: {cause_of(error)}") from None
         self.upload_first_files()

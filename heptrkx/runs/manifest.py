@@ -27,7 +27,7 @@ _RESULT = (
 )
 _NOT_RESULT = (
     *("train.time_limit", "train.validate_epochs", "train.callbacks", "data.train", "data.valid"),
-    *(f"data.{key}" for key in (*READING, "skip_bad")),
+    *(f"data.{key}" for key in (*READING, "skip_bad", "allow_unlike")),
     *("data.store", "data.feature_store", "data.shared_dir"),
     *("sampling.read_ahead", "sampling.evaluation"),
 )

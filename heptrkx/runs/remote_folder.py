@@ -13,7 +13,7 @@ from heptrkx.system.object_store import Remote
 log = logging.getLogger(__name__)
 
 _OWNER = ".owner"
-_SMALL_FILES = (".json", ".jsonl", ".yaml", ".log", ".id")
+_SMALL_FILES = (".json", ".jsonl", ".yaml", ".log", ".id", "trained_on.npy")
 # Each of these vouches for all that comes before it, so a job may be killed between any two files.
 _ORDER: tuple[Callable[[str], bool], ...] = (
     lambda name: name == "run.json",

@@ -6,7 +6,9 @@ under stages/, and stages/train.h5 holds the graphs that the network trains on.
 
 import dataclasses
 import json
-from collections.abc import Mapping
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +19,15 @@ from heptrkx.runs.folder import RunFolder
 from heptrkx.settings.sections import BuildSettings
 from heptrkx.system.atomic import write_text
 
+log = logging.getLogger(__name__)
+
 FORMAT, VERSION = "heptrkx-construction", 1
 
 
 class Stages:
     def __init__(self, folder: RunFolder) -> None:
         self.folder, self.path = folder, folder.path / "stages"
+        self._refusal = self.path / ".refused"
 
     def run(self, stage: str) -> RunFolder:
         return self.folder.inner(f"{self.path.name}/{stage}")
@@ -46,9 +51,15 @@ class Stages:
         self.folder.upload_first_files()
 
     def resume(self, identity: Mapping[str, Any]) -> StagedConstruction | None:
-        """As far as it has been fitted, unless the folder is another run's."""
+        """As far as it has been fitted, unless the folder is another run's.
+
+        Another run's files are removed if nothing has been trained there, or if that run was
+        refused before its network began.
+        """
         where, remedy = f"output.dir {self.folder.name}", "For a new run: --set output.dir=FOLDER"
         if not self.folder.construction.exists():
+            if self.folder.is_run and not self.folder.has_checkpoints:
+                self.folder.remove("run.json", "config.yaml", "metrics.jsonl", "checkpoints")
             if self.folder.is_run:
                 raise InputError(f"{where} belongs to a run that fitted no construction. {remedy}")
             self.folder.check_unused(self.path.name)
@@ -62,9 +73,26 @@ class Stages:
             for key in sorted(old.keys() | new.keys())
             if old.get(key) != new.get(key)
         ]
+        was_refused = self._refusal.exists()
+        self._refusal.unlink(missing_ok=True)
+        has_trained = any(self.run(stage.name).has_checkpoints for stage in construction.stages)
+        if changes and not self.folder.has_checkpoints and (was_refused or not has_trained):
+            log.info("%s holds no trained network, so it is begun again: %s", where, changes[0])
+            self.folder.remove(self.path.name, self.folder.construction.name)
+            return self.resume(identity)
         if changes:
             raise InputError(f"{where} belongs to a different run: {'; '.join(changes)}. {remedy}")
         return construction
+
+    @contextmanager
+    def noting_refusal(self) -> Iterator[None]:
+        """If the block refuses the run's input, let the folder be used with other input."""
+        try:
+            yield
+        except InputError:
+            with suppress(OSError):
+                self._refusal.touch()
+            raise
 
     def fitted(self) -> StagedConstruction:
         """With every stage's weights and cuts."""

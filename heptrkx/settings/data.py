@@ -201,6 +201,8 @@ class DataSettings(Section):
     """Whether edge features are [E, F] or [F, E]. `auto` tells from the shape."""
     skip_bad: bool = False
     """Go on past files that cannot be read, and list them."""
+    allow_unlike: bool = False
+    """Go on with events on which a model does far worse than in validation, and list them."""
     edge_features: bool = True
     """Give the model the files' edge features, where they have any."""
     max_nodes: Count | None = None

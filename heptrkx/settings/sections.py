@@ -146,7 +146,7 @@ class SamplingSettings(Section):
     read_ahead: Literal["auto"] | Annotated[Whole, Field(le=1024)] = "auto"
     """Samples that share each pass over a store on disk. `auto` is 0 where memory holds it."""
     evaluation: Literal["exact", "sampled"] = "exact"
-    """How `gcn`, `sage` and `gat` classify the nodes of a graph too large to score whole."""
+    """How a run that samples scores a graph that is too large to score whole."""
 
 
 class ModelSettings(Section):

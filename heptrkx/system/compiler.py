@@ -9,6 +9,7 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,8 @@ import numpy as np
 from heptrkx.errors import InputError
 from heptrkx.system.atomic import replacing
 from heptrkx.system.cache import cache_dir, digest
-from heptrkx.system.locks import making
+from heptrkx.system.cached_file import made_once
+from heptrkx.system.stop_requests import sparing_children
 
 log = logging.getLogger(__name__)
 
@@ -49,16 +51,18 @@ def target_flags() -> list[str]:
 
 
 def cpu_type() -> list[str]:
-    """The instruction sets, so that nodes of different ages can share one cache."""
+    """The instruction sets and the C library, so that unlike nodes can share one cache."""
     try:
         lines = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
     except OSError:
         lines = [f"flags {platform.processor()}"]
-    return [platform.machine(), *(x for x in lines if x.startswith(("flags", "Features")))]
+    sets = [line for line in lines if line.startswith(("flags", "Features"))]
+    return [platform.machine(), *sets, *platform.libc_ver()]
 
 
 def run_compiler(cxx: list[str], arguments: Sequence[str | Path], what: str, report: Path) -> None:
-    done = subprocess.run([*cxx, *arguments], capture_output=True, text=True, check=False)
+    with sparing_children():
+        done = subprocess.run([*cxx, *arguments], capture_output=True, text=True, check=False)
     if done.returncode:
         report.write_text(f"{shlex.join(map(str, done.args))}\n{done.stderr}")
         errors = [line for line in done.stderr.splitlines() if "error" in line]
@@ -73,23 +77,22 @@ def native_library(source: Path, what: str) -> ctypes.CDLL:
     texts = [path.read_text() for path in (source, *headers)]
     key = digest([texts, cpu_type(), _FLAGS, target_flags()])
     path = cache_dir("kernels") / f"{source.stem}-{key}.so"
-    if not path.exists():
-        with making(path):
-            if not path.exists():
-                cxx = require_compiler(what)
-                log.info("compiling %s for this CPU, once (a few seconds)", what)
-                with replacing(path) as partial:
-                    arguments = [
-                        *_FLAGS,
-                        *target_flags(),
-                        f"-I{_HEADERS}",
-                        "-shared",
-                        str(source),
-                        "-o",
-                        str(partial),
-                    ]
-                    run_compiler(cxx, arguments, what, path.with_suffix(".log"))
-    return ctypes.CDLL(str(path))
+
+    def make() -> None:
+        cxx = require_compiler(what)
+        log.info("compiling %s for this CPU, once (a few seconds)", what)
+        with replacing(path) as partial:
+            arguments = [*_FLAGS, *target_flags(), f"-I{_HEADERS}", "-shared", str(source)]
+            run_compiler(cxx, [*arguments, "-o", partial], what, path.with_suffix(".log"))
+
+    made_once(path, make)
+    with suppress(OSError):  # as when it was built on a newer system
+        return ctypes.CDLL(str(path))
+    made_once(path, make, distrust=True)
+    try:
+        return ctypes.CDLL(str(path))
+    except OSError as error:
+        raise InputError(f"cannot load {what}: {error}") from None
 
 
 @functools.cache

@@ -3,11 +3,16 @@
 import json
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
+
+import psutil
 
 from heptrkx.errors import InputError
 
 PALS = "Cray's mpiexec"
+_HOROVODS_MPIRUN = "mpirun --allow-run-as-root --tag-output "
+_SHELLS = ("bash", "sh", "dash", "zsh", "ksh", "csh", "tcsh", "fish")
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,8 @@ def detect() -> Launch:
             continue  # these variables are our own doing, under another launcher
         if launcher == "mpiexec" and "PALS_RANKID" in env:
             return _under_pals()
+        if launcher == "srun" and _is_in_an_interactive_step():
+            continue
         if all(name in env for name in names):
             values = [env[name] for name in names]
             try:
@@ -57,6 +64,31 @@ def detect() -> Launch:
                 given = " ".join(f"{name}={env[name]}" for name in names)
                 raise InputError(f"cannot read a rank from the environment: {given}") from None
     return from_tf_config() or Launch()
+
+
+def _is_in_an_interactive_step() -> bool:
+    """Whether this was typed into the shell of `srun --pty bash`. That shell has the variables of
+    the step's first task, but the other tasks do not run what is typed there."""
+    if "SLURM_PTY_PORT" not in os.environ or os.environ.get("SLURM_PROCID") != "0":
+        return False
+    with suppress(psutil.Error, KeyError, ValueError):
+        program, *arguments = psutil.Process(int(os.environ["SLURM_TASK_PID"])).cmdline()
+        runs_a_script = any(not each.startswith("-") for each in arguments)
+        return os.path.basename(program).lstrip("-") in _SHELLS and not runs_a_script
+    return True
+
+
+def horovodrun_above() -> int | None:
+    """The process id of a horovodrun that started this rank through mpirun.
+
+    It has turned into a shell by now, which a signal ends without passing it on.
+    """
+    with suppress(psutil.Error):
+        for parent in psutil.Process().parents():
+            line = parent.cmdline()
+            if line[:2] == ["/bin/sh", "-c"] and line[-1].startswith(_HOROVODS_MPIRUN):
+                return parent.pid
+    return None
 
 
 def _under_pals() -> Launch:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from itertools import accumulate, chain
 from typing import Any, TypeVar
 
-from heptrkx.errors import InputError, shared
+from heptrkx.errors import InputError, Stopped, shared
 from heptrkx.system.launch import Launch, detect
 from heptrkx.system.machine import cores_per_rank
 from heptrkx.system.mpi_setup import prepare_mpi
@@ -45,12 +45,12 @@ class Team:
         return self.allgather(value if self.rank == 0 else None)[0]  # type: ignore[return-value]
 
     def together(self, action: Callable[[], T]) -> T:
-        """Run `action` on every rank. Bad input on any raises on all, so that none waits."""
+        """Run `action` on every rank. Bad input or a stop on any raises on all, so none waits."""
         try:
             result = action()
-        except InputError as error:
+        except (InputError, Stopped) as error:
             if self.size > 1:
-                self._raise_first(str(error))
+                self._raise_first((str(error), isinstance(error, Stopped)))
             raise
         self._raise_first(None)
         return result
@@ -59,11 +59,14 @@ class Team:
         """Run `action` on rank 0 alone, and give every rank its result or its error."""
         return self.broadcast(self.together(lambda: action() if self.rank == 0 else None))  # type: ignore[return-value]
 
-    def _raise_first(self, problem: str | None) -> None:
-        for rank, message in enumerate(self.allgather(problem)):
-            if message is not None:
-                where = f"on rank {rank}: " if rank else ""
-                raise shared(InputError(where + message)) from None
+    def _raise_first(self, own: tuple[str, bool] | None) -> None:
+        """Each rank gives its message, if any, and whether that is only the reason for a stop."""
+        found = [(each[1], rank, each[0]) for rank, each in enumerate(self.allgather(own)) if each]
+        if found:
+            is_stop, rank, message = min(found)
+            if is_stop:
+                raise Stopped(message) from None
+            raise shared(InputError(f"on rank {rank}: " * bool(rank) + message)) from None
 
 
 class MpiTeam(Team):

@@ -1,6 +1,6 @@
 """Results as text for a person to read."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 
@@ -21,3 +21,8 @@ def table(rows: Iterable[tuple[str, Any]]) -> str:
     pairs = list(rows)
     width = max(len(name) for name, _ in pairs)
     return "\n".join(f"{name:{width}}  {number(value)}" for name, value in pairs)
+
+
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    more = f" and {len(names) - most:,} more" if names[most:] else ""
+    return ", ".join(names[:most]) + more

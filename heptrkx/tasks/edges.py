@@ -11,6 +11,7 @@ from scipy.special import expit
 from heptrkx.data.dataset import Dataset
 from heptrkx.data.profile import truth_pt_cut_of
 from heptrkx.data.store import paths
+from heptrkx.data.survey import digests_of, survey_of
 from heptrkx.errors import InputError
 from heptrkx.graph import Frame
 from heptrkx.loading.subgraph import Subgraph
@@ -21,6 +22,7 @@ from heptrkx.tracking.builders import NO_TRACK
 from heptrkx.tracking.event import Event
 from heptrkx.tracking.metrics import TrackTally
 from heptrkx.tracking.particles import check_cuts, truth_problem
+from heptrkx.tracking.reference import Counts, ReferenceTally
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +30,7 @@ log = logging.getLogger(__name__)
 class EdgeTask(Task):
     logged = ("loss", "auc", "efficiency", "purity")
     _has_warned = False  # of unsound particle ids
+    _has_told_of_training = False
 
     def check(self, dataset: Dataset, split: str, coordinates: Frame | None) -> None:
         _require_labels(dataset)
@@ -59,6 +62,7 @@ class EdgeTask(Task):
     def measure(self, scores: Scores, visit: Visitor | None = None) -> Measurement:
         own_edges, own_tracks = EdgeTally(), TrackTally(self.tracks, self.score_cut)
         unsound: list[tuple[str, str]] = []
+        own_reference, measured = ReferenceTally(), list[int]()
 
         def count() -> None:
             for event, graphs in scores.events():
@@ -71,6 +75,10 @@ class EdgeTask(Task):
                     raise InputError(f"{event.dataset.label}: {_unsound(event.name, problem)}")
                 else:  # training needs no particle ids, and goes on
                     unsound.append((event.name, problem))
+                measured.extend(event.graph_ids)
+                if scores.split == "valid":
+                    survey = survey_of(event.dataset, event.graph_ids)
+                    own_reference.add(Counts.of(event, logits, survey), survey is not None)
                 if visit:
                     visit(event, logits)
 
@@ -86,7 +94,26 @@ class EdgeTask(Task):
         metrics = edges.metrics() | {"tracks": tracks.metrics()}
         if cut := scores.team.together(lambda: truth_pt_cut_of(scores.dataset)):
             metrics["truth_pt_cut"] = cut
-        return Measurement(metrics, {"track_bins": tracks.bins()}, edges.histogram)
+        if seen := self._count_trained_on(scores, measured):
+            metrics["trained_on_graphs"] = seen
+        reference = ReferenceTally.merged(scores.team.allgather(own_reference))
+        details = {"track_bins": tracks.bins()}
+        return Measurement(metrics, details, edges.histogram, reference.reference())
+
+    def _count_trained_on(self, scores: Scores, graph_ids: list[int]) -> int:
+        """How many of the measured graphs the run trained on, which is also said, once."""
+        dataset, own = scores.dataset, np.array(graph_ids, int)
+        own = own[dataset.n_edges[own] > 0]  # empty graphs are all alike
+        known = np.zeros(0, np.uint64) if self.trained_on is None else self.trained_on
+        counts = np.isin(digests_of(dataset, own), known).any(axis=1).sum(), len(graph_ids)
+        seen, every = np.sum(scores.team.allgather(counts), axis=0).tolist()
+        if seen and not self._has_told_of_training:
+            self._has_told_of_training = True
+            log.warning(
+                "%s: the run trained on %d of these %d graphs, so the figures are too good",
+                *(dataset.label, seen, every),
+            )
+        return seen
 
     def scores(self, dataset: Dataset, graph: ScoredGraph) -> np.ndarray:
         # In float32 every logit past 17 would give exactly 1.

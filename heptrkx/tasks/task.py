@@ -28,6 +28,7 @@ class Measurement(NamedTuple):
     metrics: dict[str, Any]  # what validation logs; `loss` chooses the best checkpoint
     details: dict[str, Any]  # what `evaluate` gives beside them
     histogram: Histogram | None = None  # of the logits of edges, or of nodes in two classes
+    reference: dict[str, Any] | None = None  # of a validation, as in tracking/reference.py
 
 
 class Prediction(NamedTuple):
@@ -48,6 +49,7 @@ class Task(ABC):
         self.spec, self.on_nodes = spec, spec.on_nodes
         self.data, self.train, self.tracks = data, train, tracks
         self.fitted: dict[str, Any] = {}  # by `fit`; the run folder keeps it, as JSON
+        self.trained_on: np.ndarray | None = None  # digests, as data/survey.py gives them
         # The score that tracks are built at. None has `measure` fit it.
         self.score_cut = None if tracks.score_cut == "fit" else tracks.score_cut
 

@@ -76,9 +76,8 @@ def truth_problem(event: Event) -> str | None:
     """Why the event's particle ids cannot be measured against, if it has any and they cannot."""
     if (ids := event.column("particle_id")) is None:
         return None
-    # A table of particles comes with raw truth, where soft ones really do curl back.
-    position = event.position if event.particle_column("particle_id") is None else None
-    return problem_with(ids, event.ends[:, event.labels()], position)
+    is_raw = event.particle_column("particle_id") is not None
+    return problem_with(ids, event.ends[:, event.labels()], event.position, is_raw)
 
 
 def particles_of(event: Event, settings: TrackSettings) -> Particles | None:

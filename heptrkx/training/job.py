@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
 
+from heptrkx.data.survey import digests_of
 from heptrkx.distributed.backend import Backend
 from heptrkx.distributed.direct_call import usual_calls
 from heptrkx.errors import InputError, RankLost, is_shared, shared
@@ -146,6 +147,8 @@ class Job:
         config, selection, backend = self._config, self._selection, self._backend
         runtime = start_runtime(backend, plan.execution, plan.memory, self._task, config.train.seed)
         backend.together(lambda: runtime.loss)  # a user's own may be missing on any rank
+        if not (self._task.on_nodes or folder.is_stage):
+            self._task.trained_on = digests_of(selection.data.train, selection.data.train_ids)
         if first_weights:
             assign_variables(runtime.network.variables, first_weights)
         datasets, shared_dir = selection.data.datasets, config.data.shared_dir
@@ -161,7 +164,7 @@ class Job:
         self._add_callbacks(loop, runtime, plan, folder if backend.rank == 0 else None)
         if config.runtime.profile:
             stack.enter_context(usual_calls())
-        backend.from_first(lambda: folder.begin(manifest))
+        backend.from_first(lambda: folder.begin(manifest, self._task.trained_on))
         self._has_begun = True
         reserve_memory(runtime, plan.peak)
         if backend.rank == 0:
@@ -180,10 +183,8 @@ class Job:
     ) -> None:
         """In the order in which they are called. Only rank 0 is given the `folder`."""
         config, state, schedule, callbacks = self._config, loop.state, plan.schedule, loop.callbacks
-        limit, period = config.train.time_limit, schedule.validation_steps
-        callbacks.each += [
-            StopRequests(limit and self._watchers.started + limit, folder, self._backend)
-        ]
+        period = schedule.validation_steps
+        callbacks.each += [StopRequests(self._backend)]
         if folder:
             callbacks.each += [
                 MetricsFiles(state, folder, schedule),

@@ -62,13 +62,13 @@ def log_end(summary: Mapping[str, Any], patience: int | None, folder: str, is_st
         return
     if summary["stopped_early"]:
         log.info(
-            "train.patience=%d ended the run at step %d of %d; `--checkpoint best` is step %d",
+            "train.patience=%d ended the run at step %d of %d; the best weights, "
+            "which other commands take, are of step %d",
             *(patience, *steps, summary["best"]["step"]),
         )
     if not is_stage:
-        log.info(
-            "the run has finished after %s. %s", count(steps[0], "step"), _result(summary["valid"])
-        )
+        result = _result(summary["best" if summary["stopped_early"] else "valid"])
+        log.info("the run has finished after %s. %s", count(steps[0], "step"), result)
         log_next(folder, bool(summary["valid"]))
 
 

@@ -3,7 +3,6 @@
 Each stage is skipped if the folder has it, and resumed if it was begun.
 """
 
-import dataclasses
 import functools
 import itertools
 import logging
@@ -18,9 +17,10 @@ from heptrkx.construction.method import Stage, StagedConstruction
 from heptrkx.construction.staged import METHODS
 from heptrkx.data.messages import tell
 from heptrkx.data.sources import label_of
+from heptrkx.data.store import paths
 from heptrkx.data.store.reader import Store
 from heptrkx.distributed.backend import Backend
-from heptrkx.errors import InputError, about
+from heptrkx.errors import InputError, Stopped, about
 from heptrkx.inference.losses import loss_of
 from heptrkx.models.user_module import import_user_module
 from heptrkx.runs.fine_tuning import check_same_model, model_facts
@@ -29,10 +29,12 @@ from heptrkx.runs.manifest import folder_for, result_settings
 from heptrkx.runs.stages import Stages
 from heptrkx.settings.loading import load_config, with_model_defaults
 from heptrkx.settings.sections import BuildSettings, Config
+from heptrkx.system.stop_requests import stop_if_requested
 from heptrkx.system.text import count
 from heptrkx.tasks.task import make_task
 from heptrkx.training.job import Job
 from heptrkx.training.preparation import prepare, verified, with_stage_graphs
+from heptrkx.training.stopped import stopped_between_steps
 from heptrkx.training.summary import Summary
 from heptrkx.training.training_hits import TrainingHits
 from heptrkx.training.watchers import Watchers
@@ -57,6 +59,13 @@ class StagedJob:
         self._stages = Stages(RunFolder(folder, writes=True))
 
     def run(self) -> Summary:
+        self._doing = "detector"
+        try:
+            return self._run_stages()
+        except Stopped as stop:
+            return stopped_between_steps(stop, self._stages.folder.name, self._doing)
+
+    def _run_stages(self) -> Summary:
         backend, stages = self._backend, self._stages
         identity = self._hits.identity(backend)
         events = count(len(self._hits.datasets["data.train"]), "event")
@@ -65,12 +74,17 @@ class StagedJob:
         )
         with ExitStack() as stack:
             construction = backend.from_first(lambda: self._open(stack, identity))
+            if backend.rank == 0:
+                stack.enter_context(stages.noting_refusal())
             while (done := len(construction.weights)) < len(construction.stages):
                 stage = construction.stages[done]
+                self._doing = stage.name
                 summary = self._train_stage(stage, construction, identity)
-                if not summary["finished"]:
+                if summary and not summary["finished"]:
                     return summary | {"dir": stages.folder.name, "stage": stage.name}
+                backend.together(lambda: stop_if_requested(has_saved=True))
                 construction = backend.from_first(lambda: self._settled(stages.read()[0], identity))
+            self._doing = "graphs"
             self._build_graphs(construction, identity)
             backend.from_first(stages.folder.upload_first_files)
         log.info("stage: the network")
@@ -86,7 +100,9 @@ class StagedJob:
     def _open(self, stack: ExitStack, identity: dict[str, Any]) -> StagedConstruction:
         config, stages = self._config, self._stages
         stack.enter_context(stages.folder.locked())
-        if not (construction := stages.resume(identity)):
+        construction = stages.resume(identity)
+        stages.folder.watch_for_stop_file()
+        if not construction:
             log.info("stage: the detector, in %s", stages.folder.name)
             if config.train.init_from:
                 construction = self._inherited(config.train.init_from)
@@ -94,8 +110,8 @@ class StagedJob:
                 method = METHODS[config.build.method]
                 construction = method.begun(self._hits.fitting_events, config.build)
             stages.save(construction, identity)
+            stop_if_requested(has_saved=True)
         self._watchers.log.keep_in(stages.folder.path)
-        stages.folder.remove_stop_file()
         return self._settled(construction, identity)
 
     def _inherited(self, source: str) -> StagedConstruction:
@@ -119,15 +135,17 @@ class StagedJob:
             events = self._hits.fitting_events, self._hits.validating_events
             construction = self._threaded(construction).with_cuts(*events)
             self._stages.save(construction, identity)
+            stop_if_requested(has_saved=True)
         return construction
 
     def _threaded(self, construction: StagedConstruction) -> StagedConstruction:
         threads = tf.config.threading.get_intra_op_parallelism_threads()
-        return dataclasses.replace(construction, threads=max(threads, 1))
+        return construction.for_training(max(threads, 1))
 
     def _train_stage(
         self, stage: Stage, construction: StagedConstruction, identity: Any
-    ) -> Summary:
+    ) -> Summary | None:
+        """Returns None if the stage has nothing to learn, and has been left out."""
         hits, backend = self._hits, self._backend
         log.info("stage: the %s", stage.name.replace("_", " "))
         construction, stores = self._threaded(construction), {}
@@ -141,8 +159,21 @@ class StagedJob:
                     [identity, construction.identity()],
                     backend,
                 )
+        classes = backend.from_first(lambda: {key: _classes_in(x) for key, x in stores.items()})
+        if 1 not in classes["train"] and (shorter := construction.without_next_stage()):
+            log.info("the passes before it leave no true triplet, so this one is left out")
+            backend.from_first(lambda: self._leave_out(stores, shorter, identity))
+            return None
+        stores = {key: path for key, path in stores.items() if classes[key] or key == "train"}
         config = backend.together(lambda: self._stage_config(stage, stores))
         return self._run_job(config, config, self._stages.run(stage.name))
+
+    def _leave_out(
+        self, stores: dict[str, Path], shorter: StagedConstruction, identity: Any
+    ) -> None:
+        self._stages.save(shorter, identity)
+        for path in stores.values():
+            path.unlink()
 
     def _stage_config(self, stage: Stage, stores: dict[str, Path]) -> Config:
         config = self._config
@@ -203,6 +234,15 @@ def _fixed(build: BuildSettings, config: Config) -> dict[str, object]:
     """What a fine-tuned run must share with its source."""
     shared = METHODS[build.method].INHERITED
     return {f"build.{key}": getattr(build, key) for key in shared} | model_facts(config)
+
+
+def _classes_in(examples: Path) -> set[int]:
+    with closing(Store(examples)) as store:
+        found: set[int] = set()
+        for at in range(len(store)):
+            if len(found := found | {*np.unique(store.rows(paths.NODE_LABEL, at)).tolist()}) > 1:
+                break
+        return found
 
 
 def _describe(path: Path) -> None:

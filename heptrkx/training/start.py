@@ -1,28 +1,36 @@
 """Starting to train: check the input, then bring up TensorFlow and run the job."""
 
 import functools
-import time
 from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
 from heptrkx.callback import Callback
 from heptrkx.distributed.startup import connect_after
+from heptrkx.errors import Stopped
 from heptrkx.loading.selection import Selection
 from heptrkx.runs.contract import Contract
 from heptrkx.runs.train_log import train_log
 from heptrkx.settings.sections import Config
-from heptrkx.system.launch import detect
+from heptrkx.system.launch import detect, horovodrun_above
+from heptrkx.system.stop_requests import limit_time, stop_if_requested, watch
 from heptrkx.tasks.task import make_task
 from heptrkx.training.preparation import prepare, trains_in_stages, verified
+from heptrkx.training.stopped import stopped_between_steps
 from heptrkx.training.trackers import check_installed
 from heptrkx.training.training_hits import TrainingHits
 from heptrkx.training.watchers import Watchers
 
 
 def train(config: Config, callbacks: Sequence[Callback]) -> dict[str, Any]:
+    limit_time(config.train.time_limit)
+    if launcher := horovodrun_above():
+        watch("the end of horovodrun", lambda: horovodrun_above() != launcher)
     with train_log() as kept:
-        return _train(config, Watchers(time.monotonic(), kept, callbacks))
+        try:
+            return _train(config, Watchers(kept, callbacks))
+        except Stopped as stop:
+            return stopped_between_steps(stop, config.output.dir, "data")
 
 
 def _train(config: Config, watchers: Watchers) -> dict[str, Any]:
@@ -30,6 +38,7 @@ def _train(config: Config, watchers: Watchers) -> dict[str, Any]:
 
     def check_input() -> TrainingHits | tuple[Selection, Contract]:
         check_installed(config.output.trackers)
+        stop_if_requested()
         if trains_in_stages(config):
             return TrainingHits(config)
         return verified(*prepare(config, task), launch.rank, launch.size)

@@ -17,6 +17,7 @@ class Progress(NamedTuple):
     best: dict[str, Any] | None = None  # the one with the lowest loss, and its step
     validation_due: bool = False  # at the checkpoint's step: the job stopped before it
     out_of_patience: int | None = None  # the train.patience that ended the run
+    reference: dict[str, Any] | None = None  # of the last validation, to hold other events against
 
     def ends_run(self, step: int, total_steps: int, patience: int | None) -> bool:
         early = patience and self.out_of_patience and patience <= self.out_of_patience

@@ -13,11 +13,13 @@ from heptrkx.data.dataset import Dataset
 from heptrkx.data.hits.cache import open_hits, read_event
 from heptrkx.data.hits.raw_event import RawEvent
 from heptrkx.data.ingest import Input, Report, ingest
+from heptrkx.data.store import paths
 from heptrkx.errors import InputError
 from heptrkx.graph import EventGraph
 from heptrkx.planning.graph_filter import hold_out
 from heptrkx.settings.sections import BuildSettings, Config
 from heptrkx.specs.tasks import TASKS
+from heptrkx.system.stop_requests import stop_if_requested
 from heptrkx.system.team import Team
 
 # The stages before the network are small, and see only some events: so many, or more if that is
@@ -40,6 +42,7 @@ class TrainingHits:
             for key, named in (("data.train", data.train), ("data.valid", data.valid))
             if named
         }
+        _check_settings(config, self.datasets.values())
         train = self.datasets["data.train"]
         valid, own = self.datasets.get("data.valid", train), np.arange(len(train))
         held = np.arange(len(valid))
@@ -71,10 +74,10 @@ class TrainingHits:
         }
 
     def fitting_events(self) -> Iterator[RawEvent]:
-        return (read_event(self.fitting[0], at) for at in self.fitting[1])
+        return _read(*self.fitting)
 
     def validating_events(self) -> Iterator[RawEvent]:
-        return (read_event(self.validating[0], at) for at in self.validating[1])
+        return _read(*self.validating)
 
     def write(
         self,
@@ -115,9 +118,43 @@ class TrainingHits:
         if dataset is self.fitting[0] and at in self._without_cells and event.clusters is not None:
             event, messages = event._replace(clusters=None), list(report["messages"])
             yield from make(event, report)
-            report["messages"][:] = messages  # its lack of cells is our doing
+            said = report["messages"][len(messages) :]  # its lack of cells is our doing
+            report["messages"][:] = messages + [each for each in said if "cells" not in each[1]]
         else:
             yield from make(event, report)
+
+
+def _read(dataset: Dataset, events: np.ndarray) -> Iterator[RawEvent]:
+    for at in events:
+        stop_if_requested()
+        yield read_event(dataset, at)
+
+
+def _check_settings(config: Config, datasets: Iterable[Dataset]) -> None:
+    """Refuse now what only the last stage would find that these hits cannot serve."""
+    of_pt = {"train.low_pt": config.train.low_pt}
+    of_pt["tracks.particle_min_pt"] = config.tracks.particle_min_pt
+    needing_pt = [key for key, value in of_pt.items() if value]
+    for dataset in datasets:
+        if needing_pt and not (has_pt := dataset.has(paths.column("particles", "pt"))).all():
+            raise InputError(
+                f"{dataset.label}: {dataset.names[np.argmin(has_pt)]} has no true pT, which "
+                f"{' and '.join(needing_pt)} need. Give a column pt, or px, py and pz, on the "
+                "hits' rows or in a table of particles beside them; data.columns names them. To do "
+                f"without: {' '.join(f'--set {key}=null' for key in needing_pt)}"
+            )
+        if config.tracks.builder == "layers" and not read_event(dataset, 0).has_layers:
+            raise InputError(
+                f"{dataset.label}: {dataset.names[0]} has no layer ids, which "
+                "tracks.builder=layers and build.method=triplets need. Name their column: "
+                "--set data.columns.layer_id=NAME"
+            )
+    if config.train.augment not in ("auto", []) and config.data.edge_features:
+        raise InputError(
+            "train.augment would leave features at odds with the hits, since those that "
+            f"build.method={config.build.method} gives an edge follow no formula of r, phi and z. "
+            "To train without it: --set 'train.augment=[]'"
+        )
 
 
 def _first(

@@ -8,6 +8,5 @@ from heptrkx.runs.train_log import TrainLog
 
 
 class Watchers(NamedTuple):
-    started: float  # by time.monotonic
     log: TrainLog
     callbacks: Sequence[Callback]  # the user's

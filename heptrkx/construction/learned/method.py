@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from heptrkx.construction.builder import particle_table, sectors_of
+from heptrkx.construction.builder import add_survey, particle_table, sectors_of
 from heptrkx.construction.edges import best_margins, edges_of
 from heptrkx.construction.examples import generator_for, triplet_examples
 from heptrkx.construction.joining import joined_graph, notes_of
@@ -22,6 +22,7 @@ from heptrkx.construction.search import layers_of
 from heptrkx.construction.stages import largest_pieces
 from heptrkx.data.hits.raw_event import RawEvent
 from heptrkx.data.ingest import Report
+from heptrkx.data.survey import Survey
 from heptrkx.errors import about
 from heptrkx.graph import EventGraph
 from heptrkx.settings.sections import BuildSettings
@@ -61,6 +62,12 @@ class LearnedConstruction:
             most = max(most, len(event.hit_id))
         detector = dataclasses.replace(self.detector, most_hits=most)
         return type(self)(settings, detector, self.kinks, self.scaling)
+
+    def for_training(self, threads: int) -> Self:
+        return dataclasses.replace(self, threads=threads)
+
+    def without_next_stage(self) -> Self | None:
+        return None
 
     def to_json(self) -> dict[str, Any]:
         tuples = {"kinks": self.kinks, "scaling": self.scaling, "reach": self.reach}
@@ -154,6 +161,7 @@ class LearnedConstruction:
             event, hits.rows, hits.original, edges[:, best], particles, report
         )
         graph = dataclasses.replace(graph, edge_features=features[best])
+        add_survey(report, Survey.of(event.hits, hits.rows, hits.rows[:0]), self.settings)
         yield from sectors_of(graph, kept, self.settings)
 
     def notes(self, reports: list[Report]) -> Report:

@@ -27,13 +27,15 @@ struct Choice {
   int32_t most;
   const int32_t* particle;  // or, without a filter, a share of the fake ones and one of the true
   float shares[2];
+  int32_t may_skip;     // middle hits that are too dense to search around, before the job fails
+  int32_t passed_over;  // for an estimate: so many middle hits after each that is searched
 };
 
 enum Status : int32_t { kDone, kTooDense, kNoMemory };
 
 struct Result {
   int64_t kept, fakes, trues;  // without a filter, the last two count those within the windows
-  int32_t status, culprit;
+  int32_t status, culprit, skipped;
 };
 
 struct Sector {
@@ -115,9 +117,13 @@ class Job {
     std::vector<Triplet> waiting;
     const int32_t end = std::min<int64_t>((at + 1) * kSector, source_.n_hits());
     for (int32_t middle = at * kSector; middle < end; ++middle) {
-      if (!search.around(middle, waiting)) {
-        culprit = middle, status = kTooDense;
-        return;
+      const size_t before = waiting.size();
+      if (middle % (choice_.passed_over + 1) == 0 && !search.around(middle, waiting)) {
+        waiting.resize(before);
+        if (++skipped > choice_.may_skip) {
+          culprit = middle, status = kTooDense;
+          return;
+        }
       }
       if (waiting.size() < 32 * kTile && middle + 1 < end) continue;
       if (filter) {
@@ -138,7 +144,7 @@ class Job {
 
  public:
   std::vector<Sector> sectors;
-  std::atomic<int32_t> status{kDone}, culprit{0};
+  std::atomic<int32_t> status{kDone}, culprit{0}, skipped{0};
 };
 
 // Returns what `take_triplets` must then be given, or null if the status is not kDone.
@@ -155,7 +161,7 @@ void* find(MakeSource make_source, const Choice& choice, int32_t threads, Result
   }
   job.work();
   for (std::thread& helper : helpers) helper.join();
-  *result = {0, 0, 0, job.status, job.culprit};
+  *result = {0, 0, 0, job.status, job.culprit, job.skipped};
   for (const Sector& sector : job.sectors) {
     result->kept += sector.found.size();
     result->fakes += sector.counts[0], result->trues += sector.counts[1];

@@ -10,6 +10,9 @@ import numpy as np
 from heptrkx.construction.search import TripletSearch, library
 from heptrkx.construction.triplets.hits import SortedHits
 from heptrkx.construction.triplets.windows import Windows
+from heptrkx.errors import InputError
+
+_ALWAYS_SEARCHED, _MOST_TRIPLETS = 150_000, 1e9  # hits; and triplets of one pass over an event
 
 
 class _Event(ctypes.Structure):
@@ -23,12 +26,25 @@ class _Windows(ctypes.Structure):
     _fields_ = (("limits", c_void_p), ("paired", c_void_p))
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Search(TripletSearch):
     hits: SortedHits
     windows: Windows
     usable: np.ndarray  # bool [N]
     threads: int
+    may_skip: int = 0
+
+    def refuse_crowding(self) -> None:
+        """Refuse an event whose search would take minutes, as a sample of its hits shows."""
+        if (hits := len(self.usable)) <= _ALWAYS_SEARCHED:
+            return
+        if (triplets := self.estimated_triplets(hits)) > _MOST_TRIPLETS:
+            raise InputError(
+                f"its {hits:,} hits have about {triplets:.1e} triplets within the windows, past "
+                f"the limit of {_MOST_TRIPLETS:.0e}. Check that the file holds one event, and name "
+                "any column of event ids with data.columns.event_id; or train with a higher "
+                "build.pt_target."
+            )
 
     @property
     def feature_count(self) -> int:

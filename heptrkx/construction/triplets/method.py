@@ -1,6 +1,7 @@
 """One event through every pass, and into its graph."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Self
@@ -8,24 +9,34 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy.special import logit
 
-from heptrkx.construction.builder import particle_table, sectors_of
+from heptrkx.construction.builder import add_survey, particle_table, sectors_of
 from heptrkx.construction.edges import edges_of, used_hits
 from heptrkx.construction.examples import triplet_examples
 from heptrkx.construction.joining import joined_graph, notes_of
+from heptrkx.construction.layer_pairs import listed, trackml_pairs
 from heptrkx.construction.method import Events, Stage, Weights, identity_of
 from heptrkx.construction.search import layers_of
 from heptrkx.construction.stages import WINDOW_STAGES, largest_pieces
 from heptrkx.construction.triplets import kernel
+from heptrkx.construction.triplets.cell_check import cells_disagree
 from heptrkx.construction.triplets.fitting import fit_windows
 from heptrkx.construction.triplets.hits import SortedHits, sort_hits
 from heptrkx.construction.triplets.layers import Layers
 from heptrkx.construction.triplets.truth import surviving_links
 from heptrkx.construction.triplets.windows import Windows
+from heptrkx.data.hits.detector import is_trackmls, left_out_of_trackml
 from heptrkx.data.hits.raw_event import RawEvent
 from heptrkx.data.ingest import Report
+from heptrkx.data.survey import Survey
 from heptrkx.errors import about
 from heptrkx.graph import EventGraph
 from heptrkx.settings.sections import BuildSettings
+
+_SKIPPED_IN_TRAINING = 2000
+_DENSE = "some hits are too dense to search around, so they are the middle of no triplet"
+_OTHER_CELLS = (
+    "the cells' shapes disagree with the tracks, as when ch0 and ch1 are swapped, so they go unused"
+)
 
 CLUSTER_FEATURES = (
     "1 if the hit's cluster is known, else 0 here and in the next two",
@@ -41,6 +52,7 @@ class TripletConstruction:
     windows: Sequence[Windows]  # of each pass
     weights: Sequence[Weights] = ()  # of the filters that have been trained so far
     threads: int = 1
+    may_skip: int = 0  # hits of an event that are too dense to search around
 
     INHERITED: ClassVar[tuple[str, ...]] = (
         *("detector", "layer_pairs", "pt_target", "window_efficiency"),
@@ -61,6 +73,13 @@ class TripletConstruction:
 
     def with_cuts(self, fitting: Events, held_out: Events) -> Self:
         return self
+
+    def for_training(self, threads: int) -> Self:
+        return dataclasses.replace(self, threads=threads, may_skip=_SKIPPED_IN_TRAINING)
+
+    def without_next_stage(self) -> Self | None:
+        passes = self.windows[: len(self.weights)]
+        return dataclasses.replace(self, windows=passes) if passes else None
 
     @property
     def stages(self) -> list[Stage]:
@@ -92,7 +111,8 @@ class TripletConstruction:
         """
         usable, cut = hits.usable, logit(self.settings.filter_cut)
         for at, windows in enumerate(self.windows):
-            search = kernel.Search(hits, windows, usable, self.threads)
+            search = kernel.Search(hits, windows, usable, self.threads, self.may_skip)
+            search.refuse_crowding()
             if at == len(self.weights):
                 yield search, None
                 return
@@ -113,9 +133,16 @@ class TripletConstruction:
         with about(event.name):
             report["messages"] += [(logging.WARNING, text) for text in self.layers.remarks(event)]
             hits = sort_hits(event, self.layers)
+            if cells_disagree(hits, self.windows[0], layers_of(self.weights[0]), self.threads):
+                report["messages"].append((logging.WARNING, _OTHER_CELLS))
+                hits = sort_hits(event._replace(clusters=None), self.layers)
             searches, found = zip(*self.passes(hits), strict=True)
+        if any(search.skipped for search in searches):
+            report["messages"].append((logging.WARNING, _DENSE))
+        unknown = self._on_unknown_layers(event)
+        add_survey(report, Survey.of(event.hits, hits.rows, unknown), self.settings)
         edges, features = edges_of(found, len(hits.rows), logit(self.settings.filter_cut))
-        particles = {} if event.particles is None else self._particles(event, searches)
+        particles = {} if event.particles is None else self._particles(event, searches, unknown)
         graph, kept, joined = joined_graph(
             event, hits.rows, hits.original, edges, particles, report
         )
@@ -125,12 +152,27 @@ class TripletConstruction:
         graph = dataclasses.replace(graph, nodes=nodes, edge_features=features)
         yield from sectors_of(graph, kept, self.settings)
 
+    def _on_unknown_layers(self, event: RawEvent) -> np.ndarray:
+        """bool [N]. The layers of TrackML's detector that the settings leave out are known."""
+        unknown = self.layers.places(event) < 0
+        if unknown.any() and all(is_trackmls(x.number, x.at) for x in self.layers.each):
+            unknown &= ~left_out_of_trackml(event.hits, self._chosen_layers)
+        return unknown
+
+    @functools.cached_property
+    def _chosen_layers(self) -> np.ndarray:
+        if isinstance(self.settings.layer_pairs, list) or not self.settings.layer_pairs:
+            return np.unique(listed(self.settings) or trackml_pairs(self.settings))
+        return self.layers.column("number")  # from a file, which this machine need not have
+
     def _particles(
-        self, event: RawEvent, searches: Sequence[kernel.Search]
+        self, event: RawEvent, searches: Sequence[kernel.Search], unknown: np.ndarray
     ) -> dict[str, np.ndarray]:
-        table = particle_table(event, self.layers.column("number"))
+        """Hits on unknown layers count, so that a model's gaps do not shrink its targets."""
+        counted = np.union1d(self.layers.column("number"), event.hits.layer[unknown])
+        table = particle_table(event, counted)
         hits, particle, count = searches[0].hits, event.particle_rows(), len(table["hits"])
-        on_layers = particle[(self.layers.places(event) >= 0) & (particle >= 0)]
+        on_layers = particle[np.isin(event.hits.layer, counted) & (particle >= 0)]
         table["layer_hits"] = np.bincount(on_layers, minlength=count)
         particle = particle[hits.rows]
         copies = np.stack([hits.original, np.arange(len(particle))])[:, ~hits.usable]

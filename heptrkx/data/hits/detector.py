@@ -1,5 +1,6 @@
 """Where a detector's layers are, TrackML's above all, and which of them a segment may join."""
 
+import functools
 from collections.abc import Iterable, Mapping
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -7,10 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from heptrkx.data.geometry import Hits
+from heptrkx.data.indexing import rows_of
 
 Layer = tuple[int, int]  # (volume_id, layer_id)
 
 FIELD_TESLA = 2.0
+_NEAR = 0.15  # of a layer's r or z: how far from it its hits may lie
 # A layer's number is its volume times this, plus its layer id, if both ids are below this.
 _LAYER_BASE = 10_000
 # Other ids are packed into the bits of a number from _WIDE on. Any that are too large even for
@@ -84,6 +87,26 @@ def trackml_scale(hits: Hits, scales: Iterable[float]) -> float | None:
             np.median((hits.r if surface.is_barrel else hits.z)[hits.layer == number]) / surface.at
         )
     return next((x for x in scales if np.allclose(np.multiply(medians, x), 1, atol=0.1)), None)
+
+
+@functools.cache
+def _numbered_surfaces() -> dict[int, Surface]:
+    return {layer_number(*ids): surface for ids, surface in trackml_surfaces().items()}
+
+
+def is_trackmls(number: int, at: float) -> bool:
+    """Whether TrackML has a layer of this number, at about this r of a barrel or z of a disk."""
+    surface = _numbered_surfaces().get(number)
+    return surface is not None and abs(at / surface.at - 1) < _NEAR
+
+
+def left_out_of_trackml(hits: Hits, chosen: np.ndarray) -> np.ndarray:
+    """bool [N] the hits that lie on TrackML's layers other than the `chosen`."""
+    surfaces = _numbered_surfaces()
+    others = np.setdiff1d(list(surfaces), chosen)
+    is_barrel, at = np.array([*(surfaces[x][:2] for x in others), (0, np.nan)]).T
+    place = rows_of(hits.layer, others)
+    return np.abs(np.where(is_barrel[place], hits.r, hits.z) / at[place] - 1) < _NEAR
 
 
 def crossed_in_turn(surfaces: Mapping[Layer, Surface]) -> list[tuple[Layer, Layer]]:

@@ -50,6 +50,7 @@ class _Totals:
 
     def add(self, event: RawEvent, settings: DataSettings) -> None:
         self.sizes.append(len(event.hit_id))
+        self._counts.update(hits_without_position=event.unplaced)
         position = np.stack(event.hits[:3])
         self._low = np.minimum(self._low, position.min(axis=1, initial=np.inf))
         self._high = np.maximum(self._high, position.max(axis=1, initial=-np.inf))
@@ -82,6 +83,7 @@ class _Totals:
             "events": len(self.sizes),
             "hits": sum(self.sizes),
             **{name: self._counts[name] if labelled else None for name in of_truth},
+            "hits_without_position": self._counts["hits_without_position"],
             "labelled_events": labelled,
             "hits_per_event": spread(np.array(self.sizes)),
             "layers": len(self._layers),

@@ -34,7 +34,7 @@ def wanted_columns(settings: DataSettings) -> Wanted:
     given = settings.columns.model_dump(exclude_none=True) if settings.columns else {}
     usual = ("event_id", "layer_id", "particle_id")
     with_gaps = [key for key, kind in _KINDS.items() if kind is float]
-    return Wanted(_KINDS, (), given, _REMEDY, usual, ALIASES, with_gaps)
+    return Wanted(_KINDS, (), given, _REMEDY, usual, ALIASES, with_gaps, POSITIONS)
 
 
 def header_names(settings: DataSettings) -> set[str]:

@@ -26,6 +26,7 @@ from heptrkx.errors import InputError, cause_of
 from heptrkx.system.cache import digest
 from heptrkx.system.locks import LEASE, exclusive
 from heptrkx.system.progress import progress
+from heptrkx.system.stop_requests import stop_if_requested
 
 log = logging.getLogger(__name__)
 
@@ -141,6 +142,7 @@ class _Job:
             for descriptor in self._descriptors:
                 os.fsync(descriptor)
             (self._work / name).touch()
+            stop_if_requested(has_saved=True)
         return self._store
 
     def _layout(self) -> dict[str, tuple[tuple[int, ...], type]]:

@@ -16,6 +16,7 @@ from heptrkx.data.store.encoding import Encoded
 from heptrkx.data.store.reader import FORMAT
 from heptrkx.errors import InputError, cause_of
 from heptrkx.system.atomic import replacing
+from heptrkx.system.stop_requests import stop_if_requested
 
 _COPY_BYTES = 1 << 24
 
@@ -33,6 +34,7 @@ def write_store(
         with ExitStack() as stack:
             contents = _Contents(stack, path.parent)
             for graph in graphs:
+                stop_if_requested()
                 contents.add(graph)
             if contents.first is None:
                 raise InputError(f"{path}: there are no graphs to write")

@@ -26,6 +26,7 @@ class Wanted(NamedTuple):
     usual: Collection[str] = ()
     aliases: Mapping[str, Sequence[str]] = MappingProxyType({})  # other names that a key goes by
     with_gaps: Collection[str] = ()  # keys of floats that may be empty or NaN
+    all_or_none: Collection[str] = ()  # of those, keys that a row may lack only all together
     ignored: Collection[str | int] = ()  # names and positions of columns that are known, but unread
 
     def names(self, keys: Collection[str]) -> set[str]:

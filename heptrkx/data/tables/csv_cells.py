@@ -40,7 +40,8 @@ def parse(
                 for batch in table.to_batches()
             ]
             floats = [key for key in places if wanted.kinds[key] is float]
-            if all(is_sound(x[key], key in wanted.with_gaps) for x in chunks for key in floats):
+            free = {*wanted.with_gaps} - {*wanted.all_or_none}
+            if all(is_sound(x[key], key in free) for x in chunks for key in floats):
                 return chunks, len(table)
     text = block[start:].decode(errors="replace")
     try:
@@ -51,6 +52,10 @@ def parse(
         key: _numbers(cells[at], lines, key, wanted, decimal_comma=layout.delimiter != ",")
         for key, at in places.items()
     }
+    gaps = {key: np.isnan(columns[key]) for key in wanted.all_or_none if key in columns}
+    for key, own in gaps.items():
+        if len(rows := np.flatnonzero(own & ~np.all([*gaps.values()], axis=0))):
+            raise _refusal(lines[rows[0]], key, cells[places[key]][rows[0]].as_py(), float)
     return [columns], text.count("\n")
 
 
@@ -147,12 +152,16 @@ def _numbers(
     found = []
     for line, cell, text in zip(lines, cells.to_pylist(), plain.to_pylist(), strict=True):
         if (number := _float(text, with_gaps) if kind is float else _whole(text, kind)) is None:
-            if not text:
-                raise InputError(f"line {line}: {name} is empty or the line is truncated")
-            what = "finite number" if kind is float else "whole number of 64 bits in plain digits"
-            raise InputError(f"line {line}: {name} is {cell!r}, which is not a {what}")
+            raise _refusal(line, name, cell, kind)
         found.append(number)
     return np.array(found, kind)
+
+
+def _refusal(line: int, name: str, cell: str, kind: type) -> InputError:
+    if not cell:
+        return InputError(f"line {line}: {name} is empty or the line is truncated")
+    what = "finite number" if kind is float else "whole number of 64 bits in plain digits"
+    return InputError(f"line {line}: {name} is {cell!r}, which is not a {what}")
 
 
 def _float(text: str, with_gaps: bool) -> float | None:

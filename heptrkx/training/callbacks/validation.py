@@ -41,9 +41,9 @@ class Validation(Callback):
             return
         self._everyone.before_validation()
         with self._timing.validating(), state.average.applied():
-            metrics = self._task.measure(self._scorer).metrics
+            metrics, *_, reference = self._task.measure(self._scorer)
         best, loss = state.progress.best, metrics["loss"]
         if loss is not None and (not best or loss < best["loss"] or best["step"] == state.step):
             best = {"step": state.step, **metrics}
-        state.progress = Progress(metrics, best)
+        state.progress = Progress(metrics, best, reference=reference)
         self._everyone.on_validation(metrics)
