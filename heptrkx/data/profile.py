@@ -37,6 +37,7 @@ class Profile:
     positions: dict[str, Quantiles] = dataclasses.field(default_factory=dict)  # r, phi and z
     inward_share: float | None = None
     phi_slope: float | None = None  # the median |dphi / dr| of an edge
+    mean_turn: float | None = None  # the mean |dphi| of an edge, which earlier releases lack
     phi_is_stretched: bool = False
     node_formulas: list[Feature] = dataclasses.field(default_factory=list)
     edge_formulas: list[Feature] = dataclasses.field(default_factory=list)
@@ -118,6 +119,7 @@ def _with_geometry(profile: Profile, excerpt: Excerpt, frame: Frame) -> Profile:
         positions=positions_of(excerpt, frame),
         inward_share=float((dr < 0).mean()) if len(dr) else None,
         phi_slope=float(np.median(slopes)) if len(dr) else None,
+        mean_turn=float(np.abs(EDGE_FORMULAS["dphi"](ends)).mean()) if len(dr) else None,
         phi_is_stretched=isinstance(frame, Coordinates) and _is_stretched(ends[1], excerpt),
         node_formulas=recognise(excerpt.nodes, others, NODE_FORMULAS, at),
         edge_formulas=recognise(excerpt.edge_features, edge_columns, EDGE_FORMULAS, ends),

@@ -39,11 +39,30 @@ def node_columns(contract: Contract) -> list[tuple[str, float] | None]:
 
 
 def config_of(contract: Contract) -> dict[str, list[Any]]:
-    """As ACTS's track finding takes them. None stands for a feature that ACTS has no name for."""
-    named = [
-        (_NODE_FEATURES.get(x[0]), x[1]) if x else (None, None) for x in node_columns(contract)
-    ]
-    return {"nodeFeatures": [x[0] for x in named], "featureScales": [x[1] for x in named]}
+    """As ACTS's track finding takes them. None stands for a feature that ACTS has no name for.
+
+    They start with the four that the module map reads, and `selectedFeatures` picks the model's.
+    """
+    own = node_columns(contract)
+    every = _of_the_module_map(contract)
+    selected = []
+    for column in own:
+        same = (
+            x and column and x[0] == column[0] and np.isclose(x[1], column[1], 1e-4) for x in every
+        )
+        selected.append(next((at for at, is_same in enumerate(same) if is_same), len(every)))
+        every += [column] * (selected[-1] == len(every))
+    return {
+        "nodeFeatures": [x and _NODE_FEATURES.get(x[0]) for x in every],
+        "featureScales": [x and x[1] for x in every],
+        "selectedFeatures": selected,
+    }
+
+
+def _of_the_module_map(contract: Contract) -> list[tuple[str, float] | None]:
+    """The first four node features, with the model's own scales but for that of phi."""
+    scales = dict(filter(None, reversed(node_columns(contract)))) | {"phi": np.pi}
+    return [(name, scales.get(name, 1.0)) for name in ("r", "phi", "z", "eta")]
 
 
 def edge_order(contract: Contract) -> EdgeOrder | None:
@@ -54,8 +73,7 @@ def edge_order(contract: Contract) -> EdgeOrder | None:
         return None
     if sorted(feature.formula for feature in known) != sorted(EDGE_FEATURES):
         return None
-    r, phi, z = frame.scales
-    eta = next((x[1] for x in node_columns(contract) if x and x[0] == "eta"), 1.0)
+    r, phi, z, eta = config_of(contract)["featureScales"][:4]
     in_acts = dict(
         zip(EDGE_FEATURES, (1 / r, 1 / phi, 1 / z, 1 / eta, r / phi, 1 / phi), strict=True)
     )
@@ -63,16 +81,4 @@ def edge_order(contract: Contract) -> EdgeOrder | None:
     return EdgeOrder(
         [EDGE_FEATURES.index(feature.formula) for feature in known],
         [1.0 if abs(factor - 1) < 1e-4 else factor for factor in factors],
-    )
-
-
-def module_map_problem(contract: Contract) -> str | None:
-    """Why a module map that reads the model's own node features would compute other edge ones."""
-    first = [column and column[0] for column in node_columns(contract)[:4]]
-    frame = contract.signature.coordinates
-    if first == ["r", "phi", "z", "eta"] and frame and np.isclose(frame.scales[1], np.pi, 1e-3):
-        return None
-    return (
-        "ACTS's module map takes its first four node features as r, phi / pi, z and eta, and this "
-        "model's node features are others"
     )

@@ -91,20 +91,23 @@ def _edge_features(contract: Contract) -> list[str]:
 
 
 def _for_acts(contract: Contract) -> list[str]:
-    names, scales = acts.config_of(contract).values()
+    names, scales, selected = acts.config_of(contract).values()
     if None in names:
-        return [f"ACTS has no node feature that is known to be column {names.index(None)}."]
+        column = selected.index(names.index(None))
+        return [f"ACTS has no node feature that is known to be column {column}."]
     lines = [
-        "In the config of ACTS's track finding:",
+        "In the config of ACTS's track finding, whose module map reads the first four features:",
         f"  nodeFeatures = [{', '.join(f'NodeFeature.{name}' for name in names)}]",
         f"  featureScales = [{', '.join(f'{scale:.9g}' for scale in scales)}]",
     ]
-    if not contract.signature.edge_features:
-        return lines
-    if not acts.edge_order(contract):
-        return [*lines, "ACTS cannot supply these edge features: it has only its module map's six."]
-    problem = acts.module_map_problem(contract)
-    return [*lines, f"Take care: {problem}."] if problem else lines
+    if selected != list(range(len(names))):
+        lines += [
+            "In that of its edge classifier, to give this model only its own:",
+            f"  selectedFeatures = {selected}",
+        ]
+    if contract.signature.edge_features and not acts.edge_order(contract):
+        lines.append("ACTS cannot supply these edge features: it has only its module map's six.")
+    return lines
 
 
 def probes(manifest: Manifest) -> Iterator[EventGraph]:

@@ -210,7 +210,7 @@ class TrainedRun:
         if not (built or self.folder.construction.exists()):
             self.manifest.contract.admit(dataset, settings, self._told_coordinates)
         elif not built or dataset.n_edges.sum() >= TELLING_EDGES:
-            self.manifest.contract.admit(dataset, settings.for_built_graphs())
+            self.manifest.contract.admit(dataset, settings.for_built_graphs(), built=built)
 
     def after(self, prepare: Callable[[], T], launch: Launch | None = None) -> T:
         """Run `prepare`, and start the network unless it is running."""

@@ -29,17 +29,21 @@ class Contract:
     stated: Frame | None  # as in a FoundFrame
     profile: Profile | None  # None in a run of format 1
 
-    def admit(self, dataset: Dataset, settings: DataSettings, insisted: bool = False) -> None:
+    def admit(
+        self, dataset: Dataset, settings: DataSettings, insisted: bool = False, built: bool = False
+    ) -> None:
         """Make `dataset` read as the training data did, or refuse it.
 
         Args:
             insisted: whether the user has said what this data's coordinates are, so that
                 `settings` are not just the run's own.
+            built: whether the run has built these graphs itself. Their sizes and features then
+                follow the pile-up and the noise, and only their scores tell if that does harm.
         """
         self._check_widths(dataset)
         excerpt = excerpt_of(dataset)
         frame = self._frame_of(dataset, excerpt, settings, insisted)
-        self._compare(dataset, excerpt, frame, insisted).apply(dataset)
+        self._compare(dataset, excerpt, frame, insisted, built=built).apply(dataset)
 
     def admit_for_fine_tuning(self, dataset: Dataset, own: "Contract", insisted: bool) -> None:
         """The same for the data of a new run with the contract `own`, which cannot be converted,
@@ -68,13 +72,14 @@ class Contract:
         frame: Frame | None,
         insisted: bool,
         training: bool = False,
+        built: bool = False,
     ) -> Conversion:
         profile = profile_of(dataset, excerpt, frame)
         with about(dataset.label):
             if frame:
                 check_coordinates(self.profile, profile, frame, excerpt, dataset.names[0], insisted)
             conversion = conversion_for(self.signature, self.profile, excerpt, frame)
-        for shift in shifts(self.signature, self.profile, profile, conversion, training):
+        for shift in shifts(self.signature, self.profile, profile, conversion, training, built):
             log.warning("%s: %s", dataset.label, shift)
         return conversion
 

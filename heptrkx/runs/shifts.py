@@ -8,7 +8,7 @@ from heptrkx.runs.conversion import Conversion
 
 _DENSER = 1.5  # times the most edges a node of any training graph, or under the least
 _WIDER = 5  # times a feature's range in training, or under it
-_MORE_BENT = 3  # times the training edges' phi slope
+_MORE_BENT, _MORE_TURN = 3, 2  # times the training edges' median phi slope, and their mean turn
 _STRAIGHT = 2e-5  # radians a mm: the phi slope of 15 GeV in 2 T
 _SOME_NOISE = 0.02  # of the hits
 
@@ -19,11 +19,15 @@ def shifts(
     found: Profile,
     conversion: Conversion,
     training: bool,
+    built: bool,
 ) -> Iterator[str]:
     """Each way in which the model will meet what it was not trained on, as a sentence."""
     if not (signature.turns_edges or signature.node_outputs or training):
         yield from _of_direction(trained, found)
     if trained is None:
+        return
+    yield from _of_construction(trained, found)
+    if built:
         return
     theirs, ours = trained.edges_per_node, found.edges_per_node
     if theirs and ours and not theirs[0] / _DENSER <= ours[2] <= theirs[-1] * _DENSER:
@@ -37,12 +41,13 @@ def shifts(
             f"{trained.repeated_share:.0%} did in training, so scores may be poor"
         )
     bent = (found.phi_slope or 0) / max(trained.phi_slope or 0, _STRAIGHT)
-    if trained.phi_slope is not None and bent > _MORE_BENT:
+    # The median alone jumps about where half of the edges are true and straight.
+    turn_more = (found.mean_turn or 0) >= _MORE_TURN * (trained.mean_turn or 0)
+    if trained.phi_slope is not None and bent > _MORE_BENT and turn_more:
         yield (
             f"its edges turn {bent:.1f} times as fast in phi as those of training, so scores may "
             "be poor. If phi is in other units, data.coordinates.phi_scale says which."
         )
-    yield from _of_construction(trained, found)
     if moved := list(_moved_features(signature, trained, found, conversion)):
         more = f"; and {len(moved) - 3} more" if len(moved) > 3 else ""
         yield f"its values are unlike those of training: {'; '.join(moved[:3])}{more}"

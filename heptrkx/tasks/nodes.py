@@ -58,6 +58,23 @@ class NodeTask(Task):
         kind = self.fitted["kind"]
         for column in _NEEDS[kind]:
             dataset.require_truth(column, f"model.task=node with data.node_target={kind}")
+        if split == "train":
+            self._require_two_classes(dataset)
+
+    def _require_two_classes(self, train: Dataset) -> None:
+        found: set[int] = set()
+        for graph_id in range(len(train)):
+            classes = self._classes(train, graph_id)[self.target_rows(train, graph_id, "train")]
+            found |= {int(classes.min()), int(classes.max())} if len(classes) else set()
+            if len(found) > 1:
+                return
+        if found:
+            kind = self.fitted["kind"]
+            hint = "Classes count from 0, and a negative label means none." * (kind == "label")
+            raise InputError(
+                f"{train.label}: with data.node_target={kind} every training node is of class "
+                f"{found.pop()}, so there is nothing to learn. {hint}".strip()
+            )
 
     def holds_own_validation(self, train: Dataset) -> bool:
         return bool(self.fitted["lone"] or train.has(paths.NODE_SPLIT).all())

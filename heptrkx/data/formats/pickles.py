@@ -15,7 +15,11 @@ import numpy as np
 
 from heptrkx.errors import InputError
 
-_MAX_OPCODES = 100_000  # a graph takes a few hundred; this bounds nesting as well
+_MAX_OPCODES = 5_000_000  # a graph takes a few hundred
+_MAX_DEPTH = 1000  # Python hashes nested tuples by recursion, with no limit of its own
+
+
+_BUILTINS = ("set", "bytes", "slice", "dict", "list")  # the last two as a defaultdict's factory
 
 
 class Recorded:
@@ -41,11 +45,37 @@ def _builtins() -> dict[str, Any]:
     for core in ("numpy.core", "numpy._core"):
         allowed[f"{core}.multiarray._reconstruct"] = stand_in("ndarray")
         allowed[f"{core}.multiarray.scalar"] = stand_in("scalar")
-    allowed["collections.OrderedDict"] = lambda *_: {}
+    for kind in ("OrderedDict", "defaultdict"):
+        allowed[f"collections.{kind}"] = lambda *_: {}
     allowed["_codecs.encode"] = lambda text, _: str.encode(text, "latin-1")  # bytes in protocol 2
     for module in ("builtins", "__builtin__"):
-        allowed |= {f"{module}.{name}": stand_in(name) for name in ("set", "bytes", "slice")}
+        allowed |= {f"{module}.{name}": stand_in(name) for name in _BUILTINS}
     return allowed
+
+
+class _Depths:
+    """Follows a pickle's stack, to refuse tuples that are nested too deeply."""
+
+    def __init__(self) -> None:
+        self._stack: list[int] = []  # how deep each object is
+        self._marks: list[int] = []
+        self._memo: dict[int, int] = {}
+
+    def follow(self, opcode: pickletools.OpcodeInfo, value: Any) -> None:
+        stack, name, before = self._stack, opcode.name, opcode.stack_before
+        if name == "MARK":
+            self._marks.append(len(stack))
+        elif name.endswith("PUT") or name == "MEMOIZE":
+            self._memo[len(self._memo) if name == "MEMOIZE" else value] = stack[-1]
+        elif name.endswith("GET") or name == "DUP":
+            stack.append(stack[-1] if name == "DUP" else self._memo[value])
+        else:
+            start = len(stack) - len(before)
+            if pickletools.markobject in before:
+                start = self._marks.pop() - before.index(pickletools.markobject)
+            if (depth := max(stack[start:], default=0) + ("TUPLE" in name)) > _MAX_DEPTH:
+                raise ValueError(f"it nests more than {_MAX_DEPTH:,} deep")
+            stack[start:] = [depth] * len(opcode.stack_after)
 
 
 def load(
@@ -69,9 +99,11 @@ def load(
 
     try:
         # The unpickler would allocate whatever a length or memo index asks for, so look first.
+        depths = _Depths()
         for count, (opcode, value, _) in enumerate(pickletools.genops(data)):
             if count > _MAX_OPCODES or (opcode.name.endswith("PUT") and value > _MAX_OPCODES):  # type: ignore[operator]
                 raise ValueError(f"it has more than {_MAX_OPCODES:,} instructions")
+            depths.follow(opcode, value)
             if opcode.name == "FRAME" and value > len(data):  # type: ignore[operator]
                 raise ValueError("it is truncated")
         return Unpickler(io.BytesIO(data)).load()

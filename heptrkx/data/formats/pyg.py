@@ -25,6 +25,7 @@ _STORAGES = {
     "BFloat16": "bfloat16",
 }
 _DTYPES = {"uint16": "u2", "uint32": "u4", "uint64": "u8"}  # these have no storage class
+_DTYPES |= {"int32": "i4", "int64": "i8"}  # and these are named by an EdgeIndex
 _CLASSES = (
     "torch_geometric.data.data.Data",
     "torch_geometric.data.data.DataEdgeAttr",
@@ -32,6 +33,13 @@ _CLASSES = (
     "torch_geometric.data.storage.GlobalStorage",
     "torch._utils._rebuild_tensor_v2",
     "torch._utils._rebuild_tensor_v3",
+    "torch._tensor._rebuild_from_type_v2",  # this and the next six are for subclasses of tensors
+    "torch._utils._rebuild_wrapper_subclass",
+    "torch.serialization._get_layout",
+    "torch.device",
+    "torch_geometric.edge_index.EdgeIndex",
+    "torch_geometric.edge_index.SortOrder",
+    "torch_geometric.index.Index",
     "torch.Size",
     "torch_geometric.data.batch.Batch",
     "torch_geometric.data.batch.DataBatch",
@@ -66,10 +74,15 @@ def read(archive: Zip) -> Iterator[Arrays]:
     content = pickles.load(bytes(archive.read(f"{folder}/data.pkl")), allowed, lambda key: key)
 
     def convert(value: Any, name: str) -> Any:
+        if type(value).__name__ == "_rebuild_from_type_v2":
+            value = _within_subclass(value.arguments, name)
         if type(value).__name__.startswith("_rebuild_tensor"):
             return _tensor(archive, f"{folder}/data", value.arguments, name)
         return pickles.unwrap(value, name)
 
+    if _is_collated(content):
+        yield from _uncollated(content[0], content[1], convert)
+        return
     for item in content if isinstance(content, list | tuple) else [content]:
         store = _store(item)
         graphs = store.get("_num_graphs")
@@ -93,6 +106,48 @@ def _store(item: Any) -> dict[Any, Any]:
     if not (isinstance(store, dict) and isinstance(store.get("_mapping"), dict)):
         raise InputError(f"holds a {type(item).__name__}, not a PyG Data or a dict of tensors")
     return store
+
+
+def _within_subclass(arguments: tuple[Any, ...], name: str) -> Any:
+    """The plain tensor of an EdgeIndex or an Index, which PyG 2.6 and later keep in its state."""
+    if len(arguments) != 4 or not isinstance(arguments[2], tuple):
+        raise InputError(f"{name} is a damaged tensor")
+    rebuild, _, own, state = arguments
+    if isinstance(state, dict) and "_data" in state:
+        return state["_data"]
+    if getattr(rebuild, "__name__", "").startswith("_rebuild_tensor"):
+        return rebuild(*own)
+    raise InputError(f"{name} is a kind of tensor that cannot be read")
+
+
+def _is_collated(content: Any) -> bool:
+    """Whether it is an InMemoryDataset's data and slices, which may be followed by a class."""
+    if not (isinstance(content, tuple | list) and len(content) in (2, 3)):
+        return False
+    if content[2:]:
+        return isinstance(content[2], type)
+    return content[1] is None or (isinstance(content, tuple) and _are_slices(content[1]))
+
+
+def _are_slices(item: Any) -> bool:
+    """Slices have one dimension, even for `edge_index`, where any graph has two."""
+    ends = item.get("edge_index") if isinstance(item, dict) else None
+    shape = (*getattr(ends, "arguments", ()), None, None, None)[2]
+    return isinstance(shape, tuple) and len(shape) == 1
+
+
+def _uncollated(data: Any, slices: Any, convert: Callable[[Any, str], Any]) -> Iterator[Arrays]:
+    """These are joined as a batch is, but with no shift of the node indices."""
+    store = _store(data)
+    if slices is None:  # of a single graph
+        yield Arrays.of(store["_mapping"], convert)
+        return
+    if not (isinstance(slices, dict) and slices):
+        raise InputError("is a data set that does not say where its graphs start")
+    starts = Arrays.of(slices, convert)
+    mapping = {name: value for name, value in store["_mapping"].items() if name in slices}
+    batch = {"_mapping": mapping, "_slice_dict": slices, "_inc_dict": {}}
+    yield from _unbatched(batch, len(starts[starts.names()[0]]) - 1, convert)
 
 
 def _unbatched(

@@ -14,6 +14,8 @@ from heptrkx.errors import InputError
 from heptrkx.graph import EventGraph
 
 _LARGEST_FLOAT16 = float(np.finfo(np.float16).max)
+_SMALLEST_FLOAT16 = float(np.finfo(np.float16).smallest_normal)
+_TELLING_ROWS = 10  # fewer may all be small by chance
 
 # The arrays that training reads. A run knows its data by their digest, so this list is fixed.
 DIGESTED = (
@@ -55,6 +57,17 @@ def load_all(file: IO[bytes]) -> Iterator[Encoded]:
         yield Encoded(name, digest, traits, {array: np.load(file) for array in names})
 
 
+def check_not_tiny(largest: np.ndarray, rows: int, what: str) -> None:
+    """Refuse a column whose `largest` magnitude float16 cannot keep three digits of."""
+    if rows >= _TELLING_ROWS and len(
+        tiny := np.flatnonzero((largest > 0) & (largest < _SMALLEST_FLOAT16))
+    ):
+        raise InputError(
+            f"{what} reach only {largest[tiny[0]]:.3g} in column {tiny[0]}, but float16 loses its "
+            f"digits below {_SMALLEST_FLOAT16:.0e}; scale them, or convert without --float16"
+        )
+
+
 def as_float16(values: np.ndarray, what: str) -> np.ndarray:
     if (largest := max(values.max(initial=0), -values.min(initial=0))) > _LARGEST_FLOAT16:
         raise InputError(
@@ -79,6 +92,8 @@ def encode(graph: EventGraph, float16: bool = False) -> Encoded:
     } | {name: array for name, array in optional.items() if array is not None}
     for name in (paths.NODE_FEATURES, paths.EDGE_FEATURES) if float16 else ():
         if name in arrays:
+            largest = np.abs(arrays[name]).max(axis=0, initial=0)
+            check_not_tiny(largest, len(arrays[name]), f"{graph.name}: {name}")
             arrays[name] = as_float16(arrays[name], f"{graph.name}: {name}")
     for kind, columns in (
         ("nodes", graph.node_columns),

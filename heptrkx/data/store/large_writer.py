@@ -18,7 +18,7 @@ import h5py
 import numpy as np
 
 from heptrkx.data.store import paths
-from heptrkx.data.store.encoding import DIGESTED, as_float16
+from heptrkx.data.store.encoding import DIGESTED, as_float16, check_not_tiny
 from heptrkx.data.store.regions import Region
 from heptrkx.data.store.sorting import Column, EdgeSort, RowNumbers
 from heptrkx.data.store.writer import write_index
@@ -244,14 +244,15 @@ class _Job:
         self._fill(arrays[paths.NODE_FEATURES], graph.node_features(), "node features")
 
     def _fill(self, target: Region, blocks: Iterable[np.ndarray], what: str) -> None:
-        start = 0
+        start, largest, what = 0, np.zeros(1), f"{self._graph.name}: {what}"
         for block in blocks:
-            is_narrow = target.dtype == np.float16
-            target.write(
-                start, as_float16(block, f"{self._graph.name}: {what}") if is_narrow else block
-            )
+            if target.dtype == np.float16:
+                largest = np.maximum(largest, np.abs(block).max(axis=0, initial=0))
+                block = as_float16(block, what)
+            target.write(start, block)
             start += len(block)
             self._bar.update(len(block) * target.row_bytes)
+        check_not_tiny(largest, start, what)
 
     def _sort_by_receiver(self) -> None:
         rows = RowNumbers(self._arrays[paths.INPUT_ROW].dtype)
