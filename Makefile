@@ -86,6 +86,7 @@ bench-memory: .venv/.bench
 
 bench-building: .venv/.bench
 	$(RUN) benchmarks.building $(DATA)/raw/full-no-truth
+	$(RUN) benchmarks.reading $(DATA)/raw/full-event
 
 bench-quality: .venv/.bench
 	$(RUN) benchmarks.quality $(DATA)/trackml-1gev

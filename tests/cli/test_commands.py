@@ -1,5 +1,8 @@
 import json
+import os
 import shlex
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -142,3 +145,12 @@ def test_a_tpu_that_is_not_there_is_an_error_and_no_fallback(small):
     )
     assert statuses == [2], output
     assert "distributed.tpu=local: cannot reach it" in output
+
+
+def test_a_reader_that_has_gone_is_no_error(events):
+    reading, writing = os.pipe()
+    os.close(reading)
+    line = [sys.executable, "-m", "heptrkx", "inspect", events]
+    done = subprocess.run(line, stdout=writing, stderr=subprocess.PIPE, check=False)
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (0, b"")

@@ -1,6 +1,7 @@
 """Any table of hits, as CSV or Parquet, and as people save it."""
 
 import gzip
+import re
 import tracemalloc
 
 import numpy as np
@@ -10,6 +11,9 @@ import pytest
 import heptrkx
 from heptrkx import InputError
 from heptrkx.data.hits.reading import require_raw
+from heptrkx.data.tables.columns import Wanted
+from heptrkx.data.tables.csv_file import CsvFile
+from heptrkx.data.tables.events import joined
 from tests.support import assert_same_graph, suggested
 
 NAMED = {"event_id": "Evt", "x": "X mm", "y": "Y mm", "z": "Z mm", "layer_id": "Layer"}
@@ -69,6 +73,8 @@ SAVED = {
     "upper case": lambda text: text.upper().encode(),
     "quotes": lambda text: ('"' + text.replace(",", '","').replace("\n", '"\n"')[:-1]).encode(),
     "aligned columns": lambda text: spaced(text.replace(" mm", "_mm")).encode(),
+    "a delimiter after some rows": lambda text: text.replace("0\n", "0,\n").encode(),
+    "spaces after the commas": lambda text: text.replace(",", ", ").encode(),
     "gzip": lambda text: gzip.compress(text.encode()),
 }
 
@@ -125,6 +131,9 @@ def test_a_refusal_ends_with_a_setting_that_works(table, clean, tmp_path, change
         (lambda text: text.replace("\n5,", "\n5.000,", 1), "line 35: event_id is '5.000'"),
         (lambda text: text[:-23], "line 100: layer_id is empty or the line is truncated"),
         (lambda text: text.partition("\n")[0], "holds no"),
+        (lambda text: text.replace("\n5,", '\n"5,', 1), "line 35 has an open quote"),
+        (lambda text: text.replace(",1,0\n", ",1,0,7\n", 1), "line 2 has more cells"),
+        (lambda text: re.sub(r"\n5,[^,]*", "\n5,", text, count=1), "line 35: x is empty"),
     ],
 )
 def test_a_bad_table_is_named_with_its_cause(table, tmp_path, change, cause):
@@ -135,13 +144,13 @@ def test_a_bad_table_is_named_with_its_cause(table, tmp_path, change, cause):
 
 def test_columns_that_are_left_unread_are_named_once(table, tmp_path, caplog):
     for name in "abc":
-        table.set_axis(["evt", *"xyz", "layer_id", "trk"], axis=1).to_csv(tmp_path / f"{name}.csv")
+        table.set_axis(["shot", *"xyz", "layer_id", "trk"], axis=1).to_csv(tmp_path / f"{name}.csv")
     assert heptrkx.inspect(tmp_path)["events"] == 3
     assert caplog.messages == [
         "3 of 3 files: no column is read as event_id or particle_id, and these are not read at "
-        "all: 0, evt, trk. If one of them is that: --set data.columns.event_id=NAME"
+        "all: 0, shot, trk. If one of them is that: --set data.columns.event_id=NAME"
     ]
-    found = heptrkx.inspect(tmp_path, None, {"data.columns.event_id": "evt"})
+    found = heptrkx.inspect(tmp_path, None, {"data.columns.event_id": "shot"})
     assert found["events"] == 9
 
 
@@ -149,6 +158,21 @@ def test_ids_that_parquet_holds_as_inexact_floats_are_refused(table, tmp_path):
     table.astype({"Track": float}).to_parquet(tmp_path / "hits.parquet")
     with pytest.raises(InputError, match=r"hits\.parquet: Track is float64"):
         graphs_of(tmp_path / "hits.parquet", {"data.columns": NAMED})
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_no_row_is_lost_or_miscounted_where_a_block_ends(tmp_path, end):
+    rows = [
+        f'{at},{at / 8},"a{end}note"' if at % 7 == 0 else f"{at},{at / 8}," for at in range(200)
+    ]
+    wanted = Wanted({"a": int, "b": float}, "ab")
+    (tmp_path / "t.csv").write_bytes(end.join(["a,b,note", *rows]).encode())
+    for block in range(150, 170):
+        found = joined(CsvFile(tmp_path / "t.csv", "ab", block).chunks(wanted))
+        assert found["a"].tolist() == (8 * found["b"]).tolist() == list(range(200))
+    (tmp_path / "t.csv").write_bytes(end.join(["a,b", *["1,2"] * 300, "1,x"]).encode())
+    with pytest.raises(InputError, match="line 302: b is 'x'"):
+        joined(CsvFile(tmp_path / "t.csv", "ab", 151).chunks(wanted))
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])

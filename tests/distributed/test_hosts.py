@@ -1,6 +1,7 @@
 """Training across two hosts, which are network namespaces of this machine."""
 
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -54,3 +55,40 @@ def test_slurms_environment_with_a_shared_store_on_each_host(small, tmp_path):
         SLURM_PROCID=0 SLURM_NODEID=0 train && wait $!
     """
     on_two_hosts(script, small | {"data.store": "shared"}, tmp_path)
+
+
+LISTENING = """
+import json, os, psutil, heptrkx
+from heptrkx.callback import Callback
+
+class Listening(Callback):
+    def on_step(self, *_):
+        own = psutil.Process().net_connections("inet")
+        found = {each.laddr.ip for each in own if each.status == "LISTEN" or not each.raddr}
+        with open(os.environ["FOUND"], "w") as file:
+            json.dump(sorted(found), file)
+
+heptrkx.train(None, json.loads(os.environ["SETTINGS"]), [Listening()])
+"""
+ON_ONE_HOST = {
+    "srun": """
+        export SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=2 SLURM_NODEID=0
+        export SLURM_STEP_TASKS_PER_NODE=2 SLURM_STEP_NODELIST=host1
+        SLURM_PROCID=1 SLURM_LOCALID=1 {python} &
+        SLURM_PROCID=0 SLURM_LOCALID=0 {python} && wait $!
+    """,
+    "mpirun": "mpirun --allow-run-as-root --bind-to none -H localhost:2 -np 2 {python}",
+}
+
+
+@pytest.mark.parametrize("launcher", ON_ONE_HOST)
+def test_the_ranks_of_one_host_listen_only_on_loopback(small, tmp_path, launcher):
+    (tmp_path / "train.py").write_text(LISTENING)
+    script = ON_ONE_HOST[launcher].format(
+        python=shlex.join([sys.executable, f"{tmp_path}/train.py"])
+    )
+    env = os.environ | {"SETTINGS": json.dumps(small, default=str), "FOUND": f"{tmp_path}/found"}
+    line = [*UNSHARE, "bash", "tests/distributed/two_hosts.sh", script]
+    done = subprocess.run(line, cwd=ROOT, env=env, capture_output=True, timeout=300, check=False)
+    assert done.returncode == 0, done.stderr
+    assert json.loads((tmp_path / "found").read_text()) == ["127.0.0.1"]

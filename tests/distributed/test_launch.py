@@ -1,4 +1,5 @@
 import json
+import subprocess
 
 import pytest
 
@@ -115,3 +116,14 @@ def test_gloo_across_hosts_refuses_a_name_that_means_loopback(monkeypatch):
     assert gloo_address(Launch("srun", 0, 2, 0, 2)) == "127.0.1.1"
     with pytest.raises(heptrkx.InputError, match="which other hosts cannot reach"):
         gloo_address(Launch("srun", 0, 2, 0, 1))
+
+
+@pytest.mark.parametrize(("task", "size"), [(["bash", "-i"], 1), (["bash", "-c", "read"], 4)])
+def test_the_shell_of_an_interactive_step_is_one_process(monkeypatch, task, size):
+    with subprocess.Popen(
+        task, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
+    ) as shell:
+        step = {"PROCID": 0, "STEP_NUM_TASKS": 4, "LOCALID": 0, "STEP_TASKS_PER_NODE": 4}
+        for name, value in (step | {"PTY_PORT": 40_000, "TASK_PID": shell.pid}).items():
+            monkeypatch.setenv(f"SLURM_{name}", str(value))
+        assert detect().size == size

@@ -47,4 +47,12 @@ def test_the_export_takes_them_as_acts_gives_them(events, tmp_path, order, units
     assert result["featureScales"] == pytest.approx([1000, np.pi, 1000, 1])
     note = (tmp_path / "model.onnx.txt").read_text()
     assert "[NodeFeature.R, NodeFeature.Phi, NodeFeature.Z, NodeFeature.Eta]" in note
-    assert "Take care" not in note
+    assert "selectedFeatures" not in note
+
+
+def test_a_model_of_three_features_leaves_the_module_map_its_fourth(small, tmp_path):
+    result = heptrkx.export(heptrkx.train(None, small)["dir"], tmp_path / "model.onnx")
+    assert result["nodeFeatures"] == ["R", "Phi", "Z", "Eta"]
+    assert result["selectedFeatures"] == [0, 1, 2]
+    note = (tmp_path / "model.onnx.txt").read_text()
+    assert "NodeFeature.Z, NodeFeature.Eta]" in note and "selectedFeatures = [0, 1, 2]" in note

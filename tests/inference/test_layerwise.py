@@ -64,14 +64,14 @@ def test_scores_and_metrics_are_those_of_the_whole(
         np.testing.assert_allclose(scores[event], expected, atol=1e-5)
 
 
-def test_too_little_disk_is_said_and_samples_are_scored(small, tmp_path, monkeypatch, caplog):
+def test_too_little_disk_is_an_error(small, tmp_path, monkeypatch):
     heptrkx.convert([power_law(50_000, 50_000)], tmp_path / "graph.h5")
     small |= NODE | {"data.train": tmp_path / "graph.h5", "model.name": "sage"}
     small |= {"sampling.fanout": [2, 2, 2], "runtime.memory_budget": "822MB"}
     full = shutil.disk_usage(tmp_path)._replace(free=1000)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: full)
-    heptrkx.train(None, small | {"runtime.engine": "fused"})
-    assert "TMPDIR names another folder" in caplog.text and "scored on samples" in caplog.text
+    with pytest.raises(heptrkx.InputError, match=r"TMPDIR names another.*evaluation=sampled"):
+        heptrkx.train(None, small | {"runtime.engine": "fused"})
 
 
 SLOWLY = """

@@ -9,8 +9,10 @@ import pandas as pd
 import pytest
 
 import heptrkx
-from benchmarks.pixel_benchmark import figures, outcomes, read, reported_half
+from benchmarks.pixel_benchmark import all_tracks, figures, outcomes, read, reported_half
+from heptrkx.reporting.headline import headline
 from heptrkx.system.pretrained import FOLDER
+from tests.data.table_files import WRITERS, simulated_tables, written
 from tests.support import command, launch
 
 pytestmark = [pytest.mark.slow, pytest.mark.cpu]
@@ -67,8 +69,13 @@ def test_it_meets_the_benchmark_on_the_half_that_tuned_nothing(hits_file, real_t
 
 def test_evaluate_scores_the_same_tracks_as_an_independent_scorer(hits_file, tmp_path):
     poorly = {"data.cells": False, "tracks.score_cut": 0.02}  # so that there are fakes to count
-    wanted = figures(outcomes(hits_file, reconstructed(hits_file.parent, tmp_path, **poorly)))
+    table = reconstructed(hits_file.parent, tmp_path, **poorly)
+    wanted, fakes = figures(outcomes(hits_file, table)), all_tracks(hits_file, table)["fake"]
     tracks = heptrkx.evaluate(MODEL, hits_file.parent, overrides=poorly)["tracks"]
+    assert (tracks["candidates"], tracks["fake_rate"]) == (len(fakes), pytest.approx(fakes.mean()))
+    poorly["tracks.scored"] = "targets"
+    tracks = (metrics := heptrkx.evaluate(MODEL, hits_file.parent, overrides=poorly))["tracks"]
+    assert dict(headline(metrics))["track fake rate"] == f"{fakes.mean():.4f}"
     assert wanted.fake_rate > 0.005
     assert tracks["particles"] == wanted.targets == 1564
     found = tracks["efficiency"], tracks["fake_rate"], tracks["perfect"]["efficiency"]
@@ -105,6 +112,41 @@ def test_truth_files_are_not_even_opened(tmp_path):
     for kind in ("truth", "particles"):
         (raw / f"event000000000-{kind}.csv").write_bytes(b"\0damaged")
     assert reconstructed(raw, tmp_path)["track_id"].tolist() == [1] * 4
+
+
+@pytest.mark.parametrize("truth", [-1, "", "muon"])
+def test_nor_is_a_column_of_truth(tmp_path, truth):
+    helix(1.0).assign(particle_id=truth, pt=truth).to_csv(tmp_path / "hits.csv", index=False)
+    assert reconstructed(tmp_path / "hits.csv", tmp_path)["track_id"].tolist() == [1] * 4
+
+
+def test_every_kind_of_table_gives_the_same_tracks_and_figures(raw_events, tmp_path):
+    hits, particles = simulated_tables(raw_events)
+    table = hits.merge(particles, how="left")
+    wanted, tracks = heptrkx.evaluate(MODEL, table), reconstructed(table, tmp_path)
+    assert len(wanted["track_bins"]["pt"]) > 3 and wanted["tracks"]["efficiency"] > 0.5
+    assert tracks["event_id"].unique().tolist() == [9000, 9003, 9006, 9009, 9012]
+    for kind in list(WRITERS)[:5]:
+        path = written(kind, tmp_path, table)
+        assert heptrkx.evaluate(MODEL, path) == wanted, kind
+        pd.testing.assert_frame_equal(reconstructed(path, tmp_path), tracks)
+
+
+def test_shards_keep_their_events_ids_and_the_output_is_what_its_name_says(tmp_path):
+    for shard in (1, 2):
+        events = [helix(phi).assign(event_id=10 * shard + phi) for phi in (0, 1)]
+        pd.concat(events).to_csv(tmp_path / f"event_{shard}.csv", index=False)
+    for _ in range(2):
+        heptrkx.reconstruct(MODEL, tmp_path / "event_*", packed := tmp_path / "t.csv.gz")
+    assert pd.read_csv(packed, compression="gzip")["event_id"].unique().tolist() == [10, 11, 20, 21]
+    with pytest.raises(heptrkx.InputError, match=r"written as CSV, not \.xlsx"):
+        heptrkx.reconstruct(MODEL, tmp_path / "event_*", tmp_path / "t.xlsx")
+
+
+def test_a_small_event_is_not_written_to_a_store_to_be_checked(tmp_path, monkeypatch):
+    """That took several times as long as reconstructing it."""
+    monkeypatch.delattr("heptrkx.inference.reconstruction.as_dataset")
+    assert reconstructed(save(tmp_path, helix(1.0), helix(2.0)), tmp_path)["track_id"].all()
 
 
 def test_a_tight_budget_means_sectors_and_the_same_tracks(hits_file, real_tracks, tmp_path, caplog):

@@ -152,3 +152,29 @@ def test_a_table_has_the_events_of_a_folder(telescope, tmp_path):
         np.testing.assert_array_equal(one.particle_id, other.particle_id)
     with pytest.raises(heptrkx.InputError, match="exists; give --overwrite"):
         heptrkx.simulate(tmp_path / "hits.csv", **options)
+
+
+def test_overwriting_leaves_no_earlier_event_and_spares_real_ones(real_data, tmp_path):
+    heptrkx.simulate(tmp_path, 3, 10, raw=True)
+    heptrkx.simulate(tmp_path, 1, 10, raw=True, overwrite=True)
+    assert {path.name.partition("-")[0] for path in tmp_path.iterdir()} == {"event000000000"}
+    for path in (real_data / "raw/tenth").iterdir():
+        (tmp_path / path.name).write_bytes(path.read_bytes())
+    with pytest.raises(heptrkx.InputError, match="was not simulated by heptrkx"):
+        heptrkx.simulate(tmp_path, 1, 10, raw=True, overwrite=True)
+    assert len(list(tmp_path.iterdir())) == 6
+
+
+def test_a_table_is_gzipped_if_its_name_says_so(tmp_path):
+    counts = heptrkx.simulate(tmp_path / "t.csv.gz", 2, 10, raw=True)
+    assert len(pd.read_csv(tmp_path / "t.csv.gz", compression="gzip")) == counts["hits"]
+
+
+def test_acts_simulates_slow_particles_too(tmp_path):
+    needs(importlib.util.find_spec("acts"), "pyacts")
+    table = {"px": np.linspace(0.15, 0.45, 40), "py": 0.0, "pz": 0.05, "q": 1}
+    pd.DataFrame(table).to_csv(path := tmp_path / "slow-particles.csv", index=False)
+    heptrkx.simulate(tmp_path / "raw", 1, raw=True, generator="acts", particles_from=path)
+    hits, particles = tables(tmp_path / "raw")
+    assert (particles["nhits"] >= 3).mean() > 0.9
+    assert hits["weight"].sum() == pytest.approx(1) and hits["weight"].nunique() > 10

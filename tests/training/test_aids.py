@@ -24,6 +24,9 @@ def test_patience_ends_a_run_that_gets_worse_and_more_of_it_resumes(
     summary = heptrkx.train(None, small)
     assert (summary["finished"], summary["stopped_early"]) == (True, True)
     assert summary["steps"] == summary["best"]["step"] + 2 * 4
+    for which, key in ((None, "best"), ("latest", "valid")):
+        found = heptrkx.evaluate(summary["dir"], small["data.valid"], checkpoint=which)
+        assert found["loss"] == pytest.approx(summary[key]["loss"], rel=1e-5)
     assert heptrkx.train(None, small) == summary
     assert "has finished already" in caplog.text
     assert heptrkx.train(None, small | {"train.patience": 3})["steps"] == summary["steps"] + 4

@@ -14,6 +14,7 @@ from heptrkx.construction.triplets.hits import sort_hits
 from heptrkx.construction.triplets.method import TripletConstruction
 from heptrkx.runs.folder import RunFolder
 from heptrkx.runs.stages import Stages
+from heptrkx.tracking.reference import Reference
 from tests.support import (
     ROOT,
     command,
@@ -253,3 +254,61 @@ def test_a_run_on_foreign_graphs_says_why_it_takes_no_hits(small, unseen, tmp_pa
     with pytest.raises(heptrkx.InputError, match="needs each hit's position and layer") as error:
         heptrkx.evaluate(run, ROOT / "data/sample.h5", overrides={"tracks.builder": "layers"})
     assert suggested(error.value) == {"tracks.builder": "walk"}
+
+
+def test_its_own_raw_events_are_told_from_others(trained, raw_events, unseen):
+    assert heptrkx.evaluate(trained, raw_events)["trained_on_graphs"] == 4
+    assert "trained_on_graphs" not in heptrkx.evaluate(trained, unseen)
+
+
+def test_a_pass_with_nothing_to_find_is_left_out(real_data, settings, caplog):
+    data = real_data / "faults/fifteen-layers"
+    with pytest.raises(heptrkx.InputError, match=r"no true pT, which train\.low_pt and tracks\."):
+        heptrkx.train(ROOT / "configs/full_event.yaml", settings | {"data.train": data})
+    assert not Path(settings["output.dir"]).exists()
+    settings |= {"data.train": data, "train.low_pt": None, "tracks.particle_min_pt": None}
+    summary = heptrkx.train(ROOT / "configs/full_event.yaml", settings)
+    assert "leave no true triplet" in caplog.text
+    assert summary["valid"]["tracks"]["efficiency"] > 0.95
+    assert heptrkx.evaluate(summary["dir"], data)["tracks"]["efficiency"] > 0.95
+
+
+def test_training_goes_on_past_a_hit_that_is_too_dense(raw_events, settings, tmp_path, caplog):
+    folder = shutil.copytree(raw_events, tmp_path / "raw")
+    hits, truth = (pd.read_csv(folder / f"event000000001-{x}.csv") for x in ("hits", "truth"))
+    layer = np.repeat([2, 4, 6], [400, 1, 400])
+    jitter = np.random.default_rng(0).normal(0, 0.001, (2, len(layer)))
+    crowd = {"x": np.take([32.0, 72.0, 116.0], layer // 2 - 1), "y": jitter[0], "z": jitter[1]}
+    crowd |= {"hit_id": np.arange(len(layer)) + 10**6, "volume_id": 8, "layer_id": layer}
+    crowd = pd.DataFrame(crowd | {"module_id": 1, "particle_id": 0, "weight": 0.0})
+    for kind, table in (("hits", hits), ("truth", truth)):
+        both = pd.concat([table, crowd[table.columns]])
+        both.to_csv(folder / f"event000000001-{kind}.csv", index=False)
+    short = {"data.train": folder, "build.filter_steps": 5, "train.max_steps": 2}
+    assert heptrkx.train(None, settings | short)["finished"]
+    assert "too dense to search around" in caplog.text
+
+
+def test_a_folder_without_a_trained_network_can_be_used_again(settings, monkeypatch):
+    settings |= {"build.filter_steps": 5, "train.max_steps": 2}
+
+    def refusing(*_):
+        raise heptrkx.InputError("train with a higher build.pt_target")
+
+    with monkeypatch.context() as patch, pytest.raises(heptrkx.InputError, match="higher"):
+        patch.setattr(TripletConstruction, "graphs", refusing)
+        heptrkx.train(None, settings)
+    train_until(2, settings | {"build.pt_target": 1.1}, monkeypatch)
+    with pytest.raises(heptrkx.InputError, match="belongs to a different run"):
+        heptrkx.train(None, settings | {"build.pt_target": 1.2})  # a stopped run is not given up
+    assert heptrkx.train(None, settings | {"build.pt_target": 1.1})["finished"]
+
+
+def test_a_run_of_an_earlier_release_is_held_against_its_stored_graphs(trained, unseen, tmp_path):
+    folder = RunFolder(shutil.copytree(trained, tmp_path / "run"))
+    saved = folder.checkpoints.chosen("latest")
+    recorded = Reference(**saved.progress.pop("reference"))
+    folder.checkpoints.save(saved, 1)
+    derived = heptrkx.load(folder.path)._run._reference
+    assert (derived.level, derived.sure) == (recorded.level, recorded.sure)
+    assert sum(derived.hits) == pytest.approx(sum(recorded.hits), rel=0.05)

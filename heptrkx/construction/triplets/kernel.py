@@ -12,7 +12,8 @@ from heptrkx.construction.triplets.hits import SortedHits
 from heptrkx.construction.triplets.windows import Windows
 from heptrkx.errors import InputError
 
-_ALWAYS_SEARCHED, _MOST_TRIPLETS = 150_000, 1e9  # hits; and triplets of one pass over an event
+# An event with more hits than the first may have no more triplets in a pass than the second.
+_ALWAYS_SEARCHED, _MOST_TRIPLETS = 550_000, 2e7
 
 
 class _Event(ctypes.Structure):

@@ -1,0 +1,48 @@
+"""Whatever is damaged in the cache is made again."""
+
+import ctypes
+import os
+import subprocess
+import sys
+
+import pytest
+
+import heptrkx
+from heptrkx.system.cached_file import made_once
+from heptrkx.system.compiler import native_library
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("HEPTRKX_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def test_a_store_with_a_zeroed_block(real_data, cache, caplog):
+    data = sorted((real_data / "trackml-1gev/valid").iterdir())[:2]
+    expected = heptrkx.inspect(data)
+    (store,) = cache.glob("stores/*.h5")
+    whole, times = store.read_bytes(), store.stat()
+    store.write_bytes(whole[:70_000] + bytes(65_536) + whole[135_536:])
+    os.utime(store, ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert heptrkx.inspect(data) == expected
+    assert "has been damaged, so it is made again" in caplog.text
+    assert store.read_bytes()[70_000:135_536] == whole[70_000:135_536]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", ["truncated", "for another system"])
+def test_a_library(tmp_path, cache, fault):
+    (source := tmp_path / "answer.cc").write_text('extern "C" int answer() { return 42; }')
+    build = "from heptrkx.system.compiler import Path, native_library\n"
+    build += f"native_library(Path({str(source)!r}), 'it')"
+    subprocess.run([sys.executable, "-c", build], check=True)
+    (library,) = cache.glob("kernels/*.so")
+    whole = library.read_bytes()
+    if fault == "truncated":
+        library.write_bytes(whole[: len(whole) // 3])
+    else:  # whole, with its checksum, but for a machine of another kind
+        made_once(library, lambda: library.write_bytes(whole[:18] + b"\2\0" + whole[20:]), True)
+        with pytest.raises(OSError, match="answer"):
+            ctypes.CDLL(str(library))
+    assert native_library(source, "it").answer() == 42
