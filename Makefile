@@ -107,6 +107,7 @@ bench-physics: setup
 
 bench-full-event: setup
 	$(RUN) benchmarks.full_event $(DATA)/raw
+	$(RUN) benchmarks.changed_event $(DATA)/raw/full-event
 
 bench-full-detector: setup
 	$(RUN) benchmarks.full_detector $(DATA)/raw

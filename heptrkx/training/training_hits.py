@@ -135,13 +135,16 @@ def _check_settings(config: Config, datasets: Iterable[Dataset]) -> None:
     of_pt = {"train.low_pt": config.train.low_pt}
     of_pt["tracks.particle_min_pt"] = config.tracks.particle_min_pt
     needing_pt = [key for key, value in of_pt.items() if value]
+    undoing = [f"--set {key}=null" for key in needing_pt]
+    if config.train.low_pt:
+        undoing.append(f"--set train.low_pt_weight={Config().train.low_pt_weight:g}")
     for dataset in datasets:
         if needing_pt and not (has_pt := dataset.has(paths.column("particles", "pt"))).all():
             raise InputError(
                 f"{dataset.label}: {dataset.names[np.argmin(has_pt)]} has no true pT, which "
                 f"{' and '.join(needing_pt)} need. Give a column pt, or px, py and pz, on the "
                 "hits' rows or in a table of particles beside them; data.columns names them. To do "
-                f"without: {' '.join(f'--set {key}=null' for key in needing_pt)}"
+                f"without: {' '.join(undoing)}"
             )
         if config.tracks.builder == "layers" and not read_event(dataset, 0).has_layers:
             raise InputError(

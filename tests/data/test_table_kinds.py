@@ -200,7 +200,7 @@ def test_a_layers_number_gives_its_ids_back(ids):
     assert layer_ids(layer_number(*ids)) == ids
 
 
-@pytest.mark.parametrize("renumber", [lambda x: x + 12_000, lambda x: -x, lambda x: x << 56])
+@pytest.mark.parametrize("renumber", [lambda x: x + 12_000, lambda x: -x, lambda x: x * 2**56])
 def test_any_layer_ids_give_the_same_graphs(tables, tmp_path, renumber):
     built = []
     for at, ids in enumerate((tables[0]["layer_id"], renumber(tables[0]["layer_id"]))):

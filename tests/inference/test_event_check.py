@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 
 import heptrkx
+from benchmarks import changed_event
+from benchmarks.changed_event import moved
 from benchmarks.pixel_benchmark import figures, outcomes, read
 from heptrkx import InputError
 from heptrkx.simulation import fatras
@@ -37,26 +39,7 @@ def reconstructed(hits, cells):
     return heptrkx.load(MODEL).reconstruct(hits, cells[cells["hit_id"].isin(hits["hit_id"])])
 
 
-def moved(hits, by):
-    layer = hits.groupby(["volume_id", "layer_id"]).ngroup()
-    shifts = np.random.default_rng(1).normal(0, by, (3, layer.max() + 1))
-    return hits.assign(**{x: hits[x] + own[layer] for x, own in zip("xyz", shifts, strict=True)})
-
-
-def with_noise(hits):
-    noise = hits.sample(frac=0.25, random_state=0)
-    turn = np.exp(1j * np.random.default_rng(0).uniform(0, 2 * np.pi, len(noise)))
-    point = (noise["x"] + 1j * noise["y"]).to_numpy() * turn
-    return pd.concat([hits, noise.assign(x=point.real, y=point.imag, hit_id=-noise["hit_id"])])
-
-
-MILD = {
-    "dead modules": lambda t: t[
-        t.groupby(["volume_id", "layer_id", "module_id"]).ngroup() % 10 > 0
-    ],
-    "noise": with_noise,
-    "the beam off its axis": lambda t: t.assign(x=t["x"] + 1),
-    "low pile-up": lambda t: t[t["particle_id"] // 2**52 % 20 == 3],
+MILD = changed_event.MILD | {
     "one particle": lambda t: t[t["particle_id"] == 4503805785800704],
     "the barrel alone": lambda t: t[t["volume_id"] == 8],
 }
@@ -126,6 +109,7 @@ def test_every_event_counts(hits, tmp_path, caplog):
 
 
 def test_small_events_are_judged_together(hits, tmp_path, caplog):
+    hits = hits[hits["particle_id"] > 0]
     small = hits.assign(event_id=pd.factorize(hits["particle_id"])[0] // 8).query(
         "0 < event_id < 99"
     )

@@ -14,6 +14,7 @@ from heptrkx.construction.triplets.hits import sort_hits
 from heptrkx.construction.triplets.method import TripletConstruction
 from heptrkx.runs.folder import RunFolder
 from heptrkx.runs.stages import Stages
+from heptrkx.settings.loading import parse_setting
 from heptrkx.tracking.reference import Reference
 from tests.support import (
     ROOT,
@@ -263,10 +264,11 @@ def test_its_own_raw_events_are_told_from_others(trained, raw_events, unseen):
 
 def test_a_pass_with_nothing_to_find_is_left_out(real_data, settings, caplog):
     data = real_data / "faults/fifteen-layers"
-    with pytest.raises(heptrkx.InputError, match=r"no true pT, which train\.low_pt and tracks\."):
+    with pytest.raises(heptrkx.InputError, match=r"no true pT, which train\.low_pt") as refusal:
         heptrkx.train(ROOT / "configs/full_event.yaml", settings | {"data.train": data})
     assert not Path(settings["output.dir"]).exists()
-    settings |= {"data.train": data, "train.low_pt": None, "tracks.particle_min_pt": None}
+    settings |= dict(map(parse_setting, str(refusal.value).split(" --set ")[1:]))
+    settings["data.train"] = data
     summary = heptrkx.train(ROOT / "configs/full_event.yaml", settings)
     assert "leave no true triplet" in caplog.text
     assert summary["valid"]["tracks"]["efficiency"] > 0.95

@@ -61,7 +61,9 @@ def test_a_signal_in_each_piece_of_work(settings, undisturbed, monkeypatch):
     for owner, name, calls, stage in moments:
         sent, left = rng.choice([signal.SIGUSR1, signal.SIGTERM]), [rng.randint(1, calls)]
 
-        def signalling(*arguments, real=getattr(owner, name), sent=sent, left=left):
+        real = getattr(owner, name)
+
+        def signalling(*arguments, real=real, sent=sent, left=left):
             left[0] -= 1
             if not left[0]:
                 signal.raise_signal(sent)

@@ -161,7 +161,8 @@ class LearnedConstruction:
             event, hits.rows, hits.original, edges[:, best], particles, report
         )
         graph = dataclasses.replace(graph, edge_features=features[best])
-        add_survey(report, Survey.of(event.hits, hits.rows, hits.rows[:0]), self.settings)
+        survey = Survey.of(event.hits, hits.rows[hits.usable], unknown=hits.rows[:0])
+        add_survey(report, survey, self.settings)
         yield from sectors_of(graph, kept, self.settings)
 
     def notes(self, reports: list[Report]) -> Report:

@@ -140,7 +140,7 @@ class TripletConstruction:
         if any(search.skipped for search in searches):
             report["messages"].append((logging.WARNING, _DENSE))
         unknown = self._on_unknown_layers(event)
-        add_survey(report, Survey.of(event.hits, hits.rows, unknown), self.settings)
+        add_survey(report, Survey.of(event.hits, hits.rows[hits.usable], unknown), self.settings)
         edges, features = edges_of(found, len(hits.rows), logit(self.settings.filter_cut))
         particles = {} if event.particles is None else self._particles(event, searches, unknown)
         graph, kept, joined = joined_graph(
