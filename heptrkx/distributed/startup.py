@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 from heptrkx.errors import InputError, Stopped
 from heptrkx.settings.sections import DistributedSettings, RuntimeSettings
 from heptrkx.system.launch import Launch
+from heptrkx.system.stop_requests import heed_again
 from heptrkx.system.tensorflow_setup import import_tensorflow
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ def connect_after(
     from heptrkx.distributed.connect import check_hardware, connect
 
     backend = connect(settings, runtime, launch)
+    heed_again()
 
     def checked() -> T:
         prepared = outcome.result()

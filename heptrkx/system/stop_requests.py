@@ -50,6 +50,13 @@ def heeded() -> Iterator[None]:
             _current = outer
 
 
+def heed_again() -> None:
+    """Take the signals back from a library. TensorFlow takes SIGTERM when it joins a cluster."""
+    if _current and threading.current_thread() is threading.main_thread():
+        for number in _WARNINGS:
+            signal.signal(number, _current.note)
+
+
 def limit_time(seconds: float | None) -> None:
     """Request a stop so long after `heeded` began."""
     if _current and seconds:

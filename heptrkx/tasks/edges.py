@@ -96,7 +96,7 @@ class EdgeTask(Task):
             metrics["truth_pt_cut"] = cut
         if seen := self._count_trained_on(scores, measured):
             metrics["trained_on_graphs"] = seen
-        reference = ReferenceTally.merged(scores.team.allgather(own_reference))
+        reference = ReferenceTally.merged(scores.team.in_turns(own_reference))
         details = {"track_bins": tracks.bins()}
         return Measurement(metrics, details, edges.histogram, reference.reference())
 
@@ -109,7 +109,7 @@ class EdgeTask(Task):
         seen, every = np.sum(scores.team.allgather(counts), axis=0).tolist()
         if seen and not self._has_told_of_training:
             self._has_told_of_training = True
-            log.warning(
+            log.info(
                 "%s: the run trained on %d of these %d graphs, so the figures are too good",
                 *(dataset.label, seen, every),
             )

@@ -24,6 +24,7 @@ _LEAST_SHARE = 0.7  # of the expected sure links. Dead modules and noise leave 0
 _SPREADS = 4  # of the validation events, by which an event may also fall short
 _LINKS_A_TRACK = 14  # links come and go a track at a time, which widens their Poisson spread
 _MORE_UNKNOWN = 0.01  # of the hits, beyond the share of the validation events
+_STRAY_HITS = 2  # on unknown layers, which are too few to be a track
 ENOUGH_LINKS = 2000  # expected. Smaller events are judged together.
 
 
@@ -74,7 +75,8 @@ class Reference:
 
     def has_unknown_layers(self, counts: Counts) -> bool:
         usual = self.unknown / max(self.unknown + sum(self.hits), 1)
-        return counts.unknown > (2 * usual + _MORE_UNKNOWN) * (counts.unknown + counts.hits.sum())
+        allowed = (2 * usual + _MORE_UNKNOWN) * (counts.unknown + counts.hits.sum())
+        return counts.unknown > max(allowed, _STRAY_HITS)
 
     def shortfall(self, counts: Counts) -> str | None:
         """Say what is wrong with these events' scores, if anything is, and the likeliest cause."""

@@ -60,7 +60,7 @@ def simulated_tables(folder):
 
     def every(kind):
         files = sorted(folder.glob(f"*-{kind}.csv"))
-        parts = (pd.read_csv(x, float_precision="round_trip") for x in files)
+        parts = (pd.read_csv(x) for x in files)
         return pd.concat(part.assign(event_id=9000 + 3 * at) for at, part in enumerate(parts))
 
     hits = every("hits").merge(every("truth").drop(columns="weight"))

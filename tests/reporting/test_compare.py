@@ -51,7 +51,8 @@ def test_settings_metrics_and_curves_side_by_side(runs, tmp_path, capsys):
 def test_runs_that_are_not_alike_are_flagged_or_refused(runs, small, tmp_path):
     held_out = heptrkx.train(None, small | {"data.valid": None})["dir"]
     result = heptrkx.compare([runs[0], held_out], tmp_path / "out")
-    assert "Each run is measured on other events" in result["notes"][0]
+    assert "was trained on 7 of the graphs" in result["notes"][0]
+    assert "Each run is measured on other events" in result["notes"][1]
     assert {"data.train", "data.valid"} <= result["settings"].keys()
     nodes = heptrkx.train(None, small | {"model.task": "node", "output.dir": tmp_path / "n"})["dir"]
     for given, message in (

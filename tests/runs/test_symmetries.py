@@ -73,6 +73,7 @@ def figures(tree, at=""):
     if not isinstance(tree, dict | list):
         return {at: tree}
     items = tree.items() if isinstance(tree, dict) else enumerate(tree)
+    items = [item for item in items if item[0] != "trained_on_graphs"]  # known by their bytes
     return {k: v for key, part in items for k, v in figures(part, f"{at}/{key}").items()}
 
 

@@ -25,7 +25,8 @@ def test_patience_ends_a_run_that_gets_worse_and_more_of_it_resumes(
     assert (summary["finished"], summary["stopped_early"]) == (True, True)
     assert summary["steps"] == summary["best"]["step"] + 2 * 4
     for which, key in ((None, "best"), ("latest", "valid")):
-        found = heptrkx.evaluate(summary["dir"], small["data.valid"], checkpoint=which)
+        options = {"checkpoint": which, "overrides": {"data.attributes.particle_id": False}}
+        found = heptrkx.evaluate(summary["dir"], small["data.valid"], **options)
         assert found["loss"] == pytest.approx(summary[key]["loss"], rel=1e-5)
     assert heptrkx.train(None, small) == summary
     assert "has finished already" in caplog.text

@@ -31,6 +31,7 @@ from tests.support import (
     losses,
     read_raw,
     run_jobs,
+    suggested,
     train_until,
 )
 
@@ -137,7 +138,10 @@ def test_other_hits_are_refused_or_warned_of(trained, unseen, tmp_path, caplog):
         with pytest.raises(heptrkx.InputError, match="another detector, or in other units"):
             reconstructed(trained, table, tmp_path)
     crowded = pd.concat([unseen, unseen.assign(x=unseen["x"] + 0.5)]).assign(event_id=0)
-    reconstructed(trained, crowded, tmp_path)
+    with pytest.raises(heptrkx.InputError, match="unlike the run's validation events") as refusal:
+        reconstructed(trained, crowded, tmp_path)
+    given, output = tmp_path / "given.csv", tmp_path / "tracks.csv"
+    heptrkx.reconstruct(trained, given, output, overrides=suggested(refusal.value))
     assert "times as many hits as in the largest training event" in caplog.text
 
 
