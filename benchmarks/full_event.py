@@ -172,7 +172,7 @@ def beside_acts(files: list[Path]) -> None:
 def growth(folder: Path, tables: list[Path], usual: list[Path]) -> None:
     rows, events = [], {1: usual[:4]}
     events |= {x: simulate(folder / f"x{x}", tables, 4 // x, PILEUP * x) for x in (2, 4)}
-    for times, budget in ((1, None), (2, None), (4, None), (4, "1300MB")):
+    for times, budget in ((1, None), (2, None), (4, None), (4, "1450MB")):
         files = events[times]
         result = run(ours, files, {"runtime.memory_budget": budget}, 1)
         hits = sum(pd.read_csv(file)["volume_id"].lt(10).sum() for file in files) // len(files)
