@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import tracemalloc
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from unittest import mock
@@ -246,6 +247,18 @@ def small_raw_run(raw, folder):
         "train.validate_epochs": 100,
         "output.dir": str(folder),
     }
+
+
+def peak_of_reading(path, hits):
+    """The most memory that Python holds while all events of a table of so many `hits` are read."""
+    settings = heptrkx.load_config().data
+    raw = require_raw(path, settings)
+    tracemalloc.start()
+    try:
+        assert sum(len(x.hit_id) for x in raw.read(raw.inputs[0], settings)) == hits
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def read_raw(data, **settings):

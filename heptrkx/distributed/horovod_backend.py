@@ -13,7 +13,7 @@ from heptrkx.distributed.rendezvous import arrange_gloo, gloo_address
 from heptrkx.errors import InputError, TrainingError
 from heptrkx.system.gpus import gpu_sharers, own_gpu
 from heptrkx.system.launch import ELASTIC_VARIABLES, Launch, detect, is_elastic
-from heptrkx.system.mpi_setup import prepare_mpi
+from heptrkx.system.mpi_setup import off_the_network, prepare_mpi
 from heptrkx.system.team import T
 
 log = logging.getLogger(__name__)
@@ -124,5 +124,6 @@ def _start(launch: Launch) -> Any:
         arrange_gloo(launch)
     elif launch.launcher == "gloo":
         gloo_address(launch)
-    hvd.init()
+    with off_the_network():
+        hvd.init()
     return hvd

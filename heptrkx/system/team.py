@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from heptrkx.errors import InputError, Stopped, shared
 from heptrkx.system.launch import Launch, detect
 from heptrkx.system.machine import cores_per_rank
-from heptrkx.system.mpi_setup import prepare_mpi
+from heptrkx.system.mpi_setup import off_the_network, prepare_mpi
 
 T = TypeVar("T")
 
@@ -109,7 +109,8 @@ def mpi_world(launch: Launch, purpose: str) -> Any:
         )
     prepare_mpi()
     try:
-        from mpi4py import MPI
+        with off_the_network():
+            from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
         cause = str(error).partition("\n")[0]
         raise InputError(

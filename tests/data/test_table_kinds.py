@@ -1,7 +1,6 @@
 """The same hits and truth in every kind of table, and what names and columns say of them."""
 
 import shutil
-import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -10,10 +9,9 @@ import pytest
 import heptrkx
 from heptrkx import InputError
 from heptrkx.data.hits.detector import layer_ids, layer_number
-from heptrkx.data.hits.reading import require_raw
 from heptrkx.tracking.submission import event_number
 from tests.data.table_files import WRITERS, flat, jagged, simulated_tables, write_tree, written
-from tests.support import read_raw, suggested
+from tests.support import peak_of_reading, read_raw, suggested
 
 
 @pytest.fixture(scope="module")
@@ -117,14 +115,7 @@ def test_memory_is_flat_in_the_events_of_a_root_file(tmp_path, arrange):
         table = pd.DataFrame({"event_id": rows // 30_000} | dict.fromkeys("xyz", rows % 99 + 50.0))
         entries = 30_000 if arrange is flat else 1
         write_tree(path := tmp_path / f"{events}.root", arrange(table), entries=entries)
-        settings = heptrkx.load_config().data
-        raw = require_raw(path, settings)
-        tracemalloc.start()
-        try:
-            assert sum(len(x.hit_id) for x in raw.read(raw.inputs[0], settings)) == len(rows)
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
+        return peak_of_reading(path, len(rows))
 
     assert peak(100) < 1.25 * peak(20)
 

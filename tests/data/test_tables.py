@@ -2,7 +2,6 @@
 
 import gzip
 import re
-import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -10,11 +9,10 @@ import pytest
 
 import heptrkx
 from heptrkx import InputError
-from heptrkx.data.hits.reading import require_raw
 from heptrkx.data.tables.columns import Wanted
 from heptrkx.data.tables.csv_file import CsvFile
 from heptrkx.data.tables.events import joined
-from tests.support import assert_same_graph, suggested
+from tests.support import assert_same_graph, peak_of_reading, suggested
 
 NAMED = {"event_id": "Evt", "x": "X mm", "y": "Y mm", "z": "Z mm", "layer_id": "Layer"}
 NAMED |= {"particle_id": "Track"}
@@ -181,13 +179,6 @@ def test_a_large_table_is_streamed(tmp_path, suffix):
         rows = np.arange(events * 1000)
         table = pd.DataFrame({"event_id": rows // 1000} | dict.fromkeys("xyz", rows + 0.123456))
         getattr(table, f"to_{suffix}")(tmp_path / f"{events}.{suffix}", index=False)
-        settings = heptrkx.load_config().data
-        raw = require_raw(tmp_path / f"{events}.{suffix}", settings)
-        tracemalloc.start()
-        try:
-            assert sum(len(x.hit_id) for x in raw.read(raw.inputs[0], settings)) == len(rows)
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
+        return peak_of_reading(tmp_path / f"{events}.{suffix}", len(rows))
 
     assert peak(600) < 1.2 * peak(150)
