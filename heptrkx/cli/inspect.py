@@ -38,6 +38,8 @@ def show(result: dict[str, Any]) -> str:
 
 def _of_hits(result: dict[str, Any]) -> list[str]:
     rows = [(name, result[name]) for name in ("format", "events", "hits")]
+    if left_out := result["hits_without_position"]:
+        rows.append(("left out", f"{left_out:,} more, which have no position"))
     if result["particles"] is None:
         rows.append(("particles", "no truth"))
     else:
