@@ -150,6 +150,30 @@ def test_the_content_decides_the_format_and_the_ids(faults, raw_events, tmp_path
         read_raw(faults / "event-column-hint")
 
 
+def test_events_in_a_column_of_another_name_are_not_merged(tables, tmp_path):
+    hits = tables[0].drop(columns=["hit_id", "particle_id"]).rename(columns={"event_id": "spill"})
+    for kind in ("csv", "flat.root"):
+        with pytest.raises(InputError, match=r"data\.columns\.event_id=spill"):
+            read_raw(written(kind, tmp_path, hits))
+
+
+@pytest.mark.parametrize(
+    "label",
+    [
+        lambda hits: hits["volume_id"],
+        lambda hits: hits["layer_id"],
+        lambda hits: hits["particle_id"],
+        lambda hits: 1 * (hits["particle_id"] == 0),
+        lambda hits: hits["x"] // 50,
+        lambda hits: np.hypot(hits["x"], hits["y"]) // 20,
+    ],
+)
+def test_a_sorted_column_of_something_else_is_not_taken_for_events(tables, tmp_path, label):
+    hits = tables[0].query("event_id == 9000").drop(columns="event_id")
+    path = written("csv", tmp_path, hits.assign(other=label(hits)).sort_values("other"))
+    assert [len(event.hit_id) for event in read_raw(path)] == [len(hits)]
+
+
 def test_noise_is_the_same_in_lists_as_in_rows(faults):
     lists, rows = (read_raw(faults / f"list-parquet-noise/{x}.parquet") for x in ("lists", "flat"))
     assert [(x.particle_id == -1).sum() for x in lists] == [15, 15]

@@ -143,12 +143,14 @@ def test_a_bad_table_is_named_with_its_cause(table, tmp_path, change, cause):
 def test_columns_that_are_left_unread_are_named_once(table, tmp_path, caplog):
     for name in "abc":
         table.set_axis(["shot", *"xyz", "layer_id", "trk"], axis=1).to_csv(tmp_path / f"{name}.csv")
-    assert heptrkx.inspect(tmp_path)["events"] == 3
+    with pytest.raises(InputError, match="column shot seems to tell events apart") as refusal:
+        heptrkx.inspect(tmp_path)
+    assert heptrkx.inspect(tmp_path, None, {"data.columns.z": "z"})["events"] == 3
     assert caplog.messages == [
         "3 of 3 files: no column is read as event_id or particle_id, and these are not read at "
         "all: 0, shot, trk. If one of them is that: --set data.columns.event_id=NAME"
     ]
-    found = heptrkx.inspect(tmp_path, None, {"data.columns.event_id": "shot"})
+    found = heptrkx.inspect(tmp_path, None, suggested(refusal.value))
     assert found["events"] == 9
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from heptrkx.data.hits.raw_event import RawEvent, Table, event_of, placed_rows
 from heptrkx.data.hits.table_columns import RUN, columns_among, has_positions, header_names
 from heptrkx.data.hits.table_truth import ParticleTable, particle_trees, with_table_truth
+from heptrkx.data.hits.unnamed_events import refuse_unnamed_events
 from heptrkx.data.ingest import Input
 from heptrkx.data.particle_files import particles_beside
 from heptrkx.data.tables.events import events_of
@@ -47,6 +48,7 @@ def read(source: Input, settings: DataSettings) -> Iterator[RawEvent]:
             tree, particle_tree = particle_trees(source.path, settings.tree)
         table = open_table(source.path, header_names(settings), tree)
         wanted, particles = columns_among(table.names, settings, source.with_truth), None
+        refuse_unnamed_events(table, wanted)
         if table.lists and not wanted.names(["weight"]) & {*table.lists}:  # an event's weight
             wanted = wanted.only(wanted.kinds.keys() - {"weight"})
         if "particle_id" in wanted.kinds and (particle_tree or source.files[1:]):
