@@ -151,10 +151,13 @@ def score_edges(
     trained.require_graphs(data)
     with trained.scoring(data, None) as scorer:
         check, dataset = trained.event_check(), scorer.dataset
-        for _, graphs in check.of_each(scorer.events()):
-            yield from (
-                (dataset.names[x.graph_id], trained.task.scores(dataset, x)) for x in graphs
-            )
+        graphs: Iterable[Any]
+        if trained.task.on_nodes:  # an Event would read all the edges of what may be a huge graph
+            graphs = scorer.graphs()
+        else:
+            graphs = (graph for _, own in check.of_each(scorer.events()) for graph in own)
+        for graph in graphs:
+            yield dataset.names[graph.graph_id], trained.task.scores(dataset, graph)
         check.finish()
 
 

@@ -67,6 +67,11 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
+def faults(real_data):
+    return real_data / "faults"
+
+
+@pytest.fixture(scope="session")
 def events(tmp_path_factory):
     """A store of seven small simulated events, each of its own size."""
     path = tmp_path_factory.mktemp("events") / "events.h5"

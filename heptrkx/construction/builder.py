@@ -82,8 +82,8 @@ def _count_segments(
     ends = rows_of(true_edges.ravel(), event.hit_id).reshape(2, -1)
     found = among(segments, ends, len(event.hit_id))
     layers = np.union1d(event.hits.layer, joining.pairs)
-    steps = (np.searchsorted(layers, x) for x in (event.hits.layer[segments], joining.pairs))
-    paired = among(next(steps), next(steps).T, len(layers))
+    crossed = np.searchsorted(layers, event.hits.layer[segments])
+    paired = among(crossed, np.searchsorted(layers, joining.pairs).T, len(layers))
     counts.update(segments=len(found), found=int(found.sum()), paired=int(paired.sum()))
     if "pt" in event.particles:
         pt = event.particles["pt"][event.particle_rows()[segments[0]]]

@@ -19,7 +19,7 @@ from heptrkx.engines.block import (
     Tensors,
     shaped_like,
 )
-from heptrkx.engines.build import library
+from heptrkx.engines.build import library, library_path
 from heptrkx.engines.formula import as_attributes
 from heptrkx.engines.fused_hops import fused_hops
 from heptrkx.engines.hops import Hop
@@ -42,7 +42,7 @@ def ops() -> Any:
 @functools.cache
 def _functions() -> ctypes.CDLL:
     ops()
-    return ctypes.CDLL(str(library()))
+    return ctypes.CDLL(str(library_path()))
 
 
 def limit_this_thread(threads: int) -> None:

@@ -62,7 +62,8 @@ class EventCheck:
     def of_each(self, events: Iterable[ScoredEvent]) -> Iterator[ScoredEvent]:
         """Pass the events on, each once it has been added."""
         for event, graphs in events:
-            self.add_scored(event, np.concatenate([graph.logits for graph in graphs]))
+            if graphs[0].logits.ndim == 1:  # those of nodes may be too many to copy into memory
+                self.add_scored(event, np.concatenate([graph.logits for graph in graphs]))
             yield event, graphs
 
     def conclude_so_far(self) -> None:

@@ -69,7 +69,7 @@ class LoadedModel:
             return track_id
         if self._reconstructor is None:
             construction = self._run.construction(as_raw_data(event))
-            self._reconstructor = Reconstructor(self._run, construction)
+            self._reconstructor = Reconstructor(self._run, construction, self._check)
         found = self._reconstructor(event)
         tell({"messages": found.messages})
         self._check.add(found.name, found.counts, found.survey)

@@ -20,6 +20,7 @@ from heptrkx.data.sources import holds_graphs, label_of
 from heptrkx.data.survey import Survey
 from heptrkx.errors import InputError, about, shared
 from heptrkx.graph import EventGraph
+from heptrkx.inference.event_check import EventCheck
 from heptrkx.inference.trained_run import TELLING_EDGES, TrainedRun
 from heptrkx.settings.data import DataSettings
 from heptrkx.settings.values import DataSource
@@ -49,12 +50,12 @@ class Reconstructed(NamedTuple):
 class Reconstructor:
     """A run whose network has been started."""
 
-    def __init__(self, run: TrainedRun, construction: Construction) -> None:
+    def __init__(self, run: TrainedRun, construction: Construction, check: EventCheck) -> None:
         from heptrkx.inference.graph_scorer import GraphScorer
 
         self._run, self._construction = run, construction
         self._score = GraphScorer(run.runtime, run.config.data.halo)
-        self.check = run.event_check()
+        self._check = check
         self._has_started = False
 
     def __call__(self, event: RawEvent) -> Reconstructed:
@@ -69,7 +70,7 @@ class Reconstructor:
         found = linked.tracks(logits, run.task.score_cut, run.config.tracks)
         track_id[graph.node_columns["hit_id"]] = found + 1
         (survey,) = report["surveys"]
-        counts = self.check.counts_of(linked, logits, survey)
+        counts = self._check.counts_of(linked, logits, survey)
         seconds, said = time.perf_counter() - began, report["messages"]
         return Reconstructed(
             event.name, event.hit_id, track_id, event.unplaced, counts, survey, seconds, said
@@ -93,7 +94,8 @@ class Reconstructor:
 def reconstruct(run: TrainedRun, data: DataSource, output: Path) -> dict[str, Any]:
     """Under a launcher the ranks share the events, and rank 0 alone writes."""
     raw, construction = run.after(lambda: _prepare(run, data, output))
-    team, reconstructor = run.runtime.backend, Reconstructor(run, construction)
+    team, check = run.runtime.backend, run.event_check()
+    reconstructor = Reconstructor(run, construction, check)
     own = _outcomes(reconstructor, raw, run.config.data, team)
     totals, seconds = dict.fromkeys(("events", "hits", *_HITS_LEFT_OUT, "tracks"), 0), 0.0
     said, skipped = dict[Message, list[str]](), []
@@ -106,7 +108,7 @@ def reconstruct(run: TrainedRun, data: DataSource, output: Path) -> dict[str, An
             done = [each for each in given if not isinstance(each, str)]
             team.together(functools.partial(_write, file, done))
             for outcome in done:
-                reconstructor.check.add(outcome.name, outcome.counts, outcome.survey)
+                check.add(outcome.name, outcome.counts, outcome.survey)
                 totals = {key: totals[key] + more for key, more in _figures(outcome).items()}
                 seconds += outcome.seconds
                 for message in outcome.messages:
@@ -116,7 +118,7 @@ def reconstruct(run: TrainedRun, data: DataSource, output: Path) -> dict[str, An
             raise shared(
                 InputError(f"{label_of(data)}: {skipped[0] if skipped else 'has no events'}")
             )
-        odd = reconstructor.check.finish()
+        odd = check.finish()
         team.together(file.close)
     messages = [
         (level, f"{names[0]}{f' and {len(names) - 1} more' if names[1:] else ''}: {text}")

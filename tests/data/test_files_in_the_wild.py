@@ -16,11 +16,6 @@ from tests.data.ogb_files import power_law, write_ogb
 from tests.support import assert_same_graph, small_run
 
 
-@pytest.fixture(scope="module")
-def faults(real_data):
-    return real_data / "faults"
-
-
 def test_an_in_memory_dataset_and_an_edge_index(faults):
     graphs = list(heptrkx.read_graphs(faults / "pyg-inmemory-dataset"))
     assert [sum(x.n_nodes for x in graphs), sum(x.n_edges for x in graphs)] == [72, 108]

@@ -24,11 +24,6 @@ def expected(raw_events):
     return read_raw(raw_events)
 
 
-@pytest.fixture(scope="module")
-def faults(real_data):
-    return real_data / "faults"
-
-
 def assert_same_events(found, expected):
     assert [event_number(x.name) for x in found] == [9000 + 3 * at for at in range(len(expected))]
     for one, other in zip(found, expected, strict=True):

@@ -9,9 +9,8 @@ import pytest
 
 import heptrkx
 from heptrkx import InputError
-from heptrkx.data.tables.columns import Wanted
+from heptrkx.data.tables.columns import Wanted, joined
 from heptrkx.data.tables.csv_file import CsvFile
-from heptrkx.data.tables.events import joined
 from tests.support import assert_same_graph, peak_of_reading, suggested
 
 NAMED = {"event_id": "Evt", "x": "X mm", "y": "Y mm", "z": "Z mm", "layer_id": "Layer"}

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from heptrkx.data.hits.acts_ids import layers_of, packed_barcodes
-from heptrkx.data.hits.acts_sensors import detectors_beside, placed
+from heptrkx.data.hits.acts_sensors import detectors_beside, positions_of
 from heptrkx.data.hits.cells import clusters_of, read_cells
 from heptrkx.data.hits.event_files import Files, by_kind, events_among
 from heptrkx.data.hits.raw_event import RawEvent, Table, event_of, with_truth
@@ -26,6 +26,10 @@ _KINDS = ("measurements", "cells", "detectors", *TRUTH_FILES)
 _PARTS = [f"particle_id_{part}" for part in ("pv", "sv", "part", "gen", "subpart")]
 _IDS = {"particle_id": np.uint64} | dict.fromkeys(_PARTS, int)
 _GLOBAL, _LOCAL = ("global_x", "global_y", "global_z"), ("local0", "local1")
+_UNPLACEABLE = (
+    "has no global_x, global_y and global_z, so it needs local0 and local1, and "
+    "the detectors.csv of ACTS's CsvTrackingGeometryWriter beside it"
+)
 _MOST_MM = 100  # between a measurement and its true hit, for the median one
 
 
@@ -44,7 +48,8 @@ def read(source: Input, settings: DataSettings) -> Iterator[RawEvent]:
     table = read_table(source.path, ids, dict.fromkeys(optional, float), with_gaps=optional)
     shared = (path for path in source.files if path.name.startswith("detectors."))
     with about(source.path):
-        position = _positions(table, files.get("detectors") or next(shared, None))
+        detectors = files.get("detectors") or next(shared, None)
+        position = positions_of(table, _GLOBAL, detectors, _UNPLACEABLE)
         hits = position | layers_of(table["geometry_id"]) | {"hit_id": table["measurement_id"]}
         event = event_of(name, hits, settings.units)
     if "cells" in files:
@@ -53,20 +58,6 @@ def read(source: Input, settings: DataSettings) -> Iterator[RawEvent]:
             event = event._replace(clusters=clusters_of(cells, event.hit_id))
     has_truth = _MAP in files or "hits" in files
     yield _with_truth(event, position, files, settings) if has_truth else event
-
-
-def _positions(table: Table, detectors: Path | None) -> dict[str, np.ndarray]:
-    """x, y and z. ACTS writes none, or NaN, for a measurement that has no cluster."""
-    unknown = np.full(len(table["geometry_id"]), np.nan)
-    position, local = (np.array([table.get(x, unknown) for x in own]) for own in (_GLOBAL, _LOCAL))
-    if (rows := np.isnan(position).any(axis=0)).any():
-        if detectors is None or np.isnan(local[:, rows]).any():
-            raise InputError(
-                "has no global_x, global_y and global_z, so it needs local0 and local1, and "
-                "the detectors.csv of ACTS's CsvTrackingGeometryWriter beside it"
-            )
-        position[:, rows] = placed(table["geometry_id"][rows], local[:, rows], detectors)
-    return dict(zip("xyz", position, strict=True))
 
 
 def _with_truth(event: RawEvent, position: Table, files: Files, settings: DataSettings) -> RawEvent:

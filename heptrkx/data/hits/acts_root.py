@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from heptrkx.data.hits.acts_ids import packed_barcodes
-from heptrkx.data.hits.acts_sensors import detectors_beside, placed
+from heptrkx.data.hits.acts_ids import geometry_id_of, packed_barcodes
+from heptrkx.data.hits.acts_sensors import detectors_beside, positions_of
 from heptrkx.data.hits.plain_table import event_name, hits_of
 from heptrkx.data.hits.raw_event import RawEvent, Table, with_truth
 from heptrkx.data.ingest import Input
@@ -40,6 +40,11 @@ _BRANCHES = {
 }
 _CELLS = ("channel_loc0", "channel_loc1", "channel_value")
 _CLUSTER = ("width", "length", "charge")
+_UNPLACEABLE = (
+    "has measurements without rec_gx, rec_gy and rec_gz, so it needs rec_loc0 and "
+    "rec_loc1, and the detectors.csv of ACTS's CsvTrackingGeometryWriter beside it. "
+    "For the true positions, name hits.root."
+)
 
 
 def find(chosen: Sequence[Path], settings: DataSettings) -> list[Input]:
@@ -61,7 +66,9 @@ def read(source: Input, settings: DataSettings) -> Iterator[RawEvent]:
         events = events_of(tree, Wanted(dict.fromkeys(tree.names, float), ()), may_read_twice=True)
         for event_id, columns in stack.enter_context(closing(events)):
             with about(f"event {event_id}"):
-                columns = _with_positions(columns, detectors) if name == "measurements" else columns
+                if name == "measurements":
+                    on_sensors = columns | {"geometry_id": geometry_id_of(columns)}
+                    columns = columns | positions_of(on_sensors, "xyz", detectors, _UNPLACEABLE)
                 event, own = hits_of(event_name(source, event_id), columns, settings)
                 if _CLUSTER[0] in own and own["charge"].any():
                     clusters = np.stack([own[key] for key in _CLUSTER], axis=1, dtype=np.float32)
@@ -142,24 +149,6 @@ class _Hits:
             key: np.ma.filled(each, 0).astype(np.int64)
             for key, each in zip(keys, arrays, strict=False)
         }
-
-
-def _with_positions(columns: Columns, detectors: Path | None) -> Columns:
-    """ACTS writes NaN for the position of a measurement that has no cluster."""
-    unknown = np.full(len(columns["event_id"]), np.nan)
-    position = np.array([columns.get(axis, unknown) for axis in "xyz"])
-    if (rows := np.isnan(position).any(axis=0)).any():
-        local = np.array([columns.get(f"local{at}", unknown)[rows] for at in (0, 1)])
-        if detectors is None or np.isnan(local).any():
-            raise InputError(
-                "has measurements without rec_gx, rec_gy and rec_gz, so it needs rec_loc0 and "
-                "rec_loc1, and the detectors.csv of ACTS's CsvTrackingGeometryWriter beside it. "
-                "For the true positions, name hits.root."
-            )
-        shifts = {"volume_id": 56, "layer_id": 36, "module_id": 8, "extra": 0}
-        geometry_id = sum(columns[key][rows] << at for key, at in shifts.items() if key in columns)
-        position[:, rows] = placed(np.asarray(geometry_id).view(np.uint64), local, detectors)
-    return columns | dict(zip("xyz", position, strict=True))
 
 
 def _particles_in(path: Path) -> Generator[Event]:

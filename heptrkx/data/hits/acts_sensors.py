@@ -1,6 +1,7 @@
 """Placing measurements that ACTS gives on their sensors, by its detectors.csv."""
 
 import functools
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,26 @@ def detectors_beside(path: Path) -> list[Path]:
     return [each for each in shared if each.exists()][:1]
 
 
-def placed(geometry_id: np.ndarray, local: np.ndarray, detectors: Path) -> np.ndarray:
+def positions_of(
+    table: Table, axes: Sequence[str], detectors: Path | None, refusal: str
+) -> dict[str, np.ndarray]:
+    """x, y and z from the columns `axes`; or where ACTS wrote none or NaN, as for a measurement
+    without a cluster, from `geometry_id`, `local0` and `local1`.
+
+    Args:
+        refusal: the message if that is needed, and cannot be done.
+    """
+    unknown = np.full(len(table["geometry_id"]), np.nan)
+    position = np.array([table.get(axis, unknown) for axis in axes])
+    if (rows := np.isnan(position).any(axis=0)).any():
+        local = np.array([table.get(f"local{at}", unknown)[rows] for at in (0, 1)])
+        if detectors is None or np.isnan(local).any():
+            raise InputError(refusal)
+        position[:, rows] = _placed(table["geometry_id"][rows], local, detectors)
+    return dict(zip("xyz", position, strict=True))
+
+
+def _placed(geometry_id: np.ndarray, local: np.ndarray, detectors: Path) -> np.ndarray:
     """From [2, N] local coordinates to [3, N] x, y and z."""
     sensors = _sensors(detectors, detectors.stat().st_mtime_ns)
     rows = rows_of(geometry_id, sensors["geometry_id"])

@@ -6,9 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from heptrkx.data.indexing import row_finder
-from heptrkx.data.tables.columns import Columns, Wanted
+from heptrkx.data.tables.columns import Columns, Wanted, within_the_limit
 from heptrkx.data.tables.csv_file import WHOLE, CsvFile
-from heptrkx.data.tables.events import within_the_limit
 from heptrkx.errors import InputError, about
 
 _REMEDY = "To do without cells: --set data.cells=false"

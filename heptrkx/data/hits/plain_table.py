@@ -2,7 +2,7 @@
 column, as ColliderML has it. A table of particles may lie beside it."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -59,9 +59,7 @@ def read(source: Input, settings: DataSettings) -> Iterator[RawEvent]:
             settings = settings.model_copy(update={"noise_id": NOISE})  # ACTS counts from 0
         events = events_of(table, wanted, may_read_twice=not is_text(source.path))
         for event_id, columns in stack.enter_context(closing(events)):
-            with ExitStack() as naming:
-                if event_id is not None:
-                    naming.enter_context(about(f"event {event_id}"))
+            with nullcontext() if event_id is None else about(f"event {event_id}"):
                 event, own = hits_of(event_name(source, event_id), columns, settings)
                 if "particle_id" in own:
                     listed = particles.of(event_id, own["particle_id"]) if particles else None

@@ -9,7 +9,7 @@ import numpy as np
 from heptrkx.data.geometry import Hits, pseudorapidity, wrap
 from heptrkx.data.hits.detector import layer_number
 from heptrkx.data.indexing import rows_of
-from heptrkx.data.tables.events import check_row_count
+from heptrkx.data.tables.columns import check_row_count
 from heptrkx.errors import InputError
 from heptrkx.graph import NOISE
 from heptrkx.settings.data import UnitSettings

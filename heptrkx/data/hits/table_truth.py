@@ -42,15 +42,16 @@ class ParticleTable(ExitStack):
         super().__init__()
         self._label = f"its particles in {path}"
         given = wanted_columns(settings).given
-        own = {key: (given[key],) for key in _KINDS if isinstance(given.get(key), str)}
         aliases = {"event_id": EVENT_NAMES, "q": ("charge",)}
         wanted = Wanted(_KINDS, ["particle_id"], aliases=aliases, with_gaps=OF_PARTICLES)
+        own = [key for key in _KINDS if isinstance(given.get(key), str)]
+        renamed = wanted._replace(given=given).only(own)
         with about(self._label):
             if is_root(path) and not tree:
                 tree = particle_trees(path, None)[1]
-            sought = wanted.names(["particle_id"]) | wanted._replace(given=given).names(own)
+            sought = wanted.names(["particle_id"]) | renamed.names(own)
             table = open_table(path, sought, tree)
-            named = wanted._replace(given=given).only(own).present(table.names)
+            named = renamed.present(table.names)
             wanted = wanted._replace(given={key: given[key] for key in named})
             # A column that the user has named on the hits' rows wins over one found by its name.
             wanted = wanted.only(_KINDS.keys() - (given.keys() - named & {*OF_PARTICLES}))

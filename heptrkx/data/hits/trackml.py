@@ -36,7 +36,7 @@ def find(chosen: Sequence[Path], settings: DataSettings) -> list[Input]:
     with_hits = [files for files in events if "hits" in files]
     if with_hits and _is_plain(with_hits[0], settings):
         return []
-    if not with_hits and particles_beside(chosen):  # these particles belong to other tables
+    if events and not with_hits and particles_beside(chosen):  # they belong to other tables
         return []
     return [
         Input(files.get("hits", next(iter(files.values()))), list(files.values()))

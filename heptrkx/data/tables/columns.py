@@ -1,14 +1,15 @@
-"""Finding the columns that a reader wants among those of a table."""
+"""Finding the columns that a reader wants among those of a table, and joining their pieces."""
 
 import logging
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
 
 from heptrkx.errors import InputError
+from heptrkx.graph import MAX_NODES
 
 log = logging.getLogger(__name__)
 
@@ -111,6 +112,24 @@ def as_kind(
 
 def is_sound(values: np.ndarray, with_gaps: bool) -> bool:
     return not np.isinf(values).any() if with_gaps else bool(np.isfinite(values).all())
+
+
+def joined(parts: Iterable[Columns]) -> Columns:
+    kept = within_the_limit(parts)
+    return {key: np.concatenate([part[key] for part in kept]) for key in kept[0]}
+
+
+def within_the_limit(parts: Iterable[Columns]) -> list[Columns]:
+    kept, rows = [], 0
+    for part in parts:
+        kept.append(part)
+        check_row_count(rows := rows + len(next(iter(part.values()))))
+    return kept
+
+
+def check_row_count(count: int) -> None:
+    if count > MAX_NODES:
+        raise InputError(f"an event has more than the limit of {MAX_NODES:,} rows")
 
 
 def _tell_of_unread(wanted: Wanted, names: Sequence[str], places: Mapping[str, int]) -> None:

@@ -7,13 +7,10 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
 
-import numpy as np
-
-from heptrkx.data.tables.columns import Columns, Wanted, locate
+from heptrkx.data.tables.columns import Columns, Wanted, joined, locate
 from heptrkx.data.tables.csv_cells import parse
 from heptrkx.data.tables.csv_layout import blocks_of, layout_of
-from heptrkx.errors import InputError, about
-from heptrkx.graph import MAX_NODES
+from heptrkx.errors import about
 
 # The bytes that are parsed at once: of a table of any length, and of one that is held whole anyway.
 _STREAMED, WHOLE = 1 << 21, 1 << 25
@@ -58,10 +55,5 @@ def read_table(
 ) -> Columns:
     """Read all of a table of one event. Each column has the type that the mappings give it."""
     wanted = Wanted({**required, **(optional or {})}, required, {}, remedy, with_gaps=with_gaps)
-    chunks, rows = [], 0
     with about(path):
-        for chunk in CsvFile(path, wanted.names(required), WHOLE).chunks(wanted):
-            chunks.append(chunk)
-            if (rows := rows + len(next(iter(chunk.values())))) > MAX_NODES:
-                raise InputError(f"has more than the limit of {MAX_NODES:,} rows")
-    return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+        return joined(CsvFile(path, wanted.names(required), WHOLE).chunks(wanted))

@@ -8,10 +8,9 @@ from contextlib import ExitStack, closing, contextmanager
 
 import numpy as np
 
-from heptrkx.data.tables.columns import Columns, Wanted
+from heptrkx.data.tables.columns import Columns, Wanted, joined
 from heptrkx.data.tables.opening import Table
-from heptrkx.errors import InputError, cause_of
-from heptrkx.graph import MAX_NODES
+from heptrkx.errors import InputError, about, cause_of
 
 Event = tuple[int | None, Columns]  # None where the table is all one event, and has no id for it
 
@@ -42,24 +41,6 @@ def events_of(table: Table, wanted: Wanted, may_read_twice: bool) -> Generator[E
                 yield event_id, spool.read(event_id)
 
 
-def joined(parts: Iterable[Columns]) -> Columns:
-    kept = within_the_limit(parts)
-    return {key: np.concatenate([part[key] for part in kept]) for key in kept[0]}
-
-
-def within_the_limit(parts: Iterable[Columns]) -> list[Columns]:
-    kept, rows = [], 0
-    for part in parts:
-        kept.append(part)
-        check_row_count(rows := rows + len(next(iter(part.values()))))
-    return kept
-
-
-def check_row_count(count: int) -> None:
-    if count > MAX_NODES:
-        raise InputError(f"an event has more than the limit of {MAX_NODES:,} rows")
-
-
 def _a_row_an_event(rows: Iterator[Columns]) -> Iterator[Event]:
     """Without event ids, a row's number is its id, unless it is the only row."""
     ahead, seen = list(itertools.islice(rows, 2)), dict[int, int]()
@@ -71,10 +52,9 @@ def _a_row_an_event(rows: Iterator[Columns]) -> Iterator[Event]:
                 f"entries {earlier} and {number} both have the event id {event_id}. Name a column "
                 "that tells them apart with data.columns.event_id"
             )
-        try:
-            yield None if is_alone and "event_id" not in row else event_id, _spread(row)
-        except InputError as error:
-            raise InputError(f"event {event_id}: {error}") from None
+        with about(f"event {event_id}"):
+            columns = _spread(row)
+        yield None if is_alone and "event_id" not in row else event_id, columns
 
 
 def _spread(chunk: Columns) -> Columns:
