@@ -157,10 +157,13 @@ class Job:
         family = [psutil.Process(each.pid) for each in self.processes]
         if self.process.args[0] == sys.executable:
             return family
-        found = family[0].children(recursive=True)
-        found = [each for each in found if each.cmdline()[:3] == [sys.executable, "-m", "heptrkx"]]
-        ranks = ("OMPI_COMM_WORLD_RANK", "HOROVOD_RANK")
-        return sorted(found, key=lambda each: [each.environ().get(x, "") for x in ranks])
+        ranked = []
+        for child in family[0].children(recursive=True):
+            with suppress(psutil.NoSuchProcess):  # a launcher's helpers end at any moment
+                if child.cmdline()[:3] == [sys.executable, "-m", "heptrkx"]:
+                    names = ("OMPI_COMM_WORLD_RANK", "HOROVOD_RANK")
+                    ranked.append(([child.environ().get(name, "") for name in names], child))
+        return [child for _, child in sorted(ranked, key=lambda pair: pair[0])]
 
     def wait_until(self, ready, timeout=120):
         deadline = time.monotonic() + timeout
