@@ -18,8 +18,9 @@ from benchmarks.full_event import at_once
 from benchmarks.pixel_benchmark import figures, outcomes_of
 from benchmarks.publish import machine, publish, table
 from heptrkx.data.hits.reading import require_raw
-from heptrkx.runs.construction import construction_of
+from heptrkx.reconstruction.chain import build_graph
 from heptrkx.runs.folder import RunFolder
+from heptrkx.runs.stages import Stages
 from heptrkx.system.machine import peak_memory
 from scripts.make_pretrained import CONFIGS
 
@@ -97,15 +98,15 @@ def construction_cost(run: Path, data: Path) -> tuple[int, int, float, int]:
     """Hits, edges, seconds, and the bytes that the peak rose by."""
     reading = heptrkx.load_config().data
     raw = require_raw(data, reading)
-    construction = construction_of(RunFolder(run), raw, reading, threads=1)
-    event, seconds = next(raw.read(raw.inputs[0], reading)).without_truth(), []
-    list(construction.graphs(event.take(np.arange(50)), {"messages": []}))  # loads the libraries
+    builder = Stages(RunFolder(run)).fitted()
+    hits, seconds = next(raw.read(raw.inputs[0], reading)).hits, []
+    build_graph(builder, hits.take(np.arange(50)))  # loads the libraries
     before = peak_memory()
     for _ in range(3):
         began = time.perf_counter()
-        (graph,) = construction.graphs(event, {"messages": []})
+        graph = build_graph(builder, hits).graph
         seconds.append(time.perf_counter() - began)
-    return len(event.hit_id), graph.n_edges, statistics.median(seconds), peak_memory() - before
+    return len(hits), graph.n_edges, statistics.median(seconds), peak_memory() - before
 
 
 def growth(run: Path, folder: Path) -> None:

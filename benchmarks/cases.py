@@ -14,10 +14,10 @@ import numpy as np
 
 from benchmarks import steppers
 from heptrkx.data.opening import open_dataset
-from heptrkx.graph import EventGraph
+from heptrkx.event.graph import EventGraph
 from heptrkx.planning.ladder import Shape, fit_ladder
 from heptrkx.settings.data import DataSettings
-from heptrkx.settings.loading import load_config, with_model_defaults
+from heptrkx.settings.loading import load_config, with_defaults
 from heptrkx.settings.sections import Config, SimulationSettings
 from heptrkx.simulation.simulator import simulated_graphs
 
@@ -37,7 +37,7 @@ class Case(NamedTuple):
 
     @property
     def config(self) -> Config:
-        return with_model_defaults(load_config(None, self.settings))
+        return with_defaults(load_config(None, self.settings))
 
 
 MATMUL = Case("matmul", {})

@@ -20,7 +20,7 @@ from benchmarks.checkouts import OURS, ROOT
 from benchmarks.publish import machine, publish, table
 from benchmarks.tuning import Settings, best_settings
 from benchmarks.turns import train_command
-from heptrkx.graph import EventGraph
+from heptrkx.event.graph import EventGraph
 
 ROUNDS = 5
 ONNX = "onnxruntime"

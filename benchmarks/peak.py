@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from benchmarks.cases import MATMUL, Case, StepWorker, in_fresh_process, interleave
 from benchmarks.publish import machine, publish, table
 from benchmarks.steppers import MATMUL_FLOP
-from heptrkx.graph import EventGraph
+from heptrkx.event.graph import EventGraph
 from heptrkx.settings.sections import ModelSettings
 
 _WIDE = {"model.hidden": 128, "model.steps": 8, "runtime.memory_budget": "14GB"}

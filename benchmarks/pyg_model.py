@@ -9,7 +9,7 @@ from torch_geometric.data import Data
 from torch_geometric.nn import MessagePassing
 from torch_geometric.utils import scatter
 
-from heptrkx.graph import Coordinates, EventGraph
+from heptrkx.event.graph import Coordinates, EventGraph
 
 Arrays = Mapping[str, np.ndarray]
 

@@ -9,7 +9,7 @@ import heptrkx
 from benchmarks.cases import in_fresh_process
 from benchmarks.publish import machine, publish, table
 from heptrkx.loading.selection import select
-from heptrkx.settings.loading import with_model_defaults
+from heptrkx.settings.loading import with_defaults
 from heptrkx.tasks.task import make_task
 
 MODEL_STEPS, HALO_STEPS, PIECE_EDGES = 1400, 350, 15_000
@@ -27,7 +27,7 @@ def trained(settings: dict[str, Any]) -> list[str]:
 
 
 def added_edges(settings: dict[str, Any]) -> str:
-    config = with_model_defaults(heptrkx.load_config(None, settings))
+    config = with_defaults(heptrkx.load_config(None, settings))
     pieces = select(config, make_task(config)).subgraphs
     return f"{pieces.n_edges.sum() / pieces.dataset.n_edges.sum() - 1:.0%}"
 

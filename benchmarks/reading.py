@@ -27,7 +27,7 @@ def measured(files: list[Path]) -> list[str]:
     def ours() -> object:
         raw = require_raw(files[0], DataSettings()).without_truth()
         (event,) = raw.read(raw.inputs[0], DataSettings())
-        assert event.clusters is not None
+        assert event.hits.clusters is not None
         return event
 
     def alone() -> object:

@@ -15,13 +15,13 @@ import numpy as np
 import heptrkx
 from benchmarks import power_law
 from benchmarks.publish import machine, publish, table
+from heptrkx.large_graphs.row_requests import read_at_once
 from heptrkx.loading.batch import Layout, assemble
 from heptrkx.loading.placement import placed
 from heptrkx.loading.reader import SubgraphReader
-from heptrkx.loading.requests import read_at_once
 from heptrkx.loading.seeds import Seeds
 from heptrkx.loading.selection import select
-from heptrkx.settings.loading import with_model_defaults
+from heptrkx.settings.loading import with_defaults
 from heptrkx.system.launch import Launch
 from heptrkx.system.team import Team
 from heptrkx.tasks.task import make_task
@@ -40,7 +40,7 @@ def main() -> None:
         store, arrays = power_law.write(Path(folder))
         settings = {"data.train": store, "data.store": "memory", "model.task": "node"}
         settings |= {"model.name": "sage", "sampling.fanout": power_law.FANOUT}
-        config = with_model_defaults(heptrkx.load_config(None, settings))
+        config = with_defaults(heptrkx.load_config(None, settings))
         selection = select(config, make_task(config))
         seeds = Seeds(selection.loading, selection.data.train)
         read = SubgraphReader(selection.loading, selection.subgraphs)

@@ -23,7 +23,7 @@ from benchmarks.cases import (
 )
 from benchmarks.publish import machine, publish, save, table
 from benchmarks.tuning import Settings, Start, best_settings, with_best_allocator
-from heptrkx.graph import EventGraph
+from heptrkx.event.graph import EventGraph
 from heptrkx.planning.ladder import Shape
 
 FUSED = "engine fused"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.weights import unfactored
-from heptrkx.graph import Coordinates, EventGraph, Signature
+from heptrkx.event.graph import Coordinates, EventGraph, Signature
 from heptrkx.loading.batch import Layout, assemble_for_replicas
 from heptrkx.loading.subgraph import Subgraph
 from heptrkx.planning.ladder import Shape

@@ -4,7 +4,7 @@ import sonnet as snt
 import tensorflow as tf
 from graph_nets import blocks, graphs, utils_tf
 
-from heptrkx.graph import EventGraph
+from heptrkx.event.graph import EventGraph
 
 
 class StockModel(snt.Module):

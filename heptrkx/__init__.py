@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         inspect,
         install_horovod,
         load,
+        load_config,
         plan,
         predict,
         read_graphs,
@@ -33,22 +34,18 @@ if TYPE_CHECKING:
     )
     from heptrkx.callback import Callback
     from heptrkx.errors import InputError, TrainingError
-    from heptrkx.graph import Cartesian, Coordinates, EventGraph
-    from heptrkx.models.coupling_layer import GraphCoupling
-    from heptrkx.settings.loading import load_config
+    from heptrkx.event.graph import Cartesian, Coordinates, EventGraph
     from heptrkx.settings.sections import Config
 
 # The modules of the names that are not in `api`.
 _HOMES = {
     "Callback": "callback",
-    "Cartesian": "graph",
+    "Cartesian": "event.graph",
     "Config": "settings.sections",
-    "Coordinates": "graph",
-    "EventGraph": "graph",
-    "GraphCoupling": "layers",
+    "Coordinates": "event.graph",
+    "EventGraph": "event.graph",
     "InputError": "errors",
     "TrainingError": "errors",
-    "load_config": "settings.loading",
 }
 
 __all__ = [
@@ -57,7 +54,6 @@ __all__ = [
     "Config",
     "Coordinates",
     "EventGraph",
-    "GraphCoupling",
     "InputError",
     "TrainingError",
     "batches",

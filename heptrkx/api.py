@@ -13,8 +13,10 @@ import numpy as np
 
 from heptrkx.callback import Callback
 from heptrkx.errors import InputError
-from heptrkx.graph import EventGraph
-from heptrkx.settings.loading import ConfigSource, Overrides, load_config, with_model_defaults
+from heptrkx.event.graph import EventGraph
+from heptrkx.settings import loading
+from heptrkx.settings.loading import ConfigSource, Overrides
+from heptrkx.settings.sections import Config
 from heptrkx.settings.values import DataSource, PathLike
 from heptrkx.system.outputs import deliver
 from heptrkx.system.stop_requests import heeded
@@ -27,22 +29,33 @@ if TYPE_CHECKING:
 Which = Literal["latest", "best"] | None
 
 
+def load_config(source: ConfigSource = None, overrides: Overrides = ()) -> Config:
+    """Read settings and check them, and add those that `train.init_from` passes on.
+
+    `source` is a YAML file, a nested mapping or a Config. `overrides` has dotted keys with values,
+    or `key=value` strings whose value is YAML.
+
+    >>> heptrkx.load_config("configs/gnn.yaml", {"train.epochs": 2}).train.epochs
+    """
+    if not (config := loading.load_config(source, overrides)).train.init_from:
+        return config
+    from heptrkx.training.resolving import with_inherited
+
+    return with_inherited(config)
+
+
 def train(
     config: ConfigSource = None, overrides: Overrides = (), callbacks: Sequence[Callback] = ()
 ) -> dict[str, Any]:
     """Train, or resume, the run that the settings describe, and return its summary.
 
-    Args:
-        config: a YAML file, a nested mapping, a Config, or None for the defaults.
-        overrides: dotted keys with values, or `key=value` strings.
-        callbacks: called on rank 0, after those that `train.callbacks` names.
-
-    Under a launcher every rank calls this, and all get the summary.
+    `config` and `overrides` are as in `load_config`. `callbacks` are called on rank 0, after those
+    that `train.callbacks` names. Under a launcher every rank calls this, and all get the summary.
     """
     with heeded():
         from heptrkx.training import start
 
-        return start.train(with_model_defaults(load_config(config, overrides)), list(callbacks))
+        return start.train(loading.load_config(config, overrides), list(callbacks))
 
 
 def batches(
@@ -62,9 +75,10 @@ def batches(
     Sum the weighted losses and the weights over the ranks, and only then divide. Batches are
     padded, by a last graph, where batching.mode is `pad` or runtime.engine is `xla`.
     """
-    from heptrkx.training import own_loop
+    from heptrkx.training import own_loop, resolving
 
-    return own_loop.batches(with_model_defaults(load_config(config, overrides)), epoch, rank, ranks)
+    settings = resolving.resolve(loading.load_config(config, overrides), can_train_stages=False)
+    return own_loop.batches(settings, epoch, rank, ranks)
 
 
 def load(run: PathLike, *, checkpoint: Which = None, overrides: Overrides = ()) -> "LoadedModel":
@@ -86,11 +100,12 @@ def plan(
     from heptrkx.planning.machine import foresee_machine
     from heptrkx.tasks.task import make_task
     from heptrkx.training.preparation import prepare
+    from heptrkx.training.resolving import resolve
 
     for name, count in (("ranks", ranks), ("local ranks", local_ranks)):
         if count < 1:
             raise InputError(f"{name} is {count}, but must be at least 1")
-    settings = with_model_defaults(load_config(config, overrides))
+    settings = resolve(loading.load_config(config, overrides))
     selection, _ = prepare(settings, make_task(settings))
     with closing(selection.data):
         machine = foresee_machine(settings.distributed, settings.runtime.device, ranks, local_ranks)
@@ -107,14 +122,12 @@ def evaluate(
     `data` is graphs, or raw hits in files or a DataFrame. A node task is measured on test nodes.
     """
     from heptrkx.data.hits.in_memory import as_files
+    from heptrkx.inference import evaluation
     from heptrkx.inference.trained_run import TrainedRun
 
-    trained = TrainedRun(run, checkpoint, overrides)
-    with as_files(data) as files, trained.scoring(files, "test", in_shares=True) as scorer:
-        check = trained.event_check(stops=False)
-        measured = trained.task.measure(scorer, check.add_scored)
-        odd = check.finish(scorer.team)
-    return measured.metrics | measured.details | ({"odd_events": odd} if odd else {})
+    with as_files(data) as files:
+        measured = evaluation.evaluate(TrainedRun(run, checkpoint, overrides), files)
+    return measured.metrics | measured.details
 
 
 def reconstruct(
@@ -151,13 +164,11 @@ def score_edges(
     trained.require_graphs(data)
     with trained.scoring(data, None) as scorer:
         check, dataset = trained.event_check(), scorer.dataset
-        graphs: Iterable[Any]
-        if trained.task.on_nodes:  # an Event would read all the edges of what may be a huge graph
-            graphs = scorer.graphs()
-        else:
-            graphs = (graph for _, own in check.of_each(scorer.events()) for graph in own)
-        for graph in graphs:
-            yield dataset.names[graph.graph_id], trained.task.scores(dataset, graph)
+        for event in scorer.events():
+            if not trained.task.on_nodes:
+                check.add_scored(event.findings, event.survey)
+            for graph in event.graphs:
+                yield dataset.names[graph.graph_id], trained.task.scores(dataset, graph)
         check.finish()
 
 
@@ -258,7 +269,7 @@ def inspect(
     from heptrkx.data.opening import open_dataset
     from heptrkx.data.sources import holds_graphs
 
-    settings = load_config(config, overrides).data
+    settings = loading.load_config(config, overrides).data
     if not holds_graphs(data) and (raw := find_raw(data, settings)):
         return describe_raw(raw.without_cells(), settings)
     with closing(open_dataset(data, settings)) as dataset:
@@ -271,7 +282,7 @@ def read_graphs(
     """Yield the graphs of files, folders or globs in any supported format, one at a time."""
     from heptrkx.data.sources import read_all
 
-    yield from read_all(data, load_config(config, overrides).data)
+    yield from read_all(data, loading.load_config(config, overrides).data)
 
 
 def convert(
@@ -298,7 +309,7 @@ def convert(
     from heptrkx.data import conversion
     from heptrkx.settings.values import size_of
 
-    settings = load_config(config, overrides).data
+    settings = loading.load_config(config, overrides).data
     budget = None if memory_budget is None else size_of(memory_budget, "the memory budget")
     options = workers, overwrite, budget, float16
     return deliver(
@@ -321,16 +332,11 @@ def build_graphs(
     In what it returns of the store, `efficiency` is the share of true segments that became edges,
     and `purity` the share of edges that are true.
     """
-    from heptrkx.construction import building
-    from heptrkx.runs.construction import construction_for
+    from heptrkx.runs import build_graphs_command
 
-    settings = load_config(config, overrides)
-    fit = construction_for(settings.build, settings.data, model)
-    return deliver(
-        output,
-        lambda path: building.build_graphs(raw, path, fit, settings.data, workers, overwrite),
-        overwrite,
-    )
+    settings = loading.load_config(config, overrides)
+    write = partial(build_graphs_command.build_graphs, raw, settings, model, workers, overwrite)
+    return deliver(output, write, overwrite)
 
 
 def simulate(
@@ -361,7 +367,7 @@ def simulate(
     }
     given |= {"generator": generator, "particles_from": particles_from}
     section = {key: value for key, value in given.items() if value is not None}
-    settings = load_config({"simulation": section}, overrides).simulation
+    settings = loading.load_config({"simulation": section}, overrides).simulation
     if settings.particles_from and section.keys() & {"particles", "spread"}:
         raise InputError("the tables say how many particles there are; see simulation.pileup")
     write = write_raw if raw else write_graphs

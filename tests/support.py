@@ -23,7 +23,7 @@ from heptrkx import Coordinates, EventGraph
 from heptrkx.cli import main
 from heptrkx.data.hits.reading import require_raw
 from heptrkx.loading.selection import select
-from heptrkx.settings.loading import parse_setting, with_model_defaults
+from heptrkx.settings.loading import parse_setting, with_defaults
 from heptrkx.system.gpus import listed_gpus
 from heptrkx.system.probes import tool_path
 from heptrkx.tasks.task import make_task
@@ -58,7 +58,7 @@ def small_run(data, folder):
 
 def selected(settings):
     """The config with its model's defaults, and what a run of it would train on."""
-    config = with_model_defaults(heptrkx.load_config(None, settings))
+    config = with_defaults(heptrkx.load_config(None, settings))
     return config, select(config, make_task(config))
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.accelerator.exported import CHECKED_STEPS, ExportedStep
-from heptrkx.graph import EventGraph
+from heptrkx.event.graph import EventGraph
 from heptrkx.system.machine import peak_memory
 
 PEERS = {

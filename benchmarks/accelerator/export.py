@@ -9,14 +9,14 @@ import numpy as np
 from benchmarks.accelerator.exported import CHECKED_STEPS, ExportedStep
 from benchmarks.cases import LARGE, in_fresh_process, real_events, simulated_event
 from benchmarks.steppers import signature_of
-from heptrkx.graph import EventGraph
+from heptrkx.event.graph import EventGraph
 from heptrkx.loading.batch import Layout, assemble
 from heptrkx.loading.subgraph import Subgraph
 from heptrkx.planning.execution import Execution
 from heptrkx.planning.footprint import Footprint
 from heptrkx.planning.ladder import Shape
 from heptrkx.planning.memory import MemoryPlan
-from heptrkx.settings.loading import load_config, with_model_defaults
+from heptrkx.settings.loading import load_config, with_defaults
 from heptrkx.specs.engines import ENGINES
 from heptrkx.system.tensorflow_setup import import_tensorflow
 from heptrkx.tasks.task import make_task
@@ -36,7 +36,7 @@ def export_step(settings: list[str], graph: EventGraph, shape: Shape, data: str)
     from heptrkx.training.gradients import Gradients
     from heptrkx.training.update import Update
 
-    config = with_model_defaults(load_config(None, settings))
+    config = with_defaults(load_config(None, settings))
     train, runtime = config.train, config.runtime
     footprint = Footprint(config.model, signature_of(config), ENGINES["xla"], on_host=False)
     memory = MemoryPlan(footprint, runtime.memory_budget or _BUDGET, runtime.activations)

@@ -19,7 +19,7 @@ from heptrkx.data.sources import expand
 from heptrkx.data.store.encoding import encode
 from heptrkx.data.store.writer import check_output, write_store
 from heptrkx.errors import InputError
-from heptrkx.graph import EventGraph
+from heptrkx.event.graph import EventGraph
 from heptrkx.settings.data import DataSettings
 from heptrkx.settings.values import DataSource
 from heptrkx.system.progress import progress

@@ -14,7 +14,7 @@ from heptrkx.data.store import paths
 from heptrkx.data.store.reader import Store
 from heptrkx.data.store.tables import ConvertedTable
 from heptrkx.errors import InputError
-from heptrkx.graph import EventGraph
+from heptrkx.event.graph import EventGraph
 from heptrkx.system.team import Team
 
 log = logging.getLogger(__name__)

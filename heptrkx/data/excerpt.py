@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from heptrkx.data.dataset import Dataset
-from heptrkx.data.geometry import wrap
 from heptrkx.data.indexing import evenly_spaced
 from heptrkx.data.store import paths
-from heptrkx.graph import Frame
+from heptrkx.event.geometry import wrap
+from heptrkx.event.graph import Frame
 
 _GRAPHS, _ROWS, _VALUES = 24, 60_000, 1_000_000
 

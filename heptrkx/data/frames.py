@@ -12,7 +12,7 @@ from heptrkx.data.excerpt import Excerpt
 from heptrkx.data.rows import widened
 from heptrkx.data.store import paths
 from heptrkx.errors import InputError
-from heptrkx.graph import Cartesian, Coordinates, Frame
+from heptrkx.event.graph import Cartesian, Coordinates, Frame
 from heptrkx.settings.data import DataSettings
 
 _CHECKED_HITS = 1_000_000

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from heptrkx.data.indexing import evenly_spaced
-from heptrkx.fitted_geometry import Geometry, Order, Vector, depth_of
+from heptrkx.event.geometry import Geometry, Order, Vector, depth_of
 
 _MOST_TRIPLETS = 3000
 _ORDERS: tuple[Order, ...] = ("axis", "radius", "distance")

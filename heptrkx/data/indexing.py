@@ -36,6 +36,14 @@ def row_finder(ids: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     return find
 
 
+def components(edges: np.ndarray, n_nodes: int) -> np.ndarray:
+    """Number the sets of nodes that the [2, E] edges connect, and return each node's."""
+    from scipy.sparse import csgraph, csr_array  # slow to import
+
+    links = csr_array((np.ones(edges.shape[1], bool), tuple(edges)), shape=(n_nodes, n_nodes))
+    return csgraph.connected_components(links, directed=False)[1]
+
+
 def evenly_spaced(count: int, most: int) -> np.ndarray:
     """All of `count` rows, or `most` of them from the first to the last."""
     return np.linspace(0, count - 1, min(count, most)).astype(np.int64)

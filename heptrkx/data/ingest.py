@@ -20,7 +20,7 @@ from heptrkx.data.messages import counted, held_messages
 from heptrkx.data.store.encoding import Encoded, encode, load_all
 from heptrkx.data.store.writer import write_store
 from heptrkx.errors import InputError, cause_of
-from heptrkx.graph import EventGraph
+from heptrkx.event.graph import EventGraph
 from heptrkx.system.atomic import replacing, write_text
 from heptrkx.system.cache import digest, graph_code_digest
 from heptrkx.system.locks import exclusive

@@ -10,7 +10,7 @@ log = logging.getLogger(__name__)
 
 Message = tuple[int, str]  # a level of logging, and the text
 
-_READERS = ("heptrkx.data.formats", "heptrkx.data.hits", "heptrkx.data.tables")
+_READERS = ("data.formats", "data.hits", "data.tables", "large_graphs.ogb")
 _LISTED = 2  # most skipped files that get a warning each
 
 
@@ -23,7 +23,7 @@ def held_messages() -> Iterator[list[Message]]:
             held.append((record.levelno, record.getMessage()))
 
     holder = Holder()
-    levels = {logger: logger.level for logger in map(logging.getLogger, _READERS)}
+    levels = {x: x.level for x in (logging.getLogger(f"heptrkx.{name}") for name in _READERS)}
     for logger in levels:
         logger.addHandler(holder)
         logger.setLevel(logging.INFO)

@@ -12,18 +12,17 @@ from pathlib import Path
 from typing import Any
 
 from heptrkx.data.dataset import Dataset
-from heptrkx.data.formats import ogb, read_file, stem_of
+from heptrkx.data.formats import ogb_folder, read_file
 from heptrkx.data.formats.budget import check_budget
 from heptrkx.data.formats.stores import open_store
 from heptrkx.data.ingest import Input, Report, ingest
-from heptrkx.data.messages import counted, held_messages, tell
+from heptrkx.data.messages import tell
 from heptrkx.data.sources import expand, label_of
 from heptrkx.data.store.encoding import encode
-from heptrkx.data.store.large_writer import write_large_store
 from heptrkx.data.store.reader import Store, is_store
 from heptrkx.data.store.writer import write_store
 from heptrkx.errors import InputError
-from heptrkx.graph import EventGraph
+from heptrkx.event.graph import EventGraph
 from heptrkx.settings.data import DataSettings
 from heptrkx.settings.values import DataSource
 from heptrkx.system.cache import CACHE_DAYS, cache_dir, digest, graph_code_digest
@@ -71,7 +70,9 @@ def convert_files(
 ) -> None:
     """`budget` is the most bytes of memory to use."""
     if len(files) == 1 and files[0].is_dir():
-        return team.from_first(lambda: _convert_large(files[0], output, budget, float16))
+        stamp = [graph_code_digest(), _inputs(files)[0].stamp()]
+        given = files[0], output, stamp, budget or memory_limit(), float16
+        return team.from_first(lambda: ogb_folder.reader().convert(*given))
     ingest(
         _inputs(files),
         functools.partial(_read, settings, budget),
@@ -82,14 +83,6 @@ def convert_files(
         summarise=_origin,
         float16=float16,
     )
-
-
-def _convert_large(folder: Path, output: Path, budget: int | None, float16: bool) -> None:
-    with held_messages() as held:
-        graph = ogb.Folder(folder, stem_of(folder))
-    stamp = [graph_code_digest(), _inputs([folder])[0].stamp()]
-    notes = {"messages": counted([held]), "skipped": []}
-    write_large_store(graph, output, stamp, notes, budget or memory_limit(), float16)
 
 
 def cached_store(key: Any, what: str, write: Callable[[Path], None]) -> Store:
@@ -120,7 +113,7 @@ def _opened(files: Sequence[Path], settings: DataSettings) -> Iterator[Store]:
 
 
 def _inputs(files: Sequence[Path]) -> list[Input]:
-    return [Input(path, ogb.files(path) if path.is_dir() else [path]) for path in files]
+    return [Input(path, ogb_folder.files(path) if path.is_dir() else [path]) for path in files]
 
 
 def _read(

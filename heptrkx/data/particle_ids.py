@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from heptrkx.data.geometry import pseudorapidity, wrap
-from heptrkx.graph import NOISE
+from heptrkx.data.indexing import components
+from heptrkx.event.geometry import pseudorapidity, wrap
+from heptrkx.event.graph import NOISE
 
 _MOST_STRAY_EDGES = 0.05  # of the true ones; a hit that two particles share has only one id
 _MOST_SHARED_IDS = 0.02  # a soft particle that curls back looks like two
@@ -13,11 +14,7 @@ _CROWD = 30  # hits, which is more than a particle leaves without true edges
 
 def chains(ids: np.ndarray, true: np.ndarray) -> np.ndarray:
     """[N] a number for each set of hits of one id that the `true` edges [2, T] join."""
-    from scipy.sparse import csgraph, csr_array  # slow to import
-
-    own = true[:, ids[true[0]] == ids[true[1]]]
-    links = csr_array((np.ones(own.shape[1], bool), tuple(own)), shape=(len(ids), len(ids)))
-    return csgraph.connected_components(links, directed=False)[1]
+    return components(true[:, ids[true[0]] == ids[true[1]]], len(ids))
 
 
 def separate_chains(

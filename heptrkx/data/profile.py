@@ -8,9 +8,8 @@ import numpy as np
 from heptrkx.data.dataset import Dataset
 from heptrkx.data.excerpt import Excerpt
 from heptrkx.data.geometric_features import EDGE_FORMULAS, NODE_FORMULAS, Feature, recognise
-from heptrkx.data.geometry import wrap
-from heptrkx.fitted_geometry import Geometry
-from heptrkx.graph import NOISE, Coordinates, Frame
+from heptrkx.event.geometry import Geometry, wrap
+from heptrkx.event.graph import NOISE, Coordinates, Frame
 
 Quantiles = list[float]  # the least value, 1%, the median, 99% and the greatest; or empty
 

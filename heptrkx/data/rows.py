@@ -2,15 +2,13 @@
 
 import functools
 import math
-from pathlib import Path
 
 import numpy as np
 
-from heptrkx.system.compiler import call, optional_library
+from heptrkx.system import native
 from heptrkx.system.launch import detect
 from heptrkx.system.machine import cores_per_rank
 
-_SOURCE = Path(__file__).parent / "src/rows.cc"
 _NATIVE_BYTES = 1 << 18  # a smaller copy is not worth compiling for
 ALIGNMENT = 64  # TensorFlow can use an array that is aligned so without a copy
 
@@ -48,22 +46,14 @@ def copy_rows(
     """`out[places] = table[rows]`, where None stands for all. `out` may be wider than float16."""
     count, size = len(table if rows is None else rows), table[:1].nbytes
     is_native = count * size >= _NATIVE_BYTES and table.flags.c_contiguous
-    if not (library := is_native and optional_library(_SOURCE, "the copying of rows")):
+    if not (is_native and native.is_available()):
         found = table if rows is None else table[rows]
         out[slice(None) if places is None else places] = found
         return
     assert out.flags.c_contiguous and count == len(out if places is None else places)
     rows, places = _checked(rows, len(table)), _checked(places, len(out))
-    call(
-        library.copy_rows,
-        table,
-        rows,
-        out,
-        places,
-        count,
-        size,
-        out.dtype != table.dtype,
-        threads(),
+    native.call(
+        "copy_rows", table, rows, out, places, count, size, out.dtype != table.dtype, threads()
     )
 
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from heptrkx.data.downloads import downloaded
-from heptrkx.data.formats import SUFFIXES, is_data, ogb, read_file
+from heptrkx.data.formats import SUFFIXES, is_data, ogb_folder, read_file
 from heptrkx.data.messages import Message, counted, held_messages, tell
 from heptrkx.errors import InputError, cause_of
-from heptrkx.graph import EventGraph
+from heptrkx.event.graph import EventGraph
 from heptrkx.settings.data import DataSettings
 from heptrkx.settings.values import DataSource
 from heptrkx.system.object_store import is_url
@@ -49,7 +49,7 @@ def entries_of(folder: Path) -> list[Path]:
 def holds_graphs(data: DataSource) -> bool:
     """Whether any of it is a graph file, by name or content."""
     return any(
-        ogb.recognises(path) or any(map(is_data, entries_of(path)))
+        ogb_folder.recognises(path) or any(map(is_data, entries_of(path)))
         if path.is_dir()
         else is_data(path)
         for path in matches_of(data)
@@ -60,7 +60,7 @@ def expand(data: DataSource) -> list[Path]:
     """The graph files meant, with a folder's sorted by name."""
     files: list[Path] = []
     for match in matches_of(data):
-        many = match.is_dir() and not ogb.recognises(match)
+        many = match.is_dir() and not ogb_folder.recognises(match)
         files += _graph_files(match) if many else [match if match.name else match.absolute()]
     if not files:
         raise InputError("no data was named")

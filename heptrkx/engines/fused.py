@@ -1,9 +1,7 @@
 """Blocks on the fused op."""
 
-import ctypes
 import functools
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import tensorflow as tf
@@ -19,44 +17,50 @@ from heptrkx.engines.block import (
     Tensors,
     shaped_like,
 )
-from heptrkx.engines.build import library, library_path
 from heptrkx.engines.formula import as_attributes
 from heptrkx.engines.fused_hops import fused_hops
 from heptrkx.engines.hops import Hop
 from heptrkx.errors import InputError
 from heptrkx.planning.execution import Execution
+from heptrkx.system import native
+from heptrkx.system.compiler import load_target
 
 
-@functools.cache
 def ops() -> Any:
-    """The op library, built if need be. A process can load only one."""
-    with suppress(tf.errors.OpError):  # as when it was built on a newer system
-        return tf.load_op_library(str(library()))
-    path = library(distrust=True)
-    try:
-        return tf.load_op_library(str(path))
-    except tf.errors.OpError as error:
-        raise InputError(f"{path}: cannot load the fused op: {error.message}") from None
+    """Return the ops, which are compiled against the installed TensorFlow if need be."""
+    return _op_library()[0]
 
 
 @functools.cache
-def _functions() -> ctypes.CDLL:
-    ops()
-    return ctypes.CDLL(str(library_path()))
+def _op_library() -> tuple[Any, Any]:
+    """Load the ops, and the C functions beside them. A process can load only one such library."""
+
+    def load(path: str) -> tuple[Any, Any]:
+        try:
+            return tf.load_op_library(path), native.interface().dlopen(path)
+        except tf.errors.OpError as error:
+            raise OSError(error.message) from None
+
+    flags = tf.sysconfig.get_compile_flags()
+    options = {
+        "TENSORFLOW_COMPILE_FLAGS": flags,
+        "TENSORFLOW_ABI": [flag for flag in flags if flag.startswith("-D_GLIBCXX")],
+        "TENSORFLOW_LINK_FLAGS": tf.sysconfig.get_link_flags(),
+    }
+    version = tf.__version__, tf.__git_version__
+    return load_target("heptrkx_op", "the fused op", load, options, version)
 
 
 def limit_this_thread(threads: int) -> None:
     """Ops that the calling thread runs from now on use no more threads than this."""
-    _functions().heptrkx_limit_threads(threads)
+    native.call("limit_threads", threads, within=_op_library()[1])
 
 
 def bfloat16_method() -> str:
     """What multiplies in that type here: AMX, AVX512-BF16 or emulation."""
-    ask = _functions().heptrkx_bfloat16_method
-    ask.restype = ctypes.c_char_p
-    if (name := ask()) is None:
+    if not (name := native.call("bfloat16_method", within=_op_library()[1])):
         raise InputError("the fused op's products in bfloat16 fail their check on this CPU")
-    return name.decode()
+    return native.interface().string(name).decode()
 
 
 class FusedEngine:

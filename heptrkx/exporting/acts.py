@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from heptrkx.graph import Cartesian, Coordinates
+from heptrkx.event.graph import Cartesian, Coordinates
 from heptrkx.runs.contract import Contract
 
 EDGE_FEATURES = ("dr", "dphi", "dz", "deta", "phi slope", "r times phi slope")

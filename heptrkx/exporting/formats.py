@@ -12,7 +12,6 @@ import onnxruntime
 import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-from heptrkx.construction.search import Layers
 from heptrkx.engines.block import Links
 from heptrkx.engines.plain import PlainEngine
 from heptrkx.errors import InputError
@@ -24,6 +23,7 @@ from heptrkx.models.architecture import BuiltInModel
 from heptrkx.models.graph_tensors import GraphTensors
 from heptrkx.models.network import assign_variables
 from heptrkx.models.user_module import UserNetwork
+from heptrkx.reconstruction.graphs.triplet_search import Layers
 from heptrkx.runs.manifest import Manifest
 from heptrkx.version import __version__
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from heptrkx.event.graph import EventGraph, Signature
 from heptrkx.exporting import acts
-from heptrkx.graph import EventGraph, Signature
 from heptrkx.runs.contract import Contract
 from heptrkx.runs.manifest import Manifest
 from heptrkx.version import __version__

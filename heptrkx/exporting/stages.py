@@ -6,15 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from heptrkx.construction.edges import EDGE_FEATURES
-from heptrkx.construction.learned.embedding import DIMENSIONS, ZOOM
-from heptrkx.construction.learned.features import FEATURES
-from heptrkx.construction.method import Stage, StagedConstruction
-from heptrkx.construction.search import layers_of, outputs_of
-from heptrkx.construction.triplets.method import CLUSTER_FEATURES, TripletConstruction
 from heptrkx.errors import TrainingError
+from heptrkx.reconstruction.graphs.builder import StageModel, TrainedBuilder
+from heptrkx.reconstruction.graphs.learned.embedding import DIMENSIONS, ZOOM
+from heptrkx.reconstruction.graphs.triplet_edges import edge_feature_names
+from heptrkx.reconstruction.graphs.triplet_search import layers_of, outputs_of
+from heptrkx.reconstruction.graphs.triplets.builder import CLUSTER_FEATURES, TripletBuilder
 from heptrkx.runs.folder import RunFolder
 from heptrkx.runs.stages import Stages
+from heptrkx.system import native
 
 _FITTED = "construction.json"
 _TOLERANCE = 1e-3
@@ -38,7 +38,7 @@ def write_stages(folder: RunFolder, paths: dict[str, Path], format: str) -> Iter
     construction = Stages(folder).fitted()
     saved = {"build": construction.settings.model_dump()} | construction.to_json()
     for stage in _in_use(construction):
-        weights = construction.weights[construction.stages.index(stage)]
+        weights = construction.weights[construction.models.index(stage)]
         layers = layers_of(weights)
         saved |= {name: value.item() for name, value in weights.items() if "/" not in name}
         about = f"The {stage.name.replace('_', ' ')} of a construction in stages."
@@ -53,27 +53,29 @@ def write_stages(folder: RunFolder, paths: dict[str, Path], format: str) -> Iter
     paths["construction"].write_text(json.dumps(saved) + "\n")
 
 
-def _in_use(construction: StagedConstruction) -> list[Stage]:
-    replaced = {stage.starts_from for stage in construction.stages}
-    return [stage for stage in construction.stages if stage.name not in replaced]
+def _in_use(construction: TrainedBuilder) -> list[StageModel]:
+    replaced = {stage.starts_from for stage in construction.models}
+    return [stage for stage in construction.models if stage.name not in replaced]
 
 
 def stages_note(folder: RunFolder, paths: dict[str, Path]) -> list[str]:
     """What follows the network's inputs and output in the note."""
-    by_windows = isinstance(Stages(folder).fitted(), TripletConstruction)
+    builder = Stages(folder).fitted()
+    kind = "helix" if isinstance(builder, TripletBuilder) else "general"
     return [
         "Its graphs must come from these stages, which ACTS does not have:",
         *(f"  {path.name}: the {name.replace('_', ' ')}" for name, path in paths.items()),
         "A filter takes `features`, float32 [T, F], and gives `logits`, float32 [T].",
-        *(_of_triplets() if by_windows else _of_learned()),
-        "The edge features, which construction/src/edges.h defines, are:",
-        *(f"  column {at}: {text}" for at, text in enumerate(EDGE_FEATURES)),
+        f"Its features, which native/graphs/{kind}_features.h in heptrkx defines, are:",
+        *(f"  column {at}: {x}" for at, x in enumerate(native.names(f"{kind}_feature"))),
+        *(_of_triplets() if kind == "helix" else _of_learned()),
+        "The edge features, which native/graphs/edges.h defines, are:",
+        *(f"  column {at}: {x}" for at, x in enumerate(edge_feature_names(len(builder.passes)))),
     ]
 
 
 def _of_triplets() -> list[str]:
     return [
-        "Its features are defined by construction/src/features.h in the heptrkx package.",
         "Edges point outwards. The node features after r, phi and z are:",
         *(f"  column {at}: {text}" for at, text in enumerate(CLUSTER_FEATURES, 3)),
     ]
@@ -81,9 +83,7 @@ def _of_triplets() -> list[str]:
 
 def _of_learned() -> list[str]:
     return [
-        "Its features, which construction/src/general_features.h in the package defines and",
-        "the construction's `scaling` scales, are:",
-        *(f"  column {at}: {text}" for at, text in enumerate(FEATURES)),
+        "The construction's `scaling` scales them.",
         "The embedding takes `features`, float32 [N, F], as learned/embedding.py makes",
         f"them. Its output [N, {2 * DIMENSIONS + 1}] is each hit's aim and place, of {DIMENSIONS} "
         "values each, and a value s.",

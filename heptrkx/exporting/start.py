@@ -39,7 +39,7 @@ def export(
     if run.config.model.built_in and not (run.signature.turns_edges or stages):
         log.warning(
             "this model's scores depend on which way each edge is written, and ACTS gives edges in "
-            "any direction. A new run without model.directed does not mind."
+            "any direction. Retrain with model.directed=false to accept either direction."
         )
     assert run.task.score_cut is not None
     text = note(

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from heptrkx.errors import InputError, about
-from heptrkx.graph import EventGraph
+from heptrkx.event.graph import EventGraph
 from heptrkx.inference.batch_function import BatchFunction
 from heptrkx.inference.runtime import Runtime
 from heptrkx.loading.batch import Batch, Layout, assemble_for_replicas
@@ -36,9 +36,12 @@ class GraphScorer:
         self._has_split = self._has_warned = False
 
     def __call__(self, graph: EventGraph, event_hits: int) -> np.ndarray:
-        """Logits, [E] or [N, classes]. Over the memory budget it is done in pieces, exactly."""
+        """Return the logits of each of the model's K outputs, as [K, E] or [K, N, classes].
+
+        A graph that is over the memory budget is scored in pieces, with the same result.
+        """
         if not (shape := self._shape_of_logits(graph))[0]:
-            return np.zeros(shape, np.float32)
+            return np.zeros((1, *shape), np.float32)
         memory = self._beside_the_event(graph, event_hits)
         if self._footprint.peak(graph.n_nodes, graph.n_edges, SCORING) <= memory.budget:
             logits = self._whole(graph)
@@ -82,11 +85,14 @@ class GraphScorer:
         if not self._has_split:
             self._has_split = True
             log.info("%s, so such events are scored in sectors (%d here)", problem, len(pieces))
-        logits = np.zeros(self._shape_of_logits(graph), np.float32)
+        logits = np.zeros(0)
         degrees = np.bincount(np.append(graph.senders, graph.receivers), None, graph.n_nodes)
         for piece in pieces:
             part, nodes, edges, owned = splitter.cut(piece)
-            logits[(nodes if on_nodes else edges)[owned]] = self._whole(part, degrees[nodes])[owned]
+            own = self._whole(part, degrees[nodes])
+            if not logits.size:
+                logits = np.zeros((len(own), *self._shape_of_logits(graph)), np.float32)
+            logits[:, (nodes if on_nodes else edges)[owned]] = own[:, owned]
         return logits
 
     def _whole(self, graph: EventGraph, degrees: np.ndarray | None = None) -> np.ndarray:
@@ -97,7 +103,9 @@ class GraphScorer:
         idle: list[list[Subgraph]] = [[]] * (self._runtime.backend.local_replicas - 1)
         each = [[Subgraph(graph, no_targets, no_targets, degrees=degrees)], *idle]
         batches = self._function.send(assemble_for_replicas(each, self._layout, self._shapes)[0])
-        return self._function(batches, self._footprint.scoring_mode)[0].numpy()[: len(no_targets)]
+        return self._function(batches, self._footprint.scoring_mode)[0].numpy()[
+            :, : len(no_targets)
+        ]
 
     def _logits(self, batch: Batch, activations: str) -> tf.Tensor:
-        return self._runtime.network(batch, activations, training=False)[-1]
+        return tf.stack(list(self._runtime.network(batch, activations, training=False)))

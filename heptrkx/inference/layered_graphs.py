@@ -10,7 +10,7 @@ import tensorflow as tf
 from heptrkx.data.dataset import Dataset
 from heptrkx.data.store import paths
 from heptrkx.errors import InputError, shared
-from heptrkx.graph import unchecked_graph
+from heptrkx.event.graph import unchecked_graph
 from heptrkx.inference.layerwise import Layerwise
 from heptrkx.inference.runtime import Runtime
 from heptrkx.loading.scoring_cuts import ON_SAMPLES, are_too_large

@@ -18,12 +18,13 @@ from heptrkx.data.dataset import Dataset, is_moderate
 from heptrkx.data.store import paths
 from heptrkx.data.store.regions import Region
 from heptrkx.errors import InputError, about, cause_of
-from heptrkx.graph import as_features
-from heptrkx.inference.message_sums import MessageSums, summing_library
+from heptrkx.event.graph import as_features
 from heptrkx.inference.runtime import Runtime
-from heptrkx.loading.neighbours import PIECE, Neighbours
+from heptrkx.large_graphs.message_sums import MessageSums
+from heptrkx.large_graphs.neighbours import PIECE, Neighbours
 from heptrkx.models.architecture import BuiltInModel
 from heptrkx.models.convolutions import Convolution, Layer
+from heptrkx.system import native
 from heptrkx.system.progress import progress
 from heptrkx.system.scratch import lack_of_room
 
@@ -54,7 +55,7 @@ class Layerwise:
     def problem(self) -> str | None:
         """Why it cannot be done here, if it cannot."""
         try:
-            summing_library()
+            native.library()
         except InputError as error:
             return str(error)
         if not lack_of_room(self._file_bytes([self._n_nodes] * self._layers)):

@@ -1,26 +1,26 @@
 """`heptrkx.load`: a trained run for graphs and hits that are in memory."""
 
-import functools
+import logging
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from heptrkx.data.conversion import graphs_from
-from heptrkx.data.hits.in_memory import as_raw_data, event_from
-from heptrkx.data.messages import tell
+from heptrkx.data.hits.in_memory import hits_from
+from heptrkx.data.hits.raw_event import RawEvent
 from heptrkx.data.opening import as_dataset
 from heptrkx.errors import InputError
-from heptrkx.inference.reconstruction import Reconstructor, require_tracks
+from heptrkx.inference.run_chain import ChainNetwork
 from heptrkx.inference.trained_run import TrainedRun
+from heptrkx.reconstruction.chain import Chain
+from heptrkx.reconstruction.findings import Findings
 from heptrkx.settings.loading import Overrides, as_pairs
 from heptrkx.settings.values import PathLike
 from heptrkx.system.launch import detect
 from heptrkx.tasks.scores import ScoredGraph
-from heptrkx.tracking.event import Event
 
-if TYPE_CHECKING:
-    from heptrkx.inference.graph_scorer import GraphScorer
+log = logging.getLogger(__name__)
 
 _ALONE = {"distributed.mode": "single"}
 
@@ -31,11 +31,11 @@ class LoadedModel:
     def __init__(self, run: PathLike, checkpoint: str | None, overrides: Overrides) -> None:
         self._run = TrainedRun(run, checkpoint, dict(as_pairs(overrides)) | _ALONE)
         self._run.after(lambda: None, replace(detect(), launcher=None, rank=0, size=1))
-        self._reconstructor: Reconstructor | None = None
+        self._chain: Chain | None = None
         self._check = self._run.event_check()
 
     def score(self, graph: Any) -> np.ndarray:
-        """Scores in [0, 1]: [E] in the graph's own edge order, or for a node task [N, classes].
+        """Return scores: [E] in the graph's own edge order, or for a node task [N, classes].
 
         Args:
             graph: an EventGraph, a dict of arrays, a GraphsTuple of one graph, or a PyG Data. It
@@ -49,36 +49,33 @@ class LoadedModel:
             raise InputError(f"the batch has {len(graphs)} graphs; give them one by one")
         with as_dataset(graphs[0], "the graph") as dataset:
             run.admit(dataset)
-            logits = self._score(dataset.read(0, ()), 0)
-            self._check.add_scored(Event(dataset, [0], run.signature), logits)
-            self._check.conclude_so_far()
+            logits = run.graph_scorer(graph := dataset.read(0, ()), 0)[-1]
+            if not run.task.on_nodes:
+                self._check.add_scored(Findings.of_graph(graph, run.signature, logits), None)
+                self._check.conclude_so_far()
             return run.task.scores(dataset, ScoredGraph(0, logits, 0.0, 0.0))
 
     def reconstruct(self, hits: Any, cells: Any = None) -> np.ndarray:
-        """[N] each hit's track from 1, or 0 for none, in the order of the rows.
+        """Return [N] each hit's track from 1, or 0 for none, in the order of the rows.
 
         Args:
             hits: a DataFrame of one event's N hits, with the columns of a table of hits: `x`, `y`
                 and `z`, and any of `volume_id`, `layer_id`, `module_id` and `hit_id`.
             cells: TrackML's table of `hit_id`, `ch0`, `ch1` and `value`, for a model that uses it.
         """
-        require_tracks(self._run)
-        event, placed = event_from(hits, cells, self._run.config.data)
+        self._run.require_tracks()
+        event, placed = hits_from(hits, cells, self._run.config.data)
         track_id = np.zeros(len(placed), np.int32)
-        if not len(event.hit_id):
+        if not len(event):
             return track_id
-        if self._reconstructor is None:
-            construction = self._run.construction(as_raw_data(event))
-            self._reconstructor = Reconstructor(self._run, construction, self._check)
-        found = self._reconstructor(event)
-        tell({"messages": found.messages})
-        self._check.add(found.name, found.counts, found.survey)
+        if self._chain is None:
+            self._chain = ChainNetwork(
+                self._run, self._run.builder(lambda: [RawEvent(event)])
+            ).chain
+        findings = self._chain(event)
+        for warning in findings.warnings:
+            log.warning("%s", warning)
+        self._check.add_scored(findings, findings.survey())
         self._check.conclude_so_far()
-        track_id[placed] = found.track_id
+        track_id[placed] = findings.tracks.track_id
         return track_id
-
-    @functools.cached_property
-    def _score(self) -> "GraphScorer":
-        from heptrkx.inference.graph_scorer import GraphScorer
-
-        return GraphScorer(self._run.runtime, self._run.config.data.halo)

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from heptrkx.data.dataset import Dataset
+from heptrkx.data.track_files import check_submission, write_submission
 from heptrkx.errors import InputError, cause_of
-from heptrkx.inference.event_check import EventCheck
 from heptrkx.inference.trained_run import TrainedRun
+from heptrkx.performance.event_check import EventCheck
 from heptrkx.settings.values import DataSource
 from heptrkx.specs.tasks import TASKS
 from heptrkx.system.atomic import writing
 from heptrkx.system.progress import progress
 from heptrkx.tasks.task import Task
-from heptrkx.tracking.submission import check_submission, write_submission
 
 if TYPE_CHECKING:
     from heptrkx.inference.scorer import Scorer
@@ -27,11 +27,7 @@ def predict(
 ) -> dict[str, Any]:
     def check(dataset: Dataset) -> None:
         if submission:
-            if not run.task.spec.makes_tracks:
-                raise InputError(
-                    f"{run.folder.name}: has model.task={run.config.model.task}, so it has no "
-                    "tracks to submit"
-                )
+            run.require_tracks()
             check_submission(dataset, submission)
         _check(dataset, folder)
 
@@ -79,12 +75,12 @@ def _is_prediction(path: Path) -> bool:
 def _write(task: Task, scorer: "Scorer", check: EventCheck, folder: Path) -> int:
     """Returns how many tracks this rank found."""
     tracks, count = 0, len(scorer.own_events)
-    for event, graphs in progress(
-        check.of_each(scorer.events()), "predicting", "event", total=count
-    ):
-        prediction = task.predict(event, graphs)
+    for event in progress(scorer.events(), "predicting", "event", total=count):
+        if not task.on_nodes:
+            check.add_scored(event.findings, event.survey)
+        prediction = task.predict(event)
         tracks += prediction.tracks
-        for graph, arrays in zip(graphs, prediction.arrays, strict=True):
+        for graph, arrays in zip(event.graphs, prediction.arrays, strict=True):
             with writing(folder / f"{scorer.dataset.names[graph.graph_id]}.npz") as file:
                 np.savez(file, **arrays)  # type: ignore[arg-type]
     return tracks

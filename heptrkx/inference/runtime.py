@@ -12,7 +12,7 @@ from heptrkx.distributed.backend import HOST, Backend
 from heptrkx.distributed.devices import visible_gpus
 from heptrkx.engines.fused import bfloat16_method, ops
 from heptrkx.errors import InputError
-from heptrkx.graph import Signature
+from heptrkx.event.graph import Signature
 from heptrkx.inference.losses import Loss, loss_of
 from heptrkx.models.network import Network, build_network
 from heptrkx.models.user_module import try_user_module

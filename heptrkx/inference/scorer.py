@@ -10,17 +10,18 @@ import numpy as np
 import tensorflow as tf
 
 from heptrkx.data.dataset import Dataset
+from heptrkx.data.stored_event import StoredEvent, hit_id_problem
 from heptrkx.errors import InputError
-from heptrkx.graph import unchecked_graph
+from heptrkx.event.graph import unchecked_graph
 from heptrkx.inference.batch_function import BatchFunction
 from heptrkx.inference.layered_graphs import LayeredGraphs
 from heptrkx.inference.losses import weighted_loss
 from heptrkx.inference.overlap import LEAST_GRAPHS, can_overlap, two_at_a_time
 from heptrkx.inference.runtime import Runtime
+from heptrkx.large_graphs.read_ahead import read_in_order
 from heptrkx.loading.batch import Batch, Layout, assemble_for_replicas
 from heptrkx.loading.loader import prefetched
 from heptrkx.loading.placement import on_disk, placements_of
-from heptrkx.loading.read_ahead import read_in_order
 from heptrkx.loading.reader import SubgraphReader
 from heptrkx.loading.scoring_cuts import cut_for_scoring
 from heptrkx.loading.subgraph import Loading, Subgraph
@@ -34,8 +35,7 @@ from heptrkx.settings.data import DataSettings
 from heptrkx.specs.memory import SCORING
 from heptrkx.system.scratch import scratch_zeros
 from heptrkx.system.team import Team
-from heptrkx.tasks.scores import ScoredGraph, ScoredSubgraph
-from heptrkx.tracking.event import Event, hit_id_problem
+from heptrkx.tasks.scores import ScoredEvent, ScoredGraph, ScoredSubgraph
 
 log = logging.getLogger(__name__)
 
@@ -53,12 +53,9 @@ class Scorer:
         graph_ids: np.ndarray,
         one_shape: bool,
         room: int,
-        is_share: bool = False,
         taken: int = 0,
     ) -> None:
-        """To be faster, the process may grow to `room` bytes. `is_share` says that each rank has
-        been given graphs of its own, and `taken` how many bytes training keeps meanwhile."""
-        self._is_share = is_share
+        """To be faster the process may grow to `room` bytes, of which training keeps `taken`."""
         self._runtime, self._loading, self.dataset = runtime, loading, dataset
         self.team: Team = runtime.backend
         self.split, self._warned = loading.split, False
@@ -89,9 +86,10 @@ class Scorer:
         return len(self._table.graph_ids)
 
     def sizes(self) -> dict[str, int]:
-        own = len(self), self.dataset.n_edges[self._table.graph_ids].sum()
-        graphs, edges = np.sum(self.team.allgather(own), axis=0) if self._is_share else own
-        return {"graphs": int(graphs), "edges": int(edges)}
+        return {
+            "graphs": len(self),
+            "edges": int(self.dataset.n_edges[self._table.graph_ids].sum()),
+        }
 
     def subgraphs(self) -> Iterator[ScoredSubgraph]:
         rows = np.flatnonzero(self._is_own(self._table.n_edges))
@@ -110,17 +108,18 @@ class Scorer:
                     own = itertools.islice(scored, table.starts[at + 1] - table.starts[at])
                     yield self._stitched(graph_id, own)
 
-    def events(self) -> Iterator[tuple[Event, list[ScoredGraph]]]:
+    def events(self) -> Iterator[ScoredEvent]:
         signature, problems = self._loading.signature, []
         with closing(self.graphs()) as scored:
             for places in self.own_events:
                 graphs = list(itertools.islice(scored, len(places)))
-                graph_ids = [graph.graph_id for graph in graphs]
-                if len(graphs) > 1 and (problem := hit_id_problem(self.dataset, graph_ids)):
+                groups, ids = [graphs], [graph.graph_id for graph in graphs]
+                if len(graphs) > 1 and (problem := hit_id_problem(self.dataset, ids)):
                     problems.append(problem)
-                    yield from ((Event(self.dataset, [x.graph_id], signature), [x]) for x in graphs)
-                else:
-                    yield Event(self.dataset, graph_ids, signature), graphs
+                    groups = [[graph] for graph in graphs]
+                for own in groups:
+                    stored = StoredEvent(self.dataset, [graph.graph_id for graph in own])
+                    yield ScoredEvent(stored, own, signature)
         if problems and not self._warned:
             self._warned = True
             log.warning(
@@ -150,7 +149,7 @@ class Scorer:
         return plan_read_ahead(setting, disk, table, memory.host, int(used))
 
     def _is_own(self, costs: np.ndarray) -> np.ndarray:
-        return (steps.assign(costs, self.team.size) == self.team.rank) | self._is_share
+        return steps.assign(costs, self.team.size) == self.team.rank
 
     def _stitched(self, graph_id: int, parts: Iterator[ScoredSubgraph]) -> ScoredGraph:
         width = self._loading.signature.node_outputs
@@ -217,7 +216,7 @@ class Scorer:
                 yield subgraphs, self._function.send(batches)
 
     def _logits_and_loss(self, batch: Batch, activations: str) -> list[tf.Tensor]:
-        """And then the rows of the logits, where they are of only some."""
+        """Return the logits, the loss and, for a partial result, its row indices."""
         logits = self._runtime.network(batch, activations, training=False)
         loss = weighted_loss(self._loss, logits, batch)
         if isinstance(logits, TargetLogits):

@@ -3,43 +3,45 @@
 import functools
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from heptrkx.construction.building import cached_graphs
-from heptrkx.construction.method import Construction
 from heptrkx.data.dataset import Dataset
-from heptrkx.data.hits.reading import RawData, holds_raw, require_raw
+from heptrkx.data.hits.raw_event import RawEvent
+from heptrkx.data.hits.reading import holds_raw, require_raw
 from heptrkx.data.opening import open_dataset
 from heptrkx.data.sources import label_of
-from heptrkx.data.store import paths
 from heptrkx.data.store.reader import Store
 from heptrkx.distributed.startup import connect_after
 from heptrkx.errors import InputError
-from heptrkx.inference.event_check import EventCheck
 from heptrkx.loading.subgraph import Loading
+from heptrkx.performance.event_check import EventCheck
+from heptrkx.performance.reference import Counts, Reference, ReferenceTally
 from heptrkx.planning.graph_filter import hold_out
 from heptrkx.planning.plan import settle
+from heptrkx.reconstruction.graph_stores import cached_graphs
+from heptrkx.reconstruction.graphs.builder import GraphBuilder
 from heptrkx.runs.checkpoints import Checkpoint
-from heptrkx.runs.construction import construction_of
 from heptrkx.runs.folder import RunFolder
+from heptrkx.runs.graph_builders import builder_of
 from heptrkx.runs.stages import Stages
 from heptrkx.settings.data import READING
-from heptrkx.settings.loading import Overrides, as_pairs, load_config
+from heptrkx.settings.loading import Overrides, as_pairs, load_config, with_defaults
 from heptrkx.settings.sections import LOSSES, Config
 from heptrkx.settings.values import DataSource
+from heptrkx.system import native
 from heptrkx.system.launch import Launch, detect
 from heptrkx.system.machine import cores_per_rank
 from heptrkx.system.user_code import refuse_code_in
+from heptrkx.tasks.edges import EdgeTask
 from heptrkx.tasks.task import Task, make_task
-from heptrkx.tracking.particles import check_builder
-from heptrkx.tracking.reference import Counts, Reference, ReferenceTally
 
 if TYPE_CHECKING:
     from heptrkx.distributed.backend import Backend
+    from heptrkx.inference.graph_scorer import GraphScorer
     from heptrkx.inference.runtime import Runtime
     from heptrkx.inference.scorer import Scorer
 
@@ -65,7 +67,8 @@ class TrainedRun:
         self.manifest = self.folder.manifest()
         self.signature = self.manifest.contract.signature
         given = dict(as_pairs(overrides))
-        self.config = _adjusted(self.manifest.config, given)
+        profile = self.manifest.contract.profile
+        self.config = _adjusted(self.manifest.config, given, bool(profile and profile.build))
         data, trained = self.config.data, self.manifest.config.data
         self._told_coordinates = data.units.length != trained.units.length or any(
             key.startswith("data.coordinates") for key in given
@@ -96,46 +99,28 @@ class TrainedRun:
 
     @contextmanager
     def scoring(
-        self,
-        data: DataSource,
-        split: str | None,
-        check: Callable[[Dataset], None] = lambda _: None,
-        in_shares: bool = False,
+        self, data: DataSource, split: str | None, check: Callable[[Dataset], None] = lambda _: None
     ) -> Iterator["Scorer"]:
-        """A scorer of all of `data`, with the labels of `split` or with none. `check` may refuse
-        the data early. Under a launcher every rank calls this.
+        """Yield a scorer of all graphs of `data`, with the labels of `split` or with none.
 
-        With `in_shares` each rank builds only its share of any raw events, and knows no others.
+        `check` may refuse the data early. Under a launcher every rank calls this.
         """
-        launch, is_share = detect(), False
+        reading = self.config.data
 
         def prepare() -> Dataset:
-            nonlocal is_share
-            if holds_raw(data, self.config.data):
-                raw = require_raw(data, self.config.data)
-                construction = self.construction(raw)
-                if is_share := in_shares and 1 < launch.size <= len(raw.inputs):
-                    raw = raw._replace(inputs=raw.inputs[launch.rank :: launch.size])
-                sharers = launch.local_size if is_share else 1
-                store = cached_graphs(raw, construction, self.config.data, sharers)
-                dataset = Dataset([store], label_of(data))
-                if split and not dataset.has(paths.LABELS).all():
-                    name = dataset.names[np.argmin(dataset.has(paths.LABELS))]
-                    raise InputError(
-                        f"{dataset.label}: {name} has no truth to be measured against. "
-                        "`heptrkx reconstruct` needs none."
-                    )
-                self.check(dataset, split, built=True)
-            else:
-                self.check(dataset := open_dataset(data, self.config.data), split)
+            if built := holds_raw(data, reading):
+                raw = require_raw(data, reading)
+                store = cached_graphs(raw, self.builder(lambda: raw.first_events(reading)), reading)
+            dataset = Dataset([store], label_of(data)) if built else open_dataset(data, reading)
+            self.check(dataset, split, built)
             check(dataset)
             return dataset
 
         with closing(self.after(prepare)) as dataset:
-            yield self._scorer(dataset, np.arange(len(dataset)), split, is_share)
+            yield self._scorer(dataset, np.arange(len(dataset)), split)
 
     def event_check(self, stops: bool = True) -> EventCheck:
-        """For the events of one command. All ranks call this together, once the network runs."""
+        """Begin to check one command's events. All ranks call this, once the network runs."""
         return EventCheck(self._reference, stops and not self.config.data.allow_unlike)
 
     @functools.cached_property
@@ -151,7 +136,7 @@ class TrainedRun:
         return None
 
     def _reference_from_stages(self) -> dict[str, Any] | None:
-        """A run from raw hits of an earlier release has none, but still has its graphs."""
+        """Measure a run from raw hits that has no record on the validation graphs that it keeps."""
         stages, team = Stages(self.folder), self.runtime.backend
         path = stages.graphs("data.valid" if self.config.data.valid else "data.train")
         if not all(team.allgather(path.exists())):
@@ -165,23 +150,37 @@ class TrainedRun:
             self.manifest.contract.admit(dataset, self.config.data.for_built_graphs())
             tally, figures = ReferenceTally(), dataset.stores[0].notes["construction"]
             scorer = self._scorer(dataset, chosen[np.concatenate(events)], None)
-            for event, graphs in scorer.events():
-                counts = Counts.of(event, np.concatenate([x.logits for x in graphs]), None)
+            for event in scorer.events():
+                counts = Counts.of(event.findings, None)
                 searched = counts.hits * figures["searched_hits"] // max(figures["kept_hits"], 1)
                 tally.add(counts._replace(hits=searched), surveyed=True)
         return ReferenceTally.merged(team.allgather(tally)).reference()
 
     def require_graphs(self, data: DataSource) -> None:
-        """For results that come in the order of the data's own edges."""
+        """Refuse raw hits where results come in the order of the data's own edges."""
         if holds_raw(data, self.config.data):
             raise InputError(
                 f"{label_of(data)}: is raw hits, which have no edges to score. For their tracks "
                 "there is `heptrkx reconstruct`, and for graphs `heptrkx build-graphs --model`."
             )
 
-    def construction(self, raw: RawData) -> Construction:
+    def require_tracks(self) -> None:
+        if not self.task.spec.makes_tracks:
+            raise InputError(
+                f"{self.folder.name}: has model.task={self.config.model.task}, so it has no tracks"
+            )
+
+    def builder(self, first_events: Callable[[], Sequence[RawEvent]]) -> GraphBuilder:
         threads = self.config.runtime.threads or cores_per_rank(detect().local_size)
-        return construction_of(self.folder, raw, self.config.data, threads)
+        if self.folder.construction.exists():
+            native.library()  # so that the first event does not wait for the compiler
+        return builder_of(self.folder, self.config, first_events, threads)
+
+    @functools.cached_property
+    def graph_scorer(self) -> "GraphScorer":
+        from heptrkx.inference.graph_scorer import GraphScorer
+
+        return GraphScorer(self.runtime, self.config.data.halo)
 
     @property
     def runtime(self) -> "Runtime":
@@ -199,8 +198,8 @@ class TrainedRun:
     def check(self, dataset: Dataset, split: str | None, built: bool = False) -> None:
         """Whether the run can score this data, which may be graphs that it has just `built`."""
         self.admit(dataset, built)
-        if self.task.spec.makes_tracks:
-            check_builder(dataset, self.config.tracks, self.signature.coordinates)
+        if isinstance(self.task, EdgeTask):
+            self.task.check_builder(dataset, self.signature.coordinates)
         if split:
             self.task.check(dataset, split, self.signature.coordinates)
 
@@ -237,14 +236,12 @@ class TrainedRun:
         assign_variables(runtime.network.variables, checkpoint.weights)
         return runtime
 
-    def _scorer(
-        self, dataset: Dataset, graph_ids: np.ndarray, split: str | None, is_share: bool = False
-    ) -> "Scorer":
+    def _scorer(self, dataset: Dataset, graph_ids: np.ndarray, split: str | None) -> "Scorer":
         from heptrkx.inference.scorer import Scorer
 
         loading = Loading.of(self.config, self.task, self.signature, split)
         one_shape, room = self.config.batching.mode == "pad", self.runtime.memory.budget
-        return Scorer(self.runtime, loading, dataset, graph_ids, one_shape, room, is_share)
+        return Scorer(self.runtime, loading, dataset, graph_ids, one_shape, room)
 
     def _fitted_cut(self) -> float:
         tracks = (self.checkpoint.progress.get("valid") or {}).get("tracks") or {}
@@ -261,15 +258,18 @@ class TrainedRun:
         return 0.5
 
 
-def _adjusted(trained: Config, given: dict[str, Any]) -> Config:
-    """The run's settings, but run as suits this machine: only its memory budget carries over."""
+def _adjusted(trained: Config, given: dict[str, Any], knows_its_graphs: bool) -> Config:
+    """Take the run's settings, with only the memory budget of those that say how it is run."""
+    adjustable = _ADJUSTABLE if knows_its_graphs else (*_ADJUSTABLE, "build.")
     for key in given:
-        if not key.startswith(_ADJUSTABLE):
-            raise InputError(f"{key} is fixed by the run; only {', '.join(_ADJUSTABLE)} can be set")
+        if not key.startswith(adjustable):
+            raise InputError(f"{key} is fixed by the run; only {', '.join(adjustable)} can be set")
     tree = trained.model_dump(exclude={"runtime", "distributed"})
+    if trained.build.method == "auto":
+        del tree["build"]
     tree["runtime"] = {"memory_budget": trained.runtime.memory_budget}
     tree["data"] |= {"skip_bad": False, "allow_unlike": False}
     tree["train"]["init_from"] = None  # which this machine need not have
     if any(key.startswith(("data.coordinates", "data.units")) for key in given):
         tree["data"]["coordinates"] = "auto"  # what is said of this data stands alone
-    return load_config(tree, given)
+    return with_defaults(load_config(tree, given))

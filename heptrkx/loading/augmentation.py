@@ -13,10 +13,10 @@ from heptrkx.data.geometric_features import (
     Feature,
     Formula,
 )
-from heptrkx.data.geometry import wrap
 from heptrkx.data.profile import Profile
 from heptrkx.errors import InputError
-from heptrkx.graph import Coordinates, EventGraph, Frame, Signature
+from heptrkx.event.geometry import wrap
+from heptrkx.event.graph import Coordinates, EventGraph, Frame, Signature
 
 log = logging.getLogger(__name__)
 
@@ -55,18 +55,6 @@ class Augmentation:
             ends = where.of(nodes)[:, [graph.senders, graph.receivers]]
             _follow(edges, self.edge_features, EDGE_FORMULAS, ends)
         return dataclasses.replace(graph, nodes=nodes, edge_features=edges)
-
-    def as_in_the_first_release(self, signature: Signature, automatic: bool) -> "Augmentation":
-        """For a run that began without moving other features, and must go on as it began."""
-        bare = signature.coordinates and signature[:2] == (3, 0)
-        old = Augmentation(self.symmetries if bare or not automatic else (), self.coordinates)
-        if self.symmetries and old != self:
-            log.warning(
-                "this run began with a release whose train.augment %s, and goes on like that; "
-                "a new run moves all features with the hits",
-                "did nothing on such features" if automatic else "moved only r, phi and z",
-            )
-        return old
 
 
 def choose_augmentation(

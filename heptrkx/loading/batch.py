@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from heptrkx.graph import Signature
+from heptrkx.event.graph import Signature
 from heptrkx.loading.subgraph import Subgraph
 from heptrkx.planning.ladder import Shape, shape_for
 from heptrkx.specs.models import ModelSpec

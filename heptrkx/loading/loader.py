@@ -8,11 +8,11 @@ from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
+from heptrkx.large_graphs.read_ahead import read_in_order
+from heptrkx.large_graphs.row_requests import Reading, read_at_once
 from heptrkx.loading.augmentation import Augmentation
 from heptrkx.loading.batch import Batch, Layout, assemble_for_replicas
-from heptrkx.loading.read_ahead import read_in_order
 from heptrkx.loading.reader import SubgraphReader
-from heptrkx.loading.requests import Reading, read_at_once
 from heptrkx.loading.subgraph import Loading, Subgraph
 from heptrkx.planning.plan import Plan
 from heptrkx.planning.schedule import Schedule

@@ -10,8 +10,8 @@ from heptrkx.data.indexing import chained, evenly_spaced
 from heptrkx.data.profile import Profile
 from heptrkx.data.store import paths
 from heptrkx.errors import InputError
-from heptrkx.fitted_geometry import Geometry, cartesian, depth_of
-from heptrkx.graph import Frame
+from heptrkx.event.geometry import Geometry, cartesian, depth_of
+from heptrkx.event.graph import Frame
 from heptrkx.settings.sections import ModelSettings
 
 log = logging.getLogger(__name__)

@@ -16,7 +16,7 @@ from heptrkx.data.dataset import Dataset
 from heptrkx.data.store import paths
 from heptrkx.data.store.reader import Store
 from heptrkx.data.store.tables import ArrayTable, DiskTable, Table, row_bytes, table_bytes
-from heptrkx.loading.shards import Shards
+from heptrkx.large_graphs.shards import Shards
 from heptrkx.loading.shared_memory import host_segment
 from heptrkx.loading.subgraph import Loading
 from heptrkx.planning.read_ahead import OnDisk

@@ -5,8 +5,8 @@ import numpy as np
 from heptrkx.data.dataset import is_moderate
 from heptrkx.data.store import paths
 from heptrkx.errors import about
-from heptrkx.graph import EventGraph, unchecked_graph
-from heptrkx.loading.requests import Reading, Request, read_at_once
+from heptrkx.event.graph import EventGraph, unchecked_graph
+from heptrkx.large_graphs.row_requests import Reading, Request, read_at_once
 from heptrkx.loading.seeds import Seeds
 from heptrkx.loading.splitting import Splitter
 from heptrkx.loading.subgraph import Loading, Subgraph

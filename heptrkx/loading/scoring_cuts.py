@@ -7,7 +7,7 @@ import numpy as np
 
 from heptrkx.data.dataset import Dataset
 from heptrkx.errors import InputError
-from heptrkx.graph import MAX_EDGES, MAX_NODES, EventGraph
+from heptrkx.event.graph import MAX_EDGES, MAX_NODES, EventGraph
 from heptrkx.loading.seeds import with_samples
 from heptrkx.loading.splitting import Splitter
 from heptrkx.loading.subgraph import Loading

@@ -11,8 +11,8 @@ import numpy as np
 
 from heptrkx.data.dataset import Dataset
 from heptrkx.errors import InputError
-from heptrkx.loading.requests import Reading, read_at_once
-from heptrkx.loading.sampling import Sample, Sampler
+from heptrkx.large_graphs.row_requests import Reading, read_at_once
+from heptrkx.large_graphs.sampling import Sample, Sampler
 from heptrkx.loading.subgraph import Loading
 from heptrkx.planning.subgraphs import Subgraphs
 

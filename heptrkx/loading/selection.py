@@ -15,7 +15,7 @@ from heptrkx.data.geometric_features import ODD_FORMULAS
 from heptrkx.data.profile import STRETCHED_PHI, STRETCHED_PHI_REMEDY, Profile, profile_of
 from heptrkx.data.store import paths
 from heptrkx.errors import InputError
-from heptrkx.graph import Frame, Signature
+from heptrkx.event.graph import Frame, Signature
 from heptrkx.loading.augmentation import Augmentation, choose_augmentation
 from heptrkx.loading.model_inputs import geometry_for
 from heptrkx.loading.placement import on_disk, placements_of, stored_bytes

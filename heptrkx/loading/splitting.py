@@ -8,9 +8,9 @@ import functools
 
 import numpy as np
 
-from heptrkx.data.geometry import pseudorapidity
 from heptrkx.errors import InputError
-from heptrkx.graph import EventGraph, Frame
+from heptrkx.event.geometry import pseudorapidity
+from heptrkx.event.graph import EventGraph, Frame
 from heptrkx.planning.subgraphs import Piece
 
 # Pieces that add up to more than this many times their graph cost more than a user would want.

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from heptrkx.data.dataset import Dataset
-from heptrkx.graph import EventGraph, Frame, Signature
+from heptrkx.event.graph import EventGraph, Frame, Signature
 from heptrkx.settings.sections import Config, ModelSettings, SamplingSettings
 
 

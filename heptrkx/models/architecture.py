@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from heptrkx.engines.block import Engine, Links, Weights
-from heptrkx.graph import Signature
+from heptrkx.event.graph import Signature
 from heptrkx.models.arranged import run_arranged
 from heptrkx.models.canonical import canonical, standard_signature
 from heptrkx.models.features import derive

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from heptrkx.engines.block import Engine, Permutation, Tensors
-from heptrkx.graph import Signature
+from heptrkx.event.graph import Signature
 from heptrkx.models.graph_tensors import GraphTensors
 
 

@@ -7,7 +7,7 @@ All of it is inside the model, so an export does it too.
 import tensorflow as tf
 
 from heptrkx.engines.block import Engine, Tensors
-from heptrkx.graph import Cartesian, Coordinates, Signature
+from heptrkx.event.graph import Cartesian, Coordinates, Signature
 from heptrkx.models.features import in_geometry
 from heptrkx.models.graph_tensors import GraphTensors
 

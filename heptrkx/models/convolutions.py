@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from heptrkx.engines.block import BlockOptions, Engine, Links, Operands, Tensors, Weights, at_ends
 from heptrkx.engines.hops import Hop, among, places, rows_where, whole_hop
-from heptrkx.graph import Signature
+from heptrkx.event.graph import Signature
 from heptrkx.models.features import derive, derived_widths
 from heptrkx.models.graph_tensors import GraphTensors, TargetLogits
 from heptrkx.models.weights import Arrays, matrix, perceptron

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from heptrkx.construction.learned.embedding import CLOSE, DIMENSIONS, ZOOM
 from heptrkx.engines.block import BlockOptions, Engine, Operands, Weights
-from heptrkx.graph import Signature
+from heptrkx.event.graph import Signature
 from heptrkx.models.graph_tensors import GraphTensors
 from heptrkx.models.weights import Arrays, perceptron
+from heptrkx.reconstruction.graphs.learned.embedding import CLOSE, DIMENSIONS, ZOOM
 from heptrkx.settings.sections import ModelSettings
 
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from heptrkx.engines.block import Engine, Formula, Tensors, side_by_side
-from heptrkx.fitted_geometry import Geometry
-from heptrkx.graph import Frame, Signature
+from heptrkx.event.geometry import Geometry
+from heptrkx.event.graph import Frame, Signature
 from heptrkx.models.graph_tensors import GraphTensors
 
 _LENGTH = 100.0  # mm, about the spacing of layers

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from heptrkx.engines.block import BlockOptions, Engine, Operands, Weights, at_ends
-from heptrkx.graph import Signature
+from heptrkx.event.graph import Signature
 from heptrkx.models.architecture import layer_weights
 from heptrkx.models.coupling import Coupling, Half
 from heptrkx.models.features import derive, derived_widths

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from heptrkx.engines.block import Engine, Links
 from heptrkx.errors import InputError
-from heptrkx.graph import Signature
+from heptrkx.event.graph import Signature
 from heptrkx.loading.batch import Batch
 from heptrkx.models.architecture import BuiltInModel
 from heptrkx.models.dropout import Dropout

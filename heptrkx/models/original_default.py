@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from heptrkx.engines.block import BlockOptions, Engine, Operands, Results, Tensors, Weights, at_ends
-from heptrkx.graph import Signature
+from heptrkx.event.graph import Signature
 from heptrkx.models.graph_tensors import GraphTensors
 from heptrkx.models.weights import Arrays, matrix, perceptron
 from heptrkx.settings.sections import ModelSettings

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from heptrkx.engines.block import BlockOptions, Engine, Operands, Weights
-from heptrkx.graph import Signature
+from heptrkx.event.graph import Signature
 from heptrkx.models.features import derive, derived_widths
 from heptrkx.models.graph_tensors import GraphTensors
 from heptrkx.models.weights import Arrays, perceptron

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from heptrkx.engines.block import BlockOptions, Operands, Weights, at_ends
 from heptrkx.errors import InputError
-from heptrkx.graph import Frame, Signature
+from heptrkx.event.graph import Frame, Signature
 from heptrkx.models.canonical import canonical, standard_signature
 from heptrkx.models.features import derive
 from heptrkx.models.graph_tensors import GraphTensors

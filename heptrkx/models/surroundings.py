@@ -13,7 +13,7 @@ from heptrkx.engines.block import Engine, Links
 from heptrkx.engines.fused import FusedEngine, ops
 from heptrkx.engines.plain import PlainEngine
 from heptrkx.errors import InputError
-from heptrkx.graph import Signature
+from heptrkx.event.graph import Signature
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ import tensorflow as tf
 from heptrkx.engines.block import Engine
 from heptrkx.engines.plain import PlainEngine
 from heptrkx.errors import InputError
-from heptrkx.graph import EventGraph, Signature
+from heptrkx.event.graph import EventGraph, Signature
 from heptrkx.loading.batch import Batch, Layout, assemble
 from heptrkx.loading.subgraph import Subgraph
 from heptrkx.models.surroundings import surrounded_by

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from heptrkx.graph import Signature
+from heptrkx.event.graph import Signature
 from heptrkx.settings.sections import ModelSettings
 from heptrkx.specs.engines import EngineSpec
 from heptrkx.specs.memory import SCORING, Usage

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from heptrkx.errors import InputError
-from heptrkx.graph import Signature
+from heptrkx.event.graph import Signature
 from heptrkx.planning.devices import choose_devices
 from heptrkx.planning.execution import Execution, engines_for
 from heptrkx.planning.footprint import Footprint, Samples

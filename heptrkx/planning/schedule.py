@@ -56,6 +56,7 @@ class Schedule:
         per_step = batching.graphs_per_step
         self.graphs_per_step = replicas if per_step == "auto" else per_step
         self.steps_per_epoch = math.ceil(len(subgraphs.graph_ids) / self.graphs_per_step)
+        assert train.epochs and train.validate_epochs, "the settings have been resolved"
         epochs = _suitable_epochs(subgraphs) if train.epochs == "auto" else train.epochs
         self.total_steps = train.max_steps or epochs * self.steps_per_epoch
         period = train.validate_epochs

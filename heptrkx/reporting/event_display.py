@@ -8,11 +8,14 @@ from scipy.special import logit
 
 from heptrkx.data.dataset import event_name
 from heptrkx.data.indexing import evenly_spaced
+from heptrkx.event.truth import Truth
+from heptrkx.performance.matching import match, targets_among
+from heptrkx.performance.track_tally import with_directions
+from heptrkx.reconstruction.chain import make_tracks
+from heptrkx.reconstruction.findings import Findings
 from heptrkx.reporting.plot import BLUE, GREY, RED, Plot, panels
 from heptrkx.settings.sections import TrackSettings
-from heptrkx.tracking.event import Event
-from heptrkx.tracking.matching import match
-from heptrkx.tracking.particles import Particles, particles_of, truth_problem
+from heptrkx.tasks.scores import LabelledEvent
 
 NAME = "event"
 _MOST_DRAWN = 1000  # of each kind
@@ -21,16 +24,21 @@ _LOOKS = {"found": (GREY, 0.35), "missed": (BLUE, 1.3), "fake": (RED, 1.3)}
 Lines = Mapping[str, list[np.ndarray]]  # by kind, each line's hits in order
 
 
-def event_display(event: Event, logits: np.ndarray, cut: float, settings: TrackSettings) -> Plot:
-    """Without particle ids it shows edges."""
-    assert event.position is not None
-    if particles := None if truth_problem(event) else particles_of(event, settings):
-        noun, lines = "tracks", _tracks(event, logits, cut, settings, particles)
+def event_display(event: LabelledEvent, settings: TrackSettings) -> Plot:
+    """Draw tracks, or edges if the event has no particle ids."""
+    findings, true = event.findings, event.labels
+    if event.truth:
+        noun, lines = (
+            "tracks",
+            _tracks(findings, with_directions(event.truth, findings.hits), settings),
+        )
     else:
-        noun, true, chosen = "edges", event.labels(), logits > logit(cut)
-        kinds = true & chosen, true & ~chosen, ~true & chosen
-        lines = {x: list(event.ends.T[rows]) for x, rows in zip(_LOOKS, kinds, strict=True)}
-    r, phi, z = event.position
+        noun, chosen = "edges", findings.logits > logit(settings.score_cut)
+        kinds, ends = (true & chosen, true & ~chosen, ~true & chosen), findings.graph.ends.T
+        lines = {
+            x: list(findings.graph_hits[ends[rows]]) for x, rows in zip(_LOOKS, kinds, strict=True)
+        }
+    r, phi, z = findings.hits.position
     x, y = r * np.cos(phi), r * np.sin(phi)
     both = panels(2, 5.6)
     rows: list[Any] = [("kind", "line", "x [mm]", "y [mm]", "z [mm]")]
@@ -51,32 +59,24 @@ def event_display(event: Event, logits: np.ndarray, cut: float, settings: TrackS
     )
     for handle in legend.get_lines():
         handle.set_linewidth(2)
-    caption = f"{event_name(event.name)} in r-z and x-y."
-    if particles:
+    caption = f"{event_name(findings.hits.name)} in r-z and x-y."
+    if event.truth:
         caption += " A missed particle is drawn through those of its hits that are in the graph."
     if max(map(len, lines.values())) > _MOST_DRAWN:
         caption += f" At most {_MOST_DRAWN:,} {noun} of each kind are drawn."
     return Plot(NAME, caption, both[0].figure, rows)
 
 
-def _tracks(
-    event: Event, logits: np.ndarray, cut: float, settings: TrackSettings, particles: Particles
-) -> Lines:
-    """Counted as the metrics count them, but with one track for each particle that is found."""
-    track, wanted = event.tracks(logits, cut, settings), particles.reconstructable
-    matches = match(track, particles)
-    is_target = np.append(wanted, False)[matches.majority]
-    fake = matches.impure if settings.fake == "impure" else matches.fake[0]
-    fake = fake & (is_target | (settings.scored == "all"))
+def _tracks(scored: Findings, truth: Truth, settings: TrackSettings) -> Lines:
+    """Choose them as the metrics do, but with one track for each particle that is found."""
+    tracks, is_target = make_tracks(scored, settings).tracks, targets_among(truth, settings)
+    matches = match(tracks, truth, is_target)
+    of_targets, in_order = matches.are_of(is_target), scored.graph_hits[scored.order.nodes]
+    found = ~matches.fake[0] & of_targets
+    fake = matches.fakes(settings) & (of_targets | (settings.scored == "all"))
+    each, owner = np.split(tracks.hits, tracks.offsets[1:-1]), truth.particle_rows[in_order]
     return {
-        "found": _hits_of(event, track, ~matches.fake[0] & is_target),
-        "missed": _hits_of(event, particles.of_hit, wanted & ~matches.found[0]),
-        "fake": _hits_of(event, track, fake),
+        "found": [each[at] for at in np.flatnonzero(found)],
+        "missed": [in_order[owner == at] for at in np.flatnonzero(is_target & ~matches.found[0])],
+        "fake": [each[at] for at in np.flatnonzero(fake)],
     }
-
-
-def _hits_of(event: Event, owner: np.ndarray, chosen: np.ndarray) -> list[np.ndarray]:
-    """For each chosen track or particle, its hits from the inside out. `owner` is each hit's."""
-    order = np.lexsort((event.ranks(), owner))
-    starts = np.searchsorted(owner[order], np.arange(len(chosen) + 1))
-    return [order[starts[at] : starts[at + 1]] for at in np.flatnonzero(chosen)]

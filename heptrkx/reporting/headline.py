@@ -30,7 +30,7 @@ def truth_notice(metrics: Mapping[str, Any]) -> str | None:
 
 
 def targets_of(tracks: Mapping[str, Any]) -> str:
-    """Which particles count. Validations of earlier releases did not record that."""
+    """Say which particles count, if the metrics record that."""
     given = tracks.get("definitions", {})
     wordings = {
         "particle_min_pt": "true pT from {:g} GeV",
@@ -55,6 +55,20 @@ def _of_tracks(tracks: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     yield "tracks", f"{counted}, by {tracks['builder']} at {tracks['score_cut']}"
     if only_targets:
         yield "fakes among those", four_digits(tracks["fake_rate"])
+    if fakes := tracks.get("fakes_of_all_tracks"):
+        yield "fakes of all tracks", ", ".join(f"{four_digits(x)} {k}" for k, x in fakes.items())
+    for each in tracks.get("by_pt", ()):
+        rates = [
+            four_digits(x["efficiency"])
+            for x in (each, each["atlas"], each["lhc"], each["perfect"])
+        ]
+        label = f"from {each['min_pt']:g} GeV" if each["min_pt"] else "at any pT"
+        yield (
+            f"efficiency {label}",
+            "{} of {:,} (ATLAS {}, LHC {}, perfect {})".format(
+                rates[0], each["particles"], *rates[1:]
+            ),
+        )
     for each in tracks.get("stages", ()):
         prompt = each["prompt_efficiency"]
         beside = "" if prompt is None else f" (born within 1 mm of the beam: {prompt:.4f})"

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator
 
+from heptrkx.performance.track_metrics import interval
 from heptrkx.tasks.task import Measurement
-from heptrkx.tracking.metrics import interval
 
 Figure = list[float]  # a value, and maybe its lower and upper ends
 

@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from heptrkx.data.dataset import Dataset
 from heptrkx.data.survey import digests_of
 from heptrkx.errors import InputError
+from heptrkx.inference.evaluation import evaluate
 from heptrkx.inference.trained_run import TrainedRun
 from heptrkx.loading.run_data import RunData, open_run_data
 from heptrkx.reporting.headline import targets_of
 from heptrkx.settings.values import DataSource
 from heptrkx.system.text import count
+from heptrkx.tasks.scores import LabelledEvent
 from heptrkx.tasks.task import Measurement, Visitor, make_task
 from heptrkx.training.preparation import is_from_raw, with_built_graphs, with_stage_graphs
 
@@ -23,7 +24,7 @@ Sizes = tuple[str, np.ndarray, np.ndarray]  # of which graphs; their nodes and e
 
 class Measured(NamedTuple):
     data: str  # in words
-    fingerprint: str  # of its graphs
+    fingerprint: str  # of the validation graphs; empty for other data
     result: Measurement
 
     def cuts(self) -> Iterator[str]:
@@ -50,26 +51,35 @@ def measure(
             if own.fingerprints()["data.valid"] != run.manifest.data["data.valid"]:
                 note("The run's data has changed since it was trained.")
                 can_validate = False
+        seen: list[tuple[int, int]] = []  # each event's nodes and edges
+
+        def record(event: LabelledEvent) -> None:
+            seen.append((event.findings.graph.n_nodes, len(event.labels)))
+            if visit:
+                visit(event)
+
         if data is not None:
-            scorer = stack.enter_context(run.scoring(data, "test"))
-            dataset, graph_ids = scorer.dataset, np.arange(len(scorer.dataset))
-            sizes = sizes or ("measured", dataset.n_nodes, dataset.n_edges)
-            about = f"{_events(dataset, graph_ids)} of {names_of(data)}"
-            if own and run.task.trained_on is None:  # a run of an earlier release
+            if own and run.task.trained_on is None:  # the run has no record of them
                 run.task.trained_on = digests_of(own.train, own.train_ids)
+            result, fingerprint = evaluate(run, data, record), ""
+            every = np.array([x for rank in run.runtime.backend.allgather(seen) for x in rank])
+            sizes = sizes or (("measured", every[:, 0], every[:, 1]) if len(every) else None)
+            about = f"{count(len(every) or result.metrics['graphs'], 'event')} of {names_of(data)}"
         elif own and can_validate:
             dataset, graph_ids, settings = own.valid, own.valid_ids, run.manifest.config.data
-            scorer = run.scorer_of(dataset, graph_ids, "valid")
+            result = run.task.measure(run.scorer_of(dataset, graph_ids, "valid"), visit)
             source = f"of {names_of(settings.valid or settings.train)}"
             source = source if settings.valid or settings.train else "from the simulator"
-            about = f"{_events(dataset, graph_ids)} {source}, used for validation"
+            about = (
+                f"{count(len(dataset.events(graph_ids)), 'event')} {source}, used for validation"
+            )
+            fingerprint = dataset.fingerprint(graph_ids)
         else:
             note("The model was not measured: there are no validation events here. Give --data.")
             return None, sizes
-        result = run.task.measure(scorer, visit)
-        if seen := result.metrics.get("trained_on_graphs"):
-            note(f"The run was trained on {seen:,} of the graphs that it is measured on here.")
-        return Measured(about, dataset.fingerprint(graph_ids), result), sizes
+        if trained := result.metrics.get("trained_on_graphs"):
+            note(f"The run was trained on {trained:,} of the graphs that it is measured on here.")
+        return Measured(about, fingerprint, result), sizes
 
 
 def names_of(data: DataSource | None) -> str:
@@ -103,10 +113,6 @@ def facts_of(run: TrainedRun) -> Iterator[tuple[str, Any]]:
         yield "ranks", f"{summary['ranks']} ({how})"
         yield "edges a second", summary["edges_per_second"]
         yield "peak memory, MB", round(summary["peak_memory_mb"])
-
-
-def _events(dataset: Dataset, graph_ids: np.ndarray) -> str:
-    return count(len(dataset.events(graph_ids)), "event")
 
 
 def _own_data(run: TrainedRun, note: Callable[[str], None]) -> RunData | None:

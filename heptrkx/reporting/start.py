@@ -4,8 +4,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from heptrkx.inference.trained_run import TrainedRun
 from heptrkx.reporting import event_display, run_plots, score_plots, track_plots
 from heptrkx.reporting.definitions import TRUE_LABELS, definitions
@@ -14,7 +12,7 @@ from heptrkx.reporting.measuring import Measured, facts_of, measure, names_of, t
 from heptrkx.reporting.page import Page
 from heptrkx.reporting.plot import Plot, style
 from heptrkx.settings.values import DataSource
-from heptrkx.tracking.event import Event
+from heptrkx.tasks.scores import LabelledEvent
 
 EVERY_PLOT = (*run_plots.NAMES, *score_plots.NAMES, *track_plots.NAMES, event_display.NAME)
 _MATCHINGS = {"double majority": None, "ATLAS": "atlas", "LHC": "lhc", "perfect": "perfect"}
@@ -24,10 +22,11 @@ _ELSEWHERE = ("particles", "truth pT cut", "left after")  # on the page
 def report(run: TrainedRun, data: DataSource | None, target: Path) -> dict[str, Any]:
     page, displays = Page(f"heptrkx run {run.folder.path.resolve().name}"), list[Plot]()
 
-    def display(event: Event, logits: np.ndarray) -> None:
-        if not displays and event.position is not None and len(logits):
-            cut, settings = run.task.score_cut or 0.5, run.config.tracks
-            displays.append(event_display.event_display(event, logits, cut, settings))
+    def display(event: LabelledEvent) -> None:
+        if not displays and run.signature.coordinates and len(event.labels):
+            displays.append(
+                event_display.event_display(event, run.config.tracks.at_cut(run.task.score_cut))
+            )
 
     with style():
         measured, sizes = measure(run, data, page.note, display)

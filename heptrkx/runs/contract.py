@@ -12,8 +12,8 @@ from heptrkx.data.excerpt import Excerpt, excerpt_of
 from heptrkx.data.frames import find_frame, is_plausible
 from heptrkx.data.profile import Profile, profile_of
 from heptrkx.errors import InputError, about
-from heptrkx.fitted_geometry import Geometry
-from heptrkx.graph import Frame, Signature, frame_from
+from heptrkx.event.geometry import Geometry
+from heptrkx.event.graph import Frame, Signature, frame_from
 from heptrkx.runs.conversion import Conversion, conversion_for
 from heptrkx.runs.coordinate_check import check_coordinates
 from heptrkx.runs.shifts import shifts

@@ -19,7 +19,7 @@ from heptrkx.data.geometric_features import (
 from heptrkx.data.profile import Profile
 from heptrkx.data.store import paths
 from heptrkx.errors import InputError
-from heptrkx.graph import Frame, Signature
+from heptrkx.event.graph import Frame, Signature
 
 log = logging.getLogger(__name__)
 

@@ -23,7 +23,7 @@ from heptrkx.data.profile import (
     positions_of,
 )
 from heptrkx.errors import InputError
-from heptrkx.graph import Cartesian, Coordinates, Frame
+from heptrkx.event.graph import Cartesian, Coordinates, Frame
 
 log = logging.getLogger(__name__)
 

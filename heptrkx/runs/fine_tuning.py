@@ -6,7 +6,7 @@ import numpy as np
 
 from heptrkx.data.dataset import Dataset
 from heptrkx.errors import InputError, about
-from heptrkx.graph import Signature
+from heptrkx.event.graph import Signature
 from heptrkx.runs.folder import RunFolder
 from heptrkx.runs.manifest import Manifest
 from heptrkx.settings.sections import Config

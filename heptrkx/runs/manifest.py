@@ -5,11 +5,12 @@ import logging
 from typing import Any
 
 from heptrkx.errors import InputError
-from heptrkx.graph import Signature
+from heptrkx.event.graph import Signature
 from heptrkx.runs.contract import Contract
 from heptrkx.settings.data import READING
-from heptrkx.settings.loading import flatten, load_config
+from heptrkx.settings.loading import flatten, load_config, saved_settings, with_defaults
 from heptrkx.settings.sections import BuildSettings, Config
+from heptrkx.specs.methods import USUAL
 from heptrkx.system.cache import digest
 
 log = logging.getLogger(__name__)
@@ -45,9 +46,7 @@ class Manifest:
     contract: Contract
     data: dict[str, str]  # fingerprints of the training and validation graphs
     task: dict[str, Any]  # what the task fitted to the training data
-    # Runs of format 1 have neither of these:
-    truth: dict[str, str]  # as `data`, of their particle ids and pT
-    augments_features: bool = True  # whether train.augment moves more than r, phi and z
+    truth: dict[str, str]  # as `data`, of their particle ids and pT; empty in format 1
 
     def identity(self) -> dict[str, Any]:
         """What fixes the result."""
@@ -83,8 +82,7 @@ class Manifest:
         for key, change in changes.items():
             effect = ": the learning rate follows the new length from here on"
             log.warning("%s%s", change, effect if key in _LENGTH else "")
-        kept = dataclasses.replace(self, augments_features=saved.augments_features)
-        return kept.with_signature(saved.contract.signature)
+        return self.with_signature(saved.contract.signature)
 
     def with_signature(self, signature: Signature) -> "Manifest":
         contract = dataclasses.replace(self.contract, signature=signature)
@@ -93,8 +91,8 @@ class Manifest:
     def to_json(self) -> dict[str, Any]:
         signature, settings = self.contract.signature, self.config.model_dump()
         if build := self.contract.profile and self.contract.profile.build:
-            settings["build"] = build
-        elif self.config.build == BuildSettings():
+            settings["build"] = BuildSettings.from_saved(build).model_dump()
+        elif self.config.build.method == "auto":
             del settings["build"]  # the graphs were made elsewhere
         saved = {
             "format": FORMAT,
@@ -102,7 +100,6 @@ class Manifest:
             **self.contract.to_json(),
             "data": self.data,
             "truth": self.truth,
-            "augments_features": self.augments_features,
             "config": settings,
         }
         if self.task or signature.node_outputs:
@@ -116,21 +113,25 @@ class Manifest:
                 f"run format {saved['version']} is newer than this heptrkx reads "
                 f"({VERSION}); upgrade heptrkx"
             )
-        config = load_config(dict(saved["config"]))
+        config = with_defaults(load_config(saved_settings(saved["config"])))
         task = dict(saved.get(_task_key(config), {}))
         contract = Contract.from_json(saved, task.pop("classes", 0))
-        truth, augments = saved.get("truth", {}), saved.get("augments_features", False)
-        return cls(config, contract, saved["data"], task, truth, augments)
+        return cls(config, contract, saved["data"], task, saved.get("truth", {}))
 
 
 def result_settings(config: Config) -> dict[str, Any]:
     """Those that affect the result. Defaults are left out, so a new setting renames no run."""
-    defaults = flatten(Config().model_dump())
+    defaults = flatten(Config().model_dump()) | USUAL
     return {
         key: value
         for key, value in flatten(config.model_dump()).items()
         if key.startswith(_RESULT) and key not in _NOT_RESULT and value != defaults[key]
     }
+
+
+def changed_build_settings(build: BuildSettings) -> dict[str, Any]:
+    usual = BuildSettings.from_saved({})
+    return {key: value for key, value in build if value != getattr(usual, key)}
 
 
 def folder_for(config: Config, identity: dict[str, Any]) -> str:

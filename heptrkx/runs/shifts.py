@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from heptrkx.data.profile import Profile, Quantiles
-from heptrkx.graph import Signature
+from heptrkx.event.graph import Signature
 from heptrkx.runs.conversion import Conversion
+from heptrkx.settings.sections import BuildSettings
 
 _DENSER = 1.5  # times the most edges a node of any training graph, or under the least
 _WIDER = 5  # times a feature's range in training, or under it
@@ -60,8 +61,8 @@ def _of_direction(trained: Profile | None, found: Profile) -> Iterator[str]:
     if trained is None:
         yield (
             "this run was trained by a release whose scores depend on which way each edge is "
-            f"written, so they must point as the training edges did.{here} A new run of a "
-            "built-in model does not mind."
+            f"written, so they must point as the training edges did.{here} Retrain a built-in "
+            "model to accept either direction."
         )
     elif here and abs((trained.inward_share or 0) - (found.inward_share or 0)) > 0.1:
         yield (
@@ -83,12 +84,13 @@ def _of_construction(trained: Profile, found: Profile) -> Iterator[str]:
             "truth chooses the hits, so scores may be poor"
         )
     if trained.build and found.build:
+        theirs, ours = (dict(BuildSettings.from_saved(x)) for x in (trained.build, found.build))
         changes = [
             "other build.layer_pairs"
             if key == "layer_pairs"
-            else f"build.{key}={value} and not {trained.build[key]}"
-            for key, value in found.build.items()
-            if trained.build.get(key, value) != value and "sectors" not in key
+            else f"build.{key}={value} and not {theirs[key]}"
+            for key, value in ours.items()
+            if theirs[key] != value and "sectors" not in key
         ]
         if changes:
             yield f"its graphs were built unlike the training graphs, with {', '.join(changes)}"

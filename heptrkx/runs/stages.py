@@ -12,10 +12,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from heptrkx.construction.method import StagedConstruction
-from heptrkx.construction.staged import METHODS
 from heptrkx.errors import InputError, cause_of
+from heptrkx.reconstruction.graphs.builder import TrainedBuilder, trained_builder
 from heptrkx.runs.folder import RunFolder
+from heptrkx.runs.manifest import changed_build_settings
 from heptrkx.settings.sections import BuildSettings
 from heptrkx.system.atomic import write_text
 
@@ -40,7 +40,7 @@ class Stages:
         """The store that a stage is trained or validated on."""
         return self.path / f"{stage}_{split}.h5"
 
-    def save(self, construction: StagedConstruction, identity: Mapping[str, Any]) -> None:
+    def save(self, construction: TrainedBuilder, identity: Mapping[str, Any]) -> None:
         saved = {"format": FORMAT, "version": VERSION, "identity": identity}
         saved |= {"build": construction.settings.model_dump(), **construction.to_json()}
         try:
@@ -50,7 +50,7 @@ class Stages:
             raise InputError(f"{self.folder.name}: cannot write: {cause_of(error)}") from None
         self.folder.upload_first_files()
 
-    def resume(self, identity: Mapping[str, Any]) -> StagedConstruction | None:
+    def resume(self, identity: Mapping[str, Any]) -> TrainedBuilder | None:
         """As far as it has been fitted, unless the folder is another run's.
 
         Another run's files are removed if nothing has been trained there, or if that run was
@@ -65,7 +65,8 @@ class Stages:
             self.folder.check_unused(self.path.name)
             return None
         construction, old = self.read()
-        new = json.loads(json.dumps(identity))
+        new, live = json.loads(json.dumps(identity)), changed_build_settings(construction.settings)
+        old = {k: v for k, v in old.items() if not k.startswith("build.") or k[6:] in live}
         changes = [
             f"{key} holds other events"
             if key in ("data.train", "data.valid")
@@ -75,7 +76,7 @@ class Stages:
         ]
         was_refused = self._refusal.exists()
         self._refusal.unlink(missing_ok=True)
-        has_trained = any(self.run(stage.name).has_checkpoints for stage in construction.stages)
+        has_trained = any(self.run(stage.name).has_checkpoints for stage in construction.models)
         if changes and not self.folder.has_checkpoints and (was_refused or not has_trained):
             log.info("%s holds no trained network, so it is begun again: %s", where, changes[0])
             self.folder.remove(self.path.name, self.folder.construction.name)
@@ -94,32 +95,32 @@ class Stages:
                 self._refusal.touch()
             raise
 
-    def fitted(self) -> StagedConstruction:
+    def fitted(self) -> TrainedBuilder:
         """With every stage's weights and cuts."""
         construction = self.read()[0]
-        if (count := len(construction.weights)) < len(construction.stages):
-            folder = self.run(construction.stages[count].name)
+        if (count := len(construction.weights)) < len(construction.models):
+            folder = self.run(construction.models[count].name)
             raise InputError(f"{folder.name}: is missing or unfinished")
-        if not construction.has_cuts:
+        if construction.needs_thresholds:
             raise InputError(f"{self.folder.construction}: has no cuts yet; train it to the end")
         return construction
 
-    def read(self) -> tuple[StagedConstruction, dict[str, Any]]:
+    def read(self) -> tuple[TrainedBuilder, dict[str, Any]]:
         """As far as it has been fitted, and the identity that it was begun with."""
         file = self.folder.construction
         try:
             saved = json.loads(file.read_text(encoding="utf-8"))
             if saved["version"] > VERSION:
                 raise InputError(f"{file}: is newer than this heptrkx reads; upgrade heptrkx")
-            settings = BuildSettings(**saved["build"])
-            construction = METHODS[settings.method].from_json(saved, settings)
+            settings = BuildSettings.from_saved(saved["build"])
+            construction = trained_builder(settings.method).from_json(saved, settings)
             identity = saved["identity"]
         except InputError:
             raise
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"{file}: is damaged ({type(error).__name__}: {error})") from None
         weights = []
-        for folder in (self.run(stage.name) for stage in construction.stages):
+        for folder in (self.run(stage.name) for stage in construction.models):
             if not (summary := folder.summary()) or not summary["finished"]:
                 break
             weights.append(folder.checkpoints.chosen("latest").weights)

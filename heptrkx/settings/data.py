@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Discriminator, Tag, model_validator
 
-from heptrkx.graph import Frame, frame_from
+from heptrkx.event.graph import Frame, frame_from
 from heptrkx.settings.values import (
     Array,
     ArrayList,

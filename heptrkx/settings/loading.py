@@ -14,48 +14,36 @@ from pydantic.fields import FieldInfo
 
 from heptrkx.errors import InputError, cause_of
 from heptrkx.settings.original import MODEL_ALIASES, model_settings, translate_yaml
-from heptrkx.settings.sections import Config
-from heptrkx.system.pretrained import pretrained_folder
+from heptrkx.settings.sections import BuildSettings, Config
+from heptrkx.specs.methods import METHODS, USUAL
 from heptrkx.system.user_paths import user_path
 
 ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str] | None
 Overrides = Mapping[str, Any] | Iterable[str]
 
-_FINE_TUNING_RATE = 2e-4
-# The edges of both point along their tracks already.
-_BY_METHOD: dict[str, dict[str, Any]] = {
-    "triplets": {"tracks.builder": "layers", "model.directed": True, "build.pt_target": 0.9},
-    "learned": {"tracks.builder": "chains", "model.directed": True},
-}
-
 
 def load_config(source: ConfigSource = None, overrides: Overrides = ()) -> Config:
-    """Read settings and check them.
-
-    Args:
-        source: a YAML file, a nested mapping, a Config, or None for the defaults.
-        overrides: dotted keys with values, or `key=value` strings whose value is YAML.
-    """
+    """Read settings and check them. What is left out stays open, for `with_defaults` to fill."""
     name, origin, given = "default", "", as_pairs(overrides)
     tree: Mapping[str, Any]
     if isinstance(source, Config):
-        tree, name = source.model_dump(), source._name
+        tree, name = source.model_dump(exclude_unset=True), source._name
+        if not isinstance(frame := source.data.coordinates, str):  # whose kind its keys tell
+            tree["data"]["coordinates"] = frame.model_dump()
     elif source is None or isinstance(source, Mapping):
         tree = source or {}
     else:
         path = user_path(source)
         tree = translate_yaml(read_yaml(path), path, overridden=dict(given))
         name, origin = path.stem, f"{path}: "
+        if path.name == "config.yaml" and path.with_name("run.json").exists():
+            tree = saved_settings(tree, dict(given).get("build.method"))
     merged: dict[str, Any] = {}
     for key, value in [*tree.items(), *given]:
         _assign(merged, str(key), value)
     if isinstance(model := merged.get("model"), dict) and model.get("name") in MODEL_ALIASES:
         for key, value in model_settings(model["name"]).items():
             _assign(merged, key, value)
-    for key, value in _implied(merged).items():
-        section, _, last = key.partition(".")
-        if isinstance(merged.setdefault(section, {}), dict):
-            merged[section].setdefault(last, value)
     try:
         config = Config.model_validate(merged)
     except ValidationError as error:
@@ -66,26 +54,39 @@ def load_config(source: ConfigSource = None, overrides: Overrides = ()) -> Confi
     return config
 
 
-def _implied(tree: Mapping[str, Any]) -> dict[str, Any]:
-    """What stands in for some defaults, where these settings leave them out."""
-    build, train = (x if isinstance(x := tree.get(key), dict) else {} for key in ("build", "train"))
-    implied: dict[str, Any] = {}
-    if isinstance(method := build.get("method"), str):
-        implied |= _BY_METHOD.get(method, {})
-    if folder := pretrained_folder(train.get("init_from")):
-        theirs = read_yaml(folder / "config.yaml")
-        implied |= flatten({key: theirs[key] for key in ("build", "model", "tracks")})
-        implied["train.learning_rate"] = _FINE_TUNING_RATE
-    return implied
+def saved_settings(tree: Mapping[str, Any], new_method: object = None) -> dict[str, Any]:
+    """Take a run's own settings without its idle keys, and without what a method that is being
+    replaced had implied."""
+    sections = {name: x for name, x in tree.items() if isinstance(x, dict)}
+    values, build = {**tree, **flatten(sections)}, sections.get("build", {})
+    old = str(build.get("method"))
+    dropped = [
+        key
+        for key in build
+        if build[key] == getattr(BuildSettings(), key, None) and old not in METHODS
+    ]
+    for method in {old, str(new_method)} & METHODS.keys():
+        dropped += BuildSettings.idle_keys(build, method)
+    dropped = [*sections, *(f"build.{key}" for key in dropped)]
+    if new_method not in (None, old):
+        implied = implied_by(old)
+        dropped += [x for x in METHODS["triplets"].implies if values.get(x) == implied[x]]
+    return {key: value for key, value in values.items() if key not in dropped}
 
 
-def with_model_defaults(config: Config) -> Config:
-    """The same settings with each "model's own" null filled in."""
-    defaults = dict(config.model.spec.defaults)
+def implied_by(method: str) -> dict[str, Any]:
+    return USUAL | dict(METHODS[method].implies if method in METHODS else {})
+
+
+def with_defaults(config: Config) -> Config:
+    """Fill in each setting that was left to the model or to `build.method`."""
+    method = config.build.method
+    method = "cuts" if method == "auto" and config.build.possible_methods == ["cuts"] else method
+    defaults = {**config.model.spec.defaults, **implied_by(method), "build.method": method}
     if config.model.spec.node_messages and config.sampling.fanout:
         defaults["model.steps"] = len(config.sampling.fanout)
-    current = flatten(config.model_dump())
-    return load_config(config, {k: v for k, v in defaults.items() if current[k] is None})
+    current, usual = flatten(config.model_dump()), flatten(Config().model_dump())
+    return load_config(config, {k: v for k, v in defaults.items() if current[k] == usual[k]})
 
 
 def flatten(tree: Mapping[str, Any]) -> dict[str, Any]:

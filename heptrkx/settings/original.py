@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from heptrkx.errors import InputError
+from heptrkx.settings.sections import Config
 from heptrkx.specs.models import MODELS
 from heptrkx.system.object_store import is_url
 from heptrkx.system.user_paths import expanded
@@ -22,7 +23,7 @@ _PARAMETERS = {
     "fake_weight": "train.fake_edge_weight",
     "epochs": "train.epochs",
 }
-_OURS = ("data", "batching", "model", "train", "runtime", "distributed", "output")
+_OURS = tuple(Config.model_fields)
 _REVERSIBLE = ("grevnet", "grevnets")
 MODEL_ALIASES = ("vary2", *_REVERSIBLE)  # the original's names that `model.name` takes too
 

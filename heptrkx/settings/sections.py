@@ -1,6 +1,7 @@
 """Every setting, with its type, default and meaning. docs/config.md is generated from here."""
 
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PrivateAttr, model_validator
@@ -25,6 +26,7 @@ from heptrkx.settings.values import (
     one_of,
 )
 from heptrkx.specs.engines import ENGINES
+from heptrkx.specs.methods import METHODS
 from heptrkx.specs.models import MODELS, USER_MODULE, ModelSpec
 from heptrkx.specs.tasks import TASKS
 
@@ -74,8 +76,8 @@ class SimulationSettings(Section):
 
 
 class BuildSettings(Section):
-    method: Literal["cuts", "triplets", "learned"] = "cuts"
-    """`cuts` are typed. `triplets` is fitted to layers in a solenoid, `learned` to any detector."""
+    method: Literal["auto", "cuts", "triplets", "learned"] = "auto"
+    """`triplets` suits a layered barrel, `learned` any detector. `cuts` uses your thresholds."""
     detector: Literal["pixel", "full"] = "pixel"
     """Which layers of TrackML's detector to use, where `build.layer_pairs` is null."""
     layer_pairs: Folder | list[tuple[Id, Id, Id, Id]] | None = None
@@ -94,8 +96,8 @@ class BuildSettings(Section):
     """Graphs an event along the beam, equal in eta between -4 and 4."""
     field_tesla: Positive = 2.0
     """The solenoid's field, for reporting the pT that the slope cut aims at."""
-    pt_target: Positive | None = None
-    """Fit for the particles above this pT, in GeV. Null is all, but `triplets` implies 0.9."""
+    pt_target: Literal["auto"] | Positive | None = "auto"
+    """Fit for particles above this pT in GeV, or all if null. Naming `triplets` implies 0.9."""
     segment_efficiency: Annotated[Share, Field(ge=0.5)] = 0.995
     """For `learned`: the share of those particles' true segments that the graphs are to keep."""
     max_edges_per_hit: Count = 8
@@ -115,15 +117,51 @@ class BuildSettings(Section):
     filter_steps: Count = 4000
     """The most steps that a triplet filter is trained for. The embeddings take three quarters."""
 
+    @property
+    def target_pt(self) -> float | None:
+        return None if self.pt_target == "auto" else self.pt_target
+
+    @property
+    def possible_methods(self) -> list[str]:
+        """List the methods on which every given key has an effect."""
+        given = self.model_fields_set - {"method"}
+        if len(given) + 1 == len(type(self).model_fields):  # as in a dump, which chose nothing
+            given = set()
+        able = [name for name in METHODS if not self.idle_keys(dict(self), name)]
+        return [name for name in able if given <= set(METHODS[name].keys)] or able
+
+    @classmethod
+    def idle_keys(cls, values: Mapping[str, Any], method: str) -> list[str]:
+        """List the keys that are not at their defaults, but have no effect on this method."""
+        live = {"method", *METHODS[method].keys}
+        live -= set() if values.get("second_pass", True) else {"second_efficiency"}
+        idle = (key for key in cls.model_fields if key not in live)
+        return [key for key in idle if values.get(key) not in (None, cls.model_fields[key].default)]
+
+    @classmethod
+    def from_saved(cls, saved: Mapping[str, Any]) -> "BuildSettings":
+        """Read those of a store or a run, which may lack the method and hold idle keys."""
+        values = {"method": "cuts", "pt_target": None, **saved}
+        idle = cls.idle_keys(values, values["method"])
+        return cls(**{key: value for key, value in values.items() if key not in idle})
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.method != "cuts" and self.pt_min:
-            raise ValueError(
-                f"build.pt_min chooses hits by truth, which build.method={self.method} never does; "
-                "set build.pt_target"
+        if self.method == "auto" and not self.possible_methods:
+            keys = (
+                key
+                for key, value in self
+                if key != "method" and value != type(self).model_fields[key].default
             )
-        if self.method == "learned" and self.layer_pairs:
-            raise ValueError("build.method=learned pairs no layers; leave build.layer_pairs out")
+            raise ValueError(f"no one build.method uses all of build.{', build.'.join(keys)}")
+        for key in self.idle_keys(dict(self), self.method) if self.method != "auto" else ():
+            users = [name for name, spec in METHODS.items() if key in spec.keys]
+            if self.method in users:
+                raise ValueError(f"build.{key} has no effect without build.second_pass")
+            raise ValueError(
+                f"build.{key} has no effect on build.method={self.method}; it is for "
+                + " and ".join(users)
+            )
         return self
 
 
@@ -164,8 +202,8 @@ class ModelSettings(Section):
     """Make the hops of `interaction` coupling layers, which `invert` can run backwards."""
     coupling: Literal["additive", "affine"] = "additive"
     """The kind of coupling in a reversible model."""
-    directed: bool = False
-    """Let a built-in model's scores depend on which way the files wrote each edge."""
+    directed: bool | None = None
+    """Let scores depend on each edge's direction. Null is true for `triplets` and `learned`."""
     inputs: Literal["auto", "barrel", "fitted"] = "auto"
     """What is derived from positions: for a barrel around z, or in a geometry fitted to tracks."""
     dropout: Share = 0.0
@@ -219,8 +257,8 @@ class ModelSettings(Section):
 
 
 class TrainSettings(Section):
-    epochs: Literal["auto"] | Count = 10
-    """Passes over the training graphs. `auto` suits their number and size."""
+    epochs: Literal["auto"] | Count | None = None
+    """`auto` suits the data's size. Null is that where the method is chosen for you, else 10."""
     max_steps: Count | None = None
     """The run's length in steps. When set it wins over `train.epochs`."""
     time_limit: Seconds | None = None
@@ -249,8 +287,8 @@ class TrainSettings(Section):
     """Loss weight of a true edge. Null is the model's own."""
     fake_edge_weight: Positive = 1.0
     """Loss weight of a fake edge."""
-    validate_epochs: Literal["auto"] | Count = 1
-    """Validate after every so many epochs, and at the end. `auto` is about five times a run."""
+    validate_epochs: Literal["auto"] | Count | None = None
+    """Epochs between validations. `auto` gives about five, and null is as above or else 1."""
     patience: Count | None = None
     """End the run after this many validations in a row without a lower loss."""
     average_steps: Count | None = None
@@ -262,7 +300,7 @@ class TrainSettings(Section):
     low_pt_weight: Amount = 0.0
     """0 masks those edges out of the loss."""
     init_from: Folder | None = None
-    """Start from the last weights of this run folder, which must hold the same model."""
+    """Fine-tune this run folder or pretrained model. It passes on the settings that you omit."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -284,8 +322,8 @@ class TrainSettings(Section):
 
 
 class TrackSettings(Section):
-    builder: Literal["components", "junctions", "walk", "layers", "chains"] = "walk"
-    """How edges above the cut become tracks. `triplets` implies `layers`, `learned` `chains`."""
+    builder: Literal["auto", "components", "junctions", "walk", "layers", "chains"] = "auto"
+    """`auto` is `layers` after `triplets`, `chains` after `learned`, and otherwise `walk`."""
     overlap: Amount = 8.0
     """How far apart, in mm, a track's hits on overlapping modules may be. A fit may raise it."""
     score_cut: Literal["fit"] | Share = 0.5
@@ -302,6 +340,9 @@ class TrackSettings(Section):
     """Which tracks count in the rates: all, or those that have most hits from such a particle."""
     fake: Literal["unmatched", "impure"] = "unmatched"
     """A fake track matches no particle; or, if `impure`, none gave it over half of its hits."""
+
+    def at_cut(self, score_cut: float | None) -> "TrackSettings":
+        return self.model_copy(update={"score_cut": score_cut})
 
 
 class RuntimeSettings(Section):

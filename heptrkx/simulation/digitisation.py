@@ -6,11 +6,12 @@ The constants are fitted to TrackML's own events.
 import numpy as np
 import pandas as pd
 
-from heptrkx.data.geometry import Hits
-from heptrkx.data.hits.detector import layer_number
 from heptrkx.data.hits.raw_event import RawEvent
+from heptrkx.data.hits.trackml_layers import layer_number
 from heptrkx.data.hits.weights import with_official_weights
-from heptrkx.graph import NOISE
+from heptrkx.event.graph import NOISE
+from heptrkx.event.hits import Hits
+from heptrkx.event.truth import Truth
 from heptrkx.simulation.particles import Particles
 
 Cells = dict[str, np.ndarray]  # the columns of TrackML's file
@@ -70,9 +71,9 @@ def digitise(
     )
     cells["hit_id"] = pixels[cells["hit_id"]] + 1
     x, y, z = (centre[module] + np.einsum("nxa,na->nx", axes[module][..., :2], measured)).T
-    hits = Hits(np.hypot(x, y), np.arctan2(y, x), z, layer_number(volume, layer))
-    event = RawEvent(name, hits, np.arange(1, len(ids) + 1), ids, None, particles, module_id)
-    return with_official_weights(event), cells
+    numbers = layer_number(volume, layer), np.arange(1, len(ids) + 1), module_id
+    hits = Hits(np.hypot(x, y), np.arctan2(y, x), z, *numbers, name=name)
+    return with_official_weights(RawEvent(hits, Truth(ids, particles))), cells
 
 
 def frames(modules: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:

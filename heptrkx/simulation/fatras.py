@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from heptrkx.data.hits.detector import FIELD_TESLA
+from heptrkx.data.hits.trackml_layers import FIELD_TESLA
 from heptrkx.errors import InputError
 from heptrkx.simulation.particles import Particles, as_columns
 from heptrkx.simulation.solenoid import field_map

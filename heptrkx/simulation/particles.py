@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from heptrkx.data.geometry import pseudorapidity, wrap
 from heptrkx.data.sources import entries_of, matches_of
 from heptrkx.data.tables.csv_file import read_table
 from heptrkx.errors import InputError
-from heptrkx.graph import MAX_EDGES
+from heptrkx.event.geometry import pseudorapidity, wrap
+from heptrkx.event.graph import MAX_EDGES
 from heptrkx.settings.sections import SimulationSettings
 from heptrkx.settings.values import DataSource
 from heptrkx.system.machine import memory_limit

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from heptrkx.data.hits.detector import layer_ids
 from heptrkx.data.hits.raw_event import RawEvent
+from heptrkx.data.hits.trackml_layers import layer_ids
 from heptrkx.data.tables.writing import names_a_table, writing_csv
 from heptrkx.errors import InputError, cause_of
+from heptrkx.event.geometry import cartesian
 from heptrkx.settings.sections import SimulationSettings
 from heptrkx.simulation import fatras
 from heptrkx.simulation.digitisation import Cells, digitise
@@ -97,28 +98,28 @@ def _simulate_and_write(
         crossings = fatras.crossings(particles, settings.field, rng)
         event, cells = digitise(name, crossings, particles, fatras.modules(), settings.noise, rng)
     write_event(event, folder, cells)
-    return len(event.hit_id)
+    return len(event.hits)
 
 
 def write_event(event: RawEvent, folder: Path, cells: Cells | None = None) -> None:
     """As TrackML has it, with noise as particle 0. The hits come last, to mark it as whole."""
-    assert event.particles is not None and event.particle_id is not None
-    r, phi, z, layer = event.hits
-    numbers, places = np.unique(layer, return_inverse=True)
+    hits, truth = event
+    assert truth
+    numbers, places = np.unique(hits.layer, return_inverse=True)
     volume_id, layer_id = np.array([layer_ids(x) for x in numbers], int).reshape(-1, 2)[places].T
-    rows, ids = event.particle_rows(), event.particles["particle_id"]
+    x, y, z = cartesian(hits.position).T
     tables: dict[str, Any] = {
-        "truth": {"hit_id": event.hit_id, "particle_id": np.maximum(event.particle_id, 0)}
-        | {"weight": event.weight},
-        "particles": {"particle_id": ids}
-        | as_columns(event.particles)
-        | {"nhits": np.bincount(rows[rows >= 0], minlength=len(ids))},
+        "truth": {"hit_id": hits.hit_id, "particle_id": np.maximum(truth.particle_id, 0)}
+        | {"weight": truth.weight},
+        "particles": {"particle_id": truth.particles["particle_id"]}
+        | as_columns(dict(truth.particles))
+        | {"nhits": truth.hit_counts()},
         "cells": cells,
-        "hits": {"hit_id": event.hit_id, "x": r * np.cos(phi), "y": r * np.sin(phi), "z": z}
-        | {"volume_id": volume_id, "layer_id": layer_id, "module_id": event.module_id},
+        "hits": {"hit_id": hits.hit_id, "x": x, "y": y, "z": z}
+        | {"volume_id": volume_id, "layer_id": layer_id, "module_id": hits.module_id},
     }
     for kind, columns in tables.items():
-        path = folder / f"{event.name}-{kind}.csv"
+        path = folder / f"{hits.name}-{kind}.csv"
         if columns is None:
             continue
         table = pd.DataFrame(columns)

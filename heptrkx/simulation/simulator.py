@@ -1,18 +1,23 @@
 """Simulated events: helices in a solenoid field through a pixel detector like TrackML's."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from heptrkx.construction.builder import as_graph, particle_table
-from heptrkx.construction.pairing import Cuts, connect_some
-from heptrkx.construction.segments import true_segments
-from heptrkx.data.geometry import Hits, wrap
-from heptrkx.data.hits import detector
+from heptrkx.data.hits import trackml_layers as detector
 from heptrkx.data.hits.raw_event import RawEvent
 from heptrkx.data.hits.weights import with_official_weights
 from heptrkx.data.indexing import among
-from heptrkx.graph import NOISE, EventGraph
+from heptrkx.event.geometry import wrap
+from heptrkx.event.graph import NOISE, EventGraph
+from heptrkx.event.hits import Hits
+from heptrkx.event.truth import Truth
+from heptrkx.reconstruction.graphs.builder import graph_of
+from heptrkx.reconstruction.graphs.cuts.pairing import Cuts, connect_some
+from heptrkx.reconstruction.graphs.truth import particle_table, true_segments
+from heptrkx.reconstruction.labelled_graphs import labelled
 from heptrkx.settings.sections import SimulationSettings
 from heptrkx.simulation.particles import EDGES_PER_HIT, Particles, draw_particles
 from heptrkx.system.progress import progress
@@ -33,6 +38,13 @@ _SURFACES = np.concatenate(
 _IS_BARREL = np.arange(len(_LAYERS)) < len(detector.BARREL)
 
 
+class _Points(NamedTuple):
+    r: np.ndarray
+    phi: np.ndarray
+    z: np.ndarray
+    layer: np.ndarray
+
+
 def simulated_graphs(settings: SimulationSettings) -> Iterator[EventGraph]:
     for index in progress(range(settings.events), "simulating", "event"):
         rng = np.random.default_rng([settings.seed, index])
@@ -49,7 +61,7 @@ def collide(settings: SimulationSettings, name: str, rng: np.random.Generator) -
     parts, owners, modules = [signal], [particle + 1], [1]
     if settings.overlaps:
         twice = rng.random(len(particle)) < settings.overlaps
-        first = Hits(*(values[twice] for values in signal))
+        first = _Points(*(values[twice] for values in signal))
         parts.append(_second_hits(first, particle[twice], particles, rng))
         owners.append(particle[twice] + 1)
         modules.append(2)
@@ -57,13 +69,17 @@ def collide(settings: SimulationSettings, name: str, rng: np.random.Generator) -
     parts.append(_noise(rng.poisson(settings.noise * n_signal), rng))
     ids = np.concatenate([*owners, np.full(len(parts[-1].r), NOISE)])
     module_id = np.repeat([*modules, 1], [len(part.r) for part in parts])
-    hits = Hits(*map(np.concatenate, zip(*parts, strict=True)))
-    event = with_official_weights(RawEvent(name, hits, ids, ids, None, particles, module_id))
-    # A hit's row and id say nothing of its particle.
-    return event.take(rng.permutation(len(ids)))._replace(hit_id=np.arange(1, len(ids) + 1))
+    r, phi, z, layer = map(np.concatenate, zip(*parts, strict=True))
+    return shuffled(Hits(r, phi, z, layer, ids, module_id, name=name), Truth(ids, particles), rng)
 
 
-def _propagate(particles: Particles, rng: np.random.Generator) -> tuple[Hits, np.ndarray]:
+def shuffled(hits: Hits, truth: Truth, rng: np.random.Generator) -> RawEvent:
+    """Weigh the hits, and give them rows and ids that say nothing of their particles."""
+    event = with_official_weights(RawEvent(hits, truth)).take(rng.permutation(len(hits)))
+    return event._replace(hits=replace(event.hits, hit_id=np.arange(1, len(hits) + 1)))
+
+
+def _propagate(particles: Particles, rng: np.random.Generator) -> tuple[_Points, np.ndarray]:
     """Cross every particle with every layer at once, as [particles, layers] arrays."""
     pt, eta, phi0, charge, vz = (particles[k][:, None] for k in ("pt", "eta", "phi", "q", "vz"))
     shape = (len(pt), len(_LAYERS))
@@ -98,7 +114,7 @@ def _propagate(particles: Particles, rng: np.random.Generator) -> tuple[Hits, np
     across = shifts[0][seen] + rng.normal(0, np.hypot(_RESOLUTION[0], _BEAM_WIDTH), len(r))
     along = shifts[1][seen] + rng.normal(0, _RESOLUTION[1], len(r))
     phi = wrap(phi[seen] + across / r)
-    return Hits(r + along * ~barrel, phi, z + along * barrel, _NUMBERS[layer]), particle
+    return _Points(r + along * ~barrel, phi, z + along * barrel, _NUMBERS[layer]), particle
 
 
 def _path_to_radius(particles: Particles, r: np.ndarray) -> np.ndarray:
@@ -112,8 +128,8 @@ def _path_to_radius(particles: Particles, r: np.ndarray) -> np.ndarray:
 
 
 def _second_hits(
-    first: Hits, particle: np.ndarray, particles: Particles, rng: np.random.Generator
-) -> Hits:
+    first: _Points, particle: np.ndarray, particles: Particles, rng: np.random.Generator
+) -> _Points:
     """Where these tracks cross a module that lies just behind the one that they hit."""
     slope, barrel = np.sinh(particles["eta"][particle]), np.isin(first.layer, _NUMBERS[_IS_BARREL])
     dr = np.where(barrel, _OVERLAP_GAP[0], _OVERLAP_GAP[1] / np.abs(slope))
@@ -121,26 +137,28 @@ def _second_hits(
     across, along = (rng.normal(0, width, len(dr)) for width in _RESOLUTION)
     phi = wrap(first.phi - bend * dr + across / first.r)
     r, z = first.r + dr + along * ~barrel, first.z + dr * slope + along * barrel
-    return Hits(r, phi, z, first.layer)
+    return _Points(r, phi, z, first.layer)
 
 
-def _noise(count: int, rng: np.random.Generator) -> Hits:
+def _noise(count: int, rng: np.random.Generator) -> _Points:
     layer = rng.integers(len(_LAYERS), size=count)
     surface = _SURFACES[layer] + rng.uniform(-_STAGGER, _STAGGER, count)
     half = detector.BARREL_HALF_LENGTH
     r = np.where(_IS_BARREL[layer], surface, rng.uniform(*detector.DISK_RADII, count))
     z = np.where(_IS_BARREL[layer], rng.uniform(-half, half, count), surface)
-    return Hits(r, rng.uniform(-np.pi, np.pi, count), z, _NUMBERS[layer])
+    return _Points(r, rng.uniform(-np.pi, np.pi, count), z, _NUMBERS[layer])
 
 
 def _graph(event: RawEvent, rng: np.random.Generator) -> EventGraph:
-    assert event.particles is not None
-    hits, particle = event.hits, event.particle_rows()
+    hits, truth = event
+    assert truth
+    particle = truth.particle_rows
     pairs = detector.numbered(detector.PIXEL_PAIRS)
     fake = connect_some(hits, pairs, _CUTS, EDGES_PER_HIT * len(particle), rng)
-    true = true_segments(hits, particle, event.particles["vz"])
+    true = true_segments(hits, particle, truth.particles["vz"])
     paired = among(hits.layer[true], np.transpose(pairs), _NUMBERS.max() + 1)
     true = true[:, paired & _CUTS.passes(hits, *true)]
     edges = np.concatenate([true, fake[:, ~among(fake, true, len(particle))]], axis=1)
     order = np.lexsort(edges)
-    return as_graph(event, edges[:, order], order < true.shape[1], particle_table(event, _NUMBERS))
+    truth = replace(truth, particles=particle_table(hits, truth, np.ones(len(hits), bool)))
+    return labelled(graph_of(hits, edges[:, order]), order < true.shape[1], truth)

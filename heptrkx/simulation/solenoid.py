@@ -7,7 +7,7 @@ plane, and its radial part is several times what a field without sources can hav
 import numpy as np
 from scipy.special import ellipe, ellipk
 
-from heptrkx.data.hits.detector import FIELD_TESLA
+from heptrkx.data.hits.trackml_layers import FIELD_TESLA
 
 _RADIUS, _LENGTH = 1200.0, 5500.0  # mm, fitted to the bending of TrackML's tracks
 _TURNS = np.linspace(-_LENGTH / 2, _LENGTH / 2, 200)

@@ -6,12 +6,13 @@ lie a little apart in z and overlap in x.
 
 import numpy as np
 
-from heptrkx.data.geometry import Hits
 from heptrkx.data.hits.raw_event import RawEvent
-from heptrkx.data.hits.weights import with_official_weights
-from heptrkx.graph import NOISE
+from heptrkx.event.graph import NOISE
+from heptrkx.event.hits import Hits
+from heptrkx.event.truth import Truth
 from heptrkx.settings.sections import SimulationSettings
 from heptrkx.simulation.particles import draw_particles
+from heptrkx.simulation.simulator import shuffled
 
 _STATIONS = np.array(
     [-280, -230, -130, -80, *range(-50, 275, 25), 320, 400, 500, 600, 650, 700, 750]
@@ -65,13 +66,11 @@ def collide_forwards(settings: SimulationSettings, name: str, rng: np.random.Gen
     )
 
     point, owner, plane = map(np.concatenate, (points, owners, planes))
-    hits = Hits(np.abs(point), np.angle(point), _Z[plane], np.argsort(order)[plane])
+    numbers = np.argsort(order)[plane], owner, np.ones(len(owner), int)
+    hits = Hits(np.abs(point), np.angle(point), _Z[plane], *numbers, name=name)
     particles = {"particle_id": ids, "pt": pt, "eta": eta, "phi": phi, "vz": vz}
     particles |= {"q": rng.choice([-1, 1], count), "vx": vertex.real, "vy": vertex.imag}
-    event = RawEvent(name, hits, owner, owner, None, particles, np.ones(len(owner), int))
-    event = with_official_weights(event)
-    # A hit's row and id say nothing of its particle.
-    return event.take(rng.permutation(len(owner)))._replace(hit_id=np.arange(1, len(owner) + 1))
+    return shuffled(hits, Truth(owner, particles), rng)
 
 
 def _scattered(count: int, width: float, rng: np.random.Generator) -> np.ndarray:

@@ -6,7 +6,7 @@ of whole training processes on a CPU; benchmarks/memory.py checks them.
 
 from typing import NamedTuple
 
-from heptrkx.graph import Signature
+from heptrkx.event.graph import Signature
 from heptrkx.specs.engines import EngineSpec
 
 SCORING = "scoring"  # a forward pass alone, beside the three activation modes

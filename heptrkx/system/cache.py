@@ -18,13 +18,9 @@ log = logging.getLogger(__name__)
 CACHE_DAYS = 30  # after which data that nobody has used is removed
 _REMEDY = "Set HEPTRKX_CACHE to a folder that you can write."
 _PACKAGE = Path(__file__).parent.parent
-_MAKERS_OF_GRAPHS = (
-    "graph.py",
-    "data/**/*.py",
-    "construction/**/*.py",
-    "construction/**/src/*",
-    "simulation/**/*.py",
-)
+# The C++ sources lie within an installed package, and beside a checkout's.
+NATIVE = _PACKAGE / "native" if (_PACKAGE / "native").exists() else _PACKAGE.parent / "native"
+_MAKERS_OF_GRAPHS = ("event", "data", "large_graphs", "reconstruction/graphs", "simulation")
 
 
 def cache_dir(kind: str) -> Path:
@@ -69,5 +65,6 @@ def digest(value: Any) -> str:
 def graph_code_digest() -> str:
     """Names the code that reads, builds and simulates graphs, so that a correction to any of it
     outdates what it left in the cache."""
-    paths = sorted(path for pattern in _MAKERS_OF_GRAPHS for path in _PACKAGE.glob(pattern))
+    paths = sorted(path for name in _MAKERS_OF_GRAPHS for path in (_PACKAGE / name).rglob("*.py"))
+    paths += sorted(NATIVE.glob("graphs/*"))
     return digest([__version__, [path.read_text(encoding="utf-8") for path in paths]])

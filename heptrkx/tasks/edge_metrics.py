@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from heptrkx.tracking.metrics import ratio
+from heptrkx.performance.track_metrics import ratio
 
 # Up to this many distinct scores are held exactly. Past it the lowest bits of every score are
 # dropped, which makes ties of near neighbours and moves the AUC by less than 1e-6.
@@ -75,9 +75,11 @@ class EdgeTally:
         self._counts = np.zeros(5, np.int64)
         self._loss = np.zeros(2)  # weighted sum, weight
 
-    def add(self, logits: np.ndarray, labels: np.ndarray, loss: float, weight: float) -> None:
+    def add(
+        self, logits: np.ndarray, labels: np.ndarray, loss: float, weight: float, graphs: int = 1
+    ) -> None:
         above = logits > 0
-        self._counts += 1, len(labels), labels.sum(), above.sum(), (above & labels).sum()
+        self._counts += graphs, len(labels), labels.sum(), above.sum(), (above & labels).sum()
         self._loss += loss, weight
         self.histogram.add(logits, labels)
 

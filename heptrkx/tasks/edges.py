@@ -2,27 +2,29 @@
 
 import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from scipy.special import expit
 
 from heptrkx.data.dataset import Dataset
+from heptrkx.data.particle_ids import problem_with
 from heptrkx.data.profile import truth_pt_cut_of
 from heptrkx.data.store import paths
-from heptrkx.data.survey import digests_of, survey_of
-from heptrkx.errors import InputError
-from heptrkx.graph import Frame
+from heptrkx.data.survey import digests_of
+from heptrkx.errors import InputError, about
+from heptrkx.event.graph import EventGraph, Frame
 from heptrkx.loading.subgraph import Subgraph
+from heptrkx.performance.reference import Counts, ReferenceTally
+from heptrkx.performance.track_tally import TrackTally
+from heptrkx.reconstruction.building.track_builders import check_builder
+from heptrkx.reconstruction.chain import make_tracks
+from heptrkx.reconstruction.graphs.truth import STEPS
+from heptrkx.system.team import Team
 from heptrkx.tasks.edge_metrics import EdgeTally
-from heptrkx.tasks.scores import ScoredGraph, Scores
+from heptrkx.tasks.scores import LabelledEvent, ScoredEvent, ScoredGraph, Scores
 from heptrkx.tasks.task import Measurement, Prediction, Task, Visitor
-from heptrkx.tracking.builders import NO_TRACK
-from heptrkx.tracking.event import Event
-from heptrkx.tracking.metrics import TrackTally
-from heptrkx.tracking.particles import check_cuts, truth_problem
-from heptrkx.tracking.reference import Counts, ReferenceTally
 
 log = logging.getLogger(__name__)
 
@@ -34,25 +36,42 @@ class EdgeTask(Task):
 
     def check(self, dataset: Dataset, split: str, coordinates: Frame | None) -> None:
         _require_labels(dataset)
-        if split != "train":
-            if self.score_cut is None:
-                dataset.require_truth("particle_id", "tracks.score_cut=fit")
-            check_cuts(dataset, self.tracks, coordinates)
-        elif self.train.low_pt:
-            dataset.require_truth("pt", "train.low_pt")
+        if split == "train":
+            if self.train.low_pt:
+                dataset.require_truth("pt", "train.low_pt")
+            return
+        if self.score_cut is None:
+            dataset.require_truth("particle_id", "tracks.score_cut=fit")
+        self.check_builder(dataset, coordinates)
+        _tell_of_missing_ids(dataset)
+        if self.tracks.particle_min_pt:
+            dataset.require_truth("pt", "tracks.particle_min_pt")
+        if self.tracks.particle_max_eta and not coordinates:
+            dataset.require_truth("eta", "tracks.particle_max_eta")
+
+    def check_builder(self, dataset: Dataset, coordinates: Frame | None) -> None:
+        has_layers = bool(dataset.has(paths.column("nodes", "layer")).all())
+        check_builder(self.tracks, bool(coordinates), has_layers, dataset.label)
 
     def targets(self, dataset: Dataset, subgraph: Subgraph) -> tuple[np.ndarray, np.ndarray]:
-        graph, train = subgraph.graph, self.train
-        assert graph.labels is not None
+        pt = dataset.hit_pt(subgraph.graph_id) if self.train.low_pt else None
+        labels = subgraph.graph.labels
+        assert labels is not None
+        return labels, self.weights(
+            subgraph.graph, labels, None if pt is None else subgraph.of_nodes(pt)
+        )
+
+    def weights(self, graph: EventGraph, labels: np.ndarray, pt: np.ndarray | None) -> np.ndarray:
+        """Weigh each edge's loss. `pt` is that of each node's particle, where it is known."""
+        train = self.train
         weights = np.where(
-            graph.labels, np.float32(train.true_edge_weight), np.float32(train.fake_edge_weight)
+            labels, np.float32(train.true_edge_weight), np.float32(train.fake_edge_weight)
         )
         weights *= graph.edge_columns.get("weight", 1)
-        if train.low_pt and (pt := dataset.hit_pt(subgraph.graph_id)) is not None:
-            pt = subgraph.of_nodes(pt)  # some files give it at each hit, where it differs a little
+        if train.low_pt and pt is not None:  # some files give it at each hit, where it differs
             soft = np.fmax(pt[graph.senders], pt[graph.receivers]) < train.low_pt
-            weights[graph.labels & soft] *= train.low_pt_weight
-        return graph.labels, weights
+            weights[labels & soft] *= train.low_pt_weight
+        return weights
 
     def loss(self, logits: Any, labels: Any) -> Any:
         import tensorflow as tf
@@ -60,88 +79,112 @@ class EdgeTask(Task):
         return tf.nn.softplus(logits * (1 - 2 * labels))
 
     def measure(self, scores: Scores, visit: Visitor | None = None) -> Measurement:
-        own_edges, own_tracks = EdgeTally(), TrackTally(self.tracks, self.score_cut)
-        unsound: list[tuple[str, str]] = []
-        own_reference, measured = ReferenceTally(), list[int]()
-
-        def count() -> None:
-            for event, graphs in scores.events():
-                for graph_id, logits, loss, weight in graphs:
-                    own_edges.add(logits, event.dataset.rows(paths.LABELS, graph_id), loss, weight)
-                logits = np.concatenate([graph.logits for graph in graphs])
-                if (problem := truth_problem(event)) is None:
-                    own_tracks.add(event, logits)
-                elif scores.split == "test":
-                    raise InputError(f"{event.dataset.label}: {_unsound(event.name, problem)}")
-                else:  # training needs no particle ids, and goes on
-                    unsound.append((event.name, problem))
-                measured.extend(event.graph_ids)
-                if scores.split == "valid":
-                    survey = survey_of(event.dataset, event.graph_ids)
-                    own_reference.add(Counts.of(event, logits, survey), survey is not None)
-                if visit:
-                    visit(event, logits)
-
-        scores.team.together(count)
+        unsound: list[str] = []
+        result = self.measure_events(
+            _labelled(scores, unsound),
+            scores.team,
+            scores.dataset.label,
+            visit,
+            scores.split == "valid",
+        )
         counts, firsts = zip(*scores.team.allgather((len(unsound), unsound[:1])), strict=True)
         if sum(counts) and not self._has_warned:
             self._has_warned, first = True, next(itertools.chain(*firsts))
-            log.warning(
-                "track metrics leave out %d event(s), since %s", sum(counts), _unsound(*first)
-            )
-        edges = EdgeTally.merged(scores.team.in_turns(own_edges))
-        tracks = TrackTally.merged(scores.team.in_turns(own_tracks))
-        metrics = edges.metrics() | {"tracks": tracks.metrics()}
+            log.warning("track metrics leave out %d event(s), since %s", sum(counts), first)
         if cut := scores.team.together(lambda: truth_pt_cut_of(scores.dataset)):
-            metrics["truth_pt_cut"] = cut
-        if seen := self._count_trained_on(scores, measured):
-            metrics["trained_on_graphs"] = seen
-        reference = ReferenceTally.merged(scores.team.in_turns(own_reference))
-        details = {"track_bins": tracks.bins()}
-        return Measurement(metrics, details, edges.histogram, reference.reference())
+            result.metrics["truth_pt_cut"] = cut
+        return result
 
-    def _count_trained_on(self, scores: Scores, graph_ids: list[int]) -> int:
-        """How many of the measured graphs the run trained on, which is also said, once."""
-        dataset, own = scores.dataset, np.array(graph_ids, int)
-        own = own[dataset.n_edges[own] > 0]  # empty graphs are all alike
+    def measure_events(
+        self,
+        events: Iterable[LabelledEvent],
+        team: Team,
+        label: str,
+        visit: Visitor | None,
+        validates: bool = False,
+    ) -> Measurement:
+        """All ranks call this together, each with its own events."""
+        own_edges, own_tracks = EdgeTally(), TrackTally(self.tracks, self.score_cut)
+        own_reference, digests = ReferenceTally(), [np.zeros((0, 2), np.uint64)]
+
+        def count() -> None:
+            for event in events:
+                findings, survey, labels, truth, loss, weight, own = event
+                own_edges.add(findings.logits, labels, loss, weight, len(own))
+                if truth:
+                    with about(f"{label}: {findings.hits.name}"):
+                        own_tracks.add(findings, labels, truth)
+                if len(labels):  # graphs without edges are all alike
+                    digests.append(own)
+                if validates:
+                    own_reference.add(Counts.of(findings, survey), survey is not None)
+                if visit:
+                    visit(event)
+
+        team.together(count)
+        edges = EdgeTally.merged(team.in_turns(own_edges))
+        tracks = TrackTally.merged(team.in_turns(own_tracks))
+        metrics = edges.metrics() | {"tracks": tracks.metrics()}
         known = np.zeros(0, np.uint64) if self.trained_on is None else self.trained_on
-        counts = np.isin(digests_of(dataset, own), known).any(axis=1).sum(), len(graph_ids)
-        seen, every = np.sum(scores.team.allgather(counts), axis=0).tolist()
-        if seen and not self._has_told_of_training:
-            self._has_told_of_training = True
-            log.info(
-                "%s: the run trained on %d of these %d graphs, so the figures are too good",
-                *(dataset.label, seen, every),
-            )
-        return seen
+        if seen := sum(team.allgather(int(np.isin(np.vstack(digests), known).any(axis=1).sum()))):
+            metrics["trained_on_graphs"] = seen
+            if not self._has_told_of_training:
+                self._has_told_of_training = True
+                text = "%s: the run trained on %d of these %d graphs, so the figures are too good"
+                log.info(text, label, seen, metrics["graphs"])
+        reference = ReferenceTally.merged(team.in_turns(own_reference)).reference()
+        return Measurement(metrics, {"track_bins": tracks.bins()}, edges.histogram, reference)
 
     def scores(self, dataset: Dataset, graph: ScoredGraph) -> np.ndarray:
         # In float32 every logit past 17 would give exactly 1.
         return expit(super().scores(dataset, graph).astype(np.float64))
 
-    def predict(self, event: Event, graphs: Sequence[ScoredGraph]) -> Prediction:
-        assert self.score_cut is not None
-        logits = np.concatenate([graph.logits for graph in graphs])
-        track_id = event.tracks(logits, self.score_cut, self.tracks)
-        arrays = [
-            {"score": self.scores(event.dataset, graph), "track_id": track_id[hits]}
-            for graph, hits in zip(graphs, event.hits, strict=True)
-        ]
-        return Prediction(arrays, int(track_id.max(initial=NO_TRACK)) + 1)
+    def predict(self, event: ScoredEvent) -> Prediction:
+        tracks = make_tracks(event.findings, self.tracks.at_cut(self.score_cut)).tracks
+        both = zip(super().predict(event).arrays, event.stored.hits, strict=True)
+        track_id = tracks.track_id.astype(np.int64) - 1
+        return Prediction([own | {"track_id": track_id[hits]} for own, hits in both], len(tracks))
 
 
-def _unsound(name: str, problem: str) -> str:
-    return (
-        f"the particle ids of {name} cannot be right: {problem}. For edge metrics alone: "
-        "--set data.attributes.particle_id=false"
-    )
+def _labelled(scores: Scores, unsound: list[str]) -> Iterator[LabelledEvent]:
+    """Add each event's truth. Training goes on without ids that cannot be right, and lists why."""
+    for event in scores.events():
+        stored, findings = event.stored, event.findings
+        labels, truth = stored.labels(), stored.truth(STEPS)
+        position = findings.hits.position if event.signature.coordinates else None
+        true = findings.graph.ends[:, labels]
+        if truth and (
+            problem := problem_with(truth.particle_id, true, position, truth.is_complete)
+        ):
+            unsound.append(
+                f"the particle ids of {stored.name} cannot be right: {problem}. For edge metrics "
+                "alone: --set data.attributes.particle_id=false"
+            )
+            if scores.split == "test":
+                raise InputError(f"{stored.dataset.label}: {unsound[0]}")
+            truth = None
+        loss, weight = np.sum([(graph.loss, graph.weight) for graph in event.graphs], axis=0)
+        digests = digests_of(stored.dataset, stored.graph_ids)
+        yield LabelledEvent(findings, event.survey, labels, truth, loss, weight, digests)
+
+
+def _tell_of_missing_ids(dataset: Dataset) -> None:
+    if len(lacking := np.flatnonzero(~dataset.has(paths.PARTICLE_ID))):
+        inexact = dataset.has(paths.column("nodes", "particle_id_float"))[lacking].any()
+        log.log(
+            logging.WARNING if inexact or len(lacking) < len(dataset) else logging.INFO,
+            "%s: track metrics leave out %d of %d graphs, such as %s, which have %s",
+            *(dataset.label, len(lacking), len(dataset), dataset.names[lacking[0]]),
+            "particle ids as floats, in which different ones collide"
+            if inexact
+            else "no particle ids",
+        )
 
 
 def _require_labels(dataset: Dataset) -> None:
     if len(lacking := np.flatnonzero(~dataset.has(paths.LABELS))):
-        of_nodes = dataset.has(paths.NODE_LABEL).any()
         hint = ". If the files hold them under another name: --set data.attributes.labels=NAME"
-        if of_nodes:
+        if dataset.has(paths.NODE_LABEL).any():
             hint = ". To train on their node labels: --set model.task=node"
         raise InputError(
             f"{dataset.label}: {len(lacking)} of {len(dataset)} {dataset.noun}s have no edge "

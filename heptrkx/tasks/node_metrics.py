@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from heptrkx.performance.track_metrics import ratio
 from heptrkx.tasks.edge_metrics import EdgeTally
-from heptrkx.tracking.metrics import ratio
 
 
 class NodeTally:

@@ -11,13 +11,12 @@ from scipy.special import softmax
 from heptrkx.data.dataset import Dataset
 from heptrkx.data.store import paths
 from heptrkx.errors import InputError
-from heptrkx.graph import MAX_CLASSES, NOISE, SPLITS, Frame, as_indices
+from heptrkx.event.graph import MAX_CLASSES, NOISE, SPLITS, Frame, as_indices
 from heptrkx.loading.subgraph import Subgraph
 from heptrkx.system.scratch import scratch_zeros
 from heptrkx.tasks.node_metrics import NodeTally
-from heptrkx.tasks.scores import ScoredGraph, Scores
+from heptrkx.tasks.scores import ScoredEvent, ScoredGraph, Scores
 from heptrkx.tasks.task import Measurement, Prediction, Task, Visitor
-from heptrkx.tracking.event import Event
 
 log = logging.getLogger(__name__)
 
@@ -136,13 +135,9 @@ class NodeTask(Task):
             scores[start : start + stride] = softmax(graph.logits[start : start + stride], axis=1)
         return scores
 
-    def predict(self, event: Event, graphs: Sequence[ScoredGraph]) -> Prediction:
-        return Prediction(
-            [
-                {"score": self.scores(event.dataset, graph), "label": graph.logits.argmax(axis=1)}
-                for graph in graphs
-            ]
-        )
+    def predict(self, event: ScoredEvent) -> Prediction:
+        both = zip(super().predict(event).arrays, event.graphs, strict=True)
+        return Prediction([own | {"label": graph.logits.argmax(axis=1)} for own, graph in both])
 
     def _read_classes(self, dataset: Dataset, graph_id: int) -> np.ndarray:
         """[N] each node's class. Noise, and hits below the pT cut, are class 1."""

@@ -11,24 +11,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from heptrkx.data.dataset import Dataset
-from heptrkx.graph import Frame
+from heptrkx.event.graph import Frame
 from heptrkx.loading.subgraph import Subgraph
+from heptrkx.performance.track_metrics import ratio
 from heptrkx.settings.data import DataSettings
 from heptrkx.settings.sections import Config, TrackSettings, TrainSettings
 from heptrkx.specs.tasks import TASKS, TaskSpec
 from heptrkx.tasks.edge_metrics import Histogram
-from heptrkx.tasks.scores import ScoredGraph, Scores
-from heptrkx.tracking.event import Event
-from heptrkx.tracking.metrics import ratio
+from heptrkx.tasks.scores import LabelledEvent, ScoredEvent, ScoredGraph, Scores
 
-Visitor = Callable[[Event, np.ndarray], None]  # is shown an event with its edges' logits
+Visitor = Callable[[LabelledEvent], None]
 
 
 class Measurement(NamedTuple):
     metrics: dict[str, Any]  # what validation logs; `loss` chooses the best checkpoint
     details: dict[str, Any]  # what `evaluate` gives beside them
     histogram: Histogram | None = None  # of the logits of edges, or of nodes in two classes
-    reference: dict[str, Any] | None = None  # of a validation, as in tracking/reference.py
+    reference: dict[str, Any] | None = None  # of a validation, as in performance/reference.py
 
 
 class Prediction(NamedTuple):
@@ -95,8 +94,8 @@ class Task(ABC):
             return graph.logits
         return graph.logits[dataset.input_order(graph.graph_id)]
 
-    def predict(self, event: Event, graphs: Sequence[ScoredGraph]) -> Prediction:
-        return Prediction([{"score": self.scores(event.dataset, graph)} for graph in graphs])
+    def predict(self, event: ScoredEvent) -> Prediction:
+        return Prediction([{"score": self.scores(event.stored.dataset, x)} for x in event.graphs])
 
 
 def make_task(config: Config) -> Task:

@@ -10,7 +10,7 @@ import numpy as np
 from heptrkx.data.dataset import Dataset
 from heptrkx.data.store import paths
 from heptrkx.errors import InputError
-from heptrkx.graph import Frame
+from heptrkx.event.graph import Frame
 from heptrkx.loading.subgraph import Subgraph
 from heptrkx.tasks.task import Task
 

@@ -23,7 +23,7 @@ from heptrkx.runs.contract import Contract
 from heptrkx.runs.fine_tuning import fine_tuning
 from heptrkx.runs.folder import RunFolder
 from heptrkx.runs.manifest import Manifest
-from heptrkx.settings.loading import load_config
+from heptrkx.settings.loading import flatten, load_config
 from heptrkx.settings.sections import Config
 from heptrkx.system.launch import detect
 from heptrkx.tasks.task import Task
@@ -123,7 +123,8 @@ class Job:
         manifest = Manifest(
             self._config, self._contract, data.fingerprints(), self._task.fitted, {}
         )
-        backend.together(lambda: _check_same(manifest, backend.broadcast(manifest.identity())))
+        own = manifest.identity() | flatten(self._config.model_dump(include={"tracks"}))
+        backend.together(lambda: _check_same(own, backend.broadcast(own)))
         truth = {
             key: dataset.truth_fingerprint(graph_ids, backend)
             for key, (dataset, graph_ids) in data.by_key().items()
@@ -153,12 +154,7 @@ class Job:
             assign_variables(runtime.network.variables, first_weights)
         datasets, shared_dir = selection.data.datasets, config.data.shared_dir
         stack.enter_context(placed(selection.placements, datasets, shared_dir, backend, detect()))
-        augmentation, signature = selection.augmentation, selection.loading.signature
-        if not manifest.augments_features:
-            augmentation = augmentation.as_in_the_first_release(
-                signature, config.train.augment == "auto"
-            )
-        loader = Loader(selection.loading, augmentation, plan, backend.my_replicas)
+        loader = Loader(selection.loading, selection.augmentation, plan, backend.my_replicas)
         loop = Loop(runtime, plan.schedule, loader, config.train)
         loop.state.restore(checkpoint or backend.broadcast(loop.state.checkpoint()))
         self._add_callbacks(loop, runtime, plan, folder if backend.rank == 0 else None)
@@ -253,8 +249,7 @@ def _check_length(checkpoint: Checkpoint | None, plan: Plan) -> None:
         )
 
 
-def _check_same(manifest: Manifest, first: dict[str, object]) -> None:
-    mine = manifest.identity()
+def _check_same(mine: dict[str, object], first: dict[str, object]) -> None:
     for key in sorted(mine.keys() | first.keys()):
         if mine.get(key) != first.get(key):
             raise InputError(f"{key} differs from rank 0's; every rank needs the same")

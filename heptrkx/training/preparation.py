@@ -4,15 +4,16 @@ import logging
 from contextlib import closing
 from pathlib import Path
 
-from heptrkx.construction.building import cached_graphs
-from heptrkx.construction.cuts import CutConstruction, warn_of_losses
 from heptrkx.data.hits.reading import holds_raw, require_raw
 from heptrkx.errors import InputError, about
 from heptrkx.loading.selection import Selection, select
+from heptrkx.reconstruction.graph_stores import cached_graphs
+from heptrkx.reconstruction.graphs.cuts.builder import CutBuilder, warn_of_losses
 from heptrkx.runs.contract import Contract
 from heptrkx.runs.folder import RunFolder
 from heptrkx.runs.stages import Stages
 from heptrkx.settings.sections import Config
+from heptrkx.specs.methods import METHODS
 from heptrkx.tasks.task import Task
 
 log = logging.getLogger(__name__)
@@ -32,8 +33,8 @@ def is_from_raw(config: Config) -> bool:
 
 
 def trains_in_stages(config: Config) -> bool:
-    """Whether its construction has parts to train before the network."""
-    if config.build.method == "cuts":
+    """Tell whether its graph builder has models to train before the network."""
+    if not (config.build.method in METHODS and METHODS[config.build.method].is_trained):
         return False
     if config.data.train is None:
         raise InputError(
@@ -78,7 +79,7 @@ def with_graphs(config: Config, train: Path, valid: Path | None) -> Config:
 
 def with_built_graphs(config: Config) -> Config:
     """The settings of a run from raw hits, with the graphs of those hits in their place."""
-    if config.build.method == "cuts":
+    if not trains_in_stages(config):
         return _with_cut_graphs(config)
     return with_stage_graphs(config, RunFolder(config.output.dir) if config.output.dir else None)
 
@@ -89,28 +90,29 @@ def with_stage_graphs(config: Config, folder: RunFolder | None) -> Config:
     if not (folder and (stages := Stages(folder)).graphs("data.train").exists()):
         raise InputError(
             f"the graphs of build.method={config.build.method} exist only once `train` has fitted "
-            "its stages, and are then kept in stages/ within output.dir"
+            "its stages, and are then kept in stages/ within output.dir. Graphs by cuts need no "
+            "training: --set build.method=cuts"
         )
     valid = stages.graphs("data.valid") if config.data.valid else None
     return with_graphs(config, stages.graphs("data.train"), valid)
 
 
 def _with_cut_graphs(config: Config) -> Config:
-    data, construction, stores = config.data, None, []
+    data, builder, stores = config.data, None, []
     for key, named in (("data.train", data.train), ("data.valid", data.valid)):
         if named is None:
             continue
         with about(key):
             raw = require_raw(named, data)
-            construction = construction or CutConstruction.fitted(raw, config.build, data)
-            with closing(cached_graphs(raw, construction, data)) as store:
+            builder = builder or CutBuilder.for_files(raw, data, config.build)
+            with closing(cached_graphs(raw, builder, data)) as store:
                 stores.append(store)
     figures = stores[0].notes["construction"]
     warn_of_losses(figures)
     if (figures["purity"] or 1) < _IMPURE:
         log.warning(
             "build.method=cuts leaves only %.1f%% of the edges true, so few tracks will be found. "
-            "For whole events: --set build.method=triplets",
+            "For whole events: --set build.method=auto",
             100 * figures["purity"],
         )
     return with_graphs(config, stores[0].path, stores[1].path if stores[1:] else None)

@@ -7,14 +7,13 @@ import functools
 import itertools
 import logging
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from heptrkx.construction.method import Stage, StagedConstruction
-from heptrkx.construction.staged import METHODS
 from heptrkx.data.messages import tell
 from heptrkx.data.sources import label_of
 from heptrkx.data.store import paths
@@ -23,12 +22,15 @@ from heptrkx.distributed.backend import Backend
 from heptrkx.errors import InputError, Stopped, about
 from heptrkx.inference.losses import loss_of
 from heptrkx.models.user_module import import_user_module
+from heptrkx.reconstruction.chain import run_passes
+from heptrkx.reconstruction.graphs.builder import StageModel, TrainedBuilder, trained_builder
+from heptrkx.reconstruction.labelled_graphs import graphs_of, notes_of
 from heptrkx.runs.fine_tuning import check_same_model, model_facts
 from heptrkx.runs.folder import RunFolder
-from heptrkx.runs.manifest import folder_for, result_settings
+from heptrkx.runs.manifest import changed_build_settings, folder_for, result_settings
 from heptrkx.runs.stages import Stages
-from heptrkx.settings.loading import load_config, with_model_defaults
-from heptrkx.settings.sections import BuildSettings, Config
+from heptrkx.settings.loading import load_config, with_defaults
+from heptrkx.settings.sections import Config
 from heptrkx.system.stop_requests import stop_if_requested
 from heptrkx.system.text import count
 from heptrkx.tasks.task import make_task
@@ -43,6 +45,7 @@ log = logging.getLogger(__name__)
 
 _MOST_STAGE_EPOCHS = 40  # on few events, more would only learn them by heart
 _FINE_TUNING_RATE = 3e-4
+_SKIPPED_IN_TRAINING = 2000  # hits of an event that are too dense to search around
 
 
 class StagedJob:
@@ -53,7 +56,7 @@ class StagedJob:
     ) -> None:
         self._hits, self._backend, self._watchers = hits, backend, watchers
         _check_users_code(config)
-        named = result_settings(config) | config.build.model_dump(exclude_defaults=True)
+        named = result_settings(config) | changed_build_settings(config.build)
         folder = folder_for(config, named | hits.fingerprints())
         self._config = load_config(config, {"output.dir": folder})
         self._stages = Stages(RunFolder(folder, writes=True))
@@ -76,8 +79,8 @@ class StagedJob:
             construction = backend.from_first(lambda: self._open(stack, identity))
             if backend.rank == 0:
                 stack.enter_context(stages.noting_refusal())
-            while (done := len(construction.weights)) < len(construction.stages):
-                stage = construction.stages[done]
+            while (done := len(construction.weights)) < len(construction.models):
+                stage = construction.models[done]
                 self._doing = stage.name
                 summary = self._train_stage(stage, construction, identity)
                 if summary and not summary["finished"]:
@@ -97,7 +100,7 @@ class StagedJob:
         on_graphs = backend.together(lambda: with_stage_graphs(self._config, stages.folder))
         return self._run_job(self._config, on_graphs, stages.folder) | {"stage": "network"}
 
-    def _open(self, stack: ExitStack, identity: dict[str, Any]) -> StagedConstruction:
+    def _open(self, stack: ExitStack, identity: dict[str, Any]) -> TrainedBuilder:
         config, stages = self._config, self._stages
         stack.enter_context(stages.folder.locked())
         construction = stages.resume(identity)
@@ -107,14 +110,14 @@ class StagedJob:
             if config.train.init_from:
                 construction = self._inherited(config.train.init_from)
             else:
-                method = METHODS[config.build.method]
-                construction = method.begun(self._hits.fitting_events, config.build)
+                method = trained_builder(config.build.method)
+                construction = method.fitted(self._hits.fitting_events, config.build)
             stages.save(construction, identity)
             stop_if_requested(has_saved=True)
         self._watchers.log.keep_in(stages.folder.path)
         return self._settled(construction, identity)
 
-    def _inherited(self, source: str) -> StagedConstruction:
+    def _inherited(self, source: str) -> TrainedBuilder:
         config, folder = self._config, RunFolder(source)
         with about("train.init_from"):
             trained = folder.manifest().config
@@ -123,27 +126,27 @@ class StagedJob:
                 raise InputError(
                     f"{source} was not trained with build.method={config.build.method}"
                 )
-            check_same_model(source, _fixed(theirs.settings, trained), _fixed(config.build, config))
-            return theirs.inherited(self._hits.fitting_events, config.build)
+            check_same_model(source, _fixed(trained), _fixed(config))
+            return theirs.refitted(self._hits.fitting_events, config.build)
 
-    def _settled(self, construction: StagedConstruction, identity: Any) -> StagedConstruction:
-        """With the cuts that follow the trained stages, and without their large examples."""
-        trained = construction.stages[: len(construction.weights)]
+    def _settled(self, construction: TrainedBuilder, identity: Any) -> TrainedBuilder:
+        """Fit the thresholds that follow the trained models, and remove their large examples."""
+        trained = construction.models[: len(construction.weights)]
         for stage, key in itertools.product(trained, ("train", "valid")):
             self._stages.examples(stage.name, key).unlink(missing_ok=True)
-        if not construction.has_cuts:
+        if construction.needs_thresholds:
             events = self._hits.fitting_events, self._hits.validating_events
-            construction = self._threaded(construction).with_cuts(*events)
+            construction = self._threaded(construction).with_thresholds(*events)
             self._stages.save(construction, identity)
             stop_if_requested(has_saved=True)
         return construction
 
-    def _threaded(self, construction: StagedConstruction) -> StagedConstruction:
+    def _threaded(self, construction: TrainedBuilder) -> TrainedBuilder:
         threads = tf.config.threading.get_intra_op_parallelism_threads()
-        return construction.for_training(max(threads, 1))
+        return replace(construction, threads=max(threads, 1), may_skip=_SKIPPED_IN_TRAINING)
 
     def _train_stage(
-        self, stage: Stage, construction: StagedConstruction, identity: Any
+        self, stage: StageModel, construction: TrainedBuilder, identity: Any
     ) -> Summary | None:
         """Returns None if the stage has nothing to learn, and has been left out."""
         hits, backend = self._hits, self._backend
@@ -154,13 +157,15 @@ class StagedJob:
                 stores[key] = self._stages.examples(stage.name, key)
                 hits.write(
                     events,
-                    lambda event, _: construction.examples(event),
+                    lambda hits, truth, _: construction.examples(
+                        run_passes(construction, hits), truth
+                    ),
                     stores[key],
                     [identity, construction.identity()],
                     backend,
                 )
         classes = backend.from_first(lambda: {key: _classes_in(x) for key, x in stores.items()})
-        if 1 not in classes["train"] and (shorter := construction.without_next_stage()):
+        if 1 not in classes["train"] and (shorter := construction.without_next_model()):
             log.info("the passes before it leave no true triplet, so this one is left out")
             backend.from_first(lambda: self._leave_out(stores, shorter, identity))
             return None
@@ -168,22 +173,21 @@ class StagedJob:
         config = backend.together(lambda: self._stage_config(stage, stores))
         return self._run_job(config, config, self._stages.run(stage.name))
 
-    def _leave_out(
-        self, stores: dict[str, Path], shorter: StagedConstruction, identity: Any
-    ) -> None:
+    def _leave_out(self, stores: dict[str, Path], shorter: TrainedBuilder, identity: Any) -> None:
         self._stages.save(shorter, identity)
         for path in stores.values():
             path.unlink()
 
-    def _stage_config(self, stage: Stage, stores: dict[str, Path]) -> Config:
+    def _stage_config(self, stage: StageModel, stores: dict[str, Path]) -> Config:
         config = self._config
         with closing(Store(stores["train"])) as store:
             steps = min(stage.steps, _MOST_STAGE_EPOCHS * len(store))
         train = config.train.model_dump(include={"seed", "time_limit"})
         train |= {"max_steps": steps, "validate_epochs": steps}
-        if source := config.train.init_from:
-            train["init_from"] = Stages(RunFolder(source)).run(stage.name).name
-            train["learning_rate"] = _FINE_TUNING_RATE
+        if (source := config.train.init_from) and (
+            theirs := Stages(RunFolder(source)).run(stage.name)
+        ).is_run:
+            train |= {"init_from": theirs.name, "learning_rate": _FINE_TUNING_RATE}
         elif stage.starts_from:
             # One that has begun keeps the path that it began with, since the folder may have moved.
             own, earlier = self._stages.run(stage.name), self._stages.run(stage.starts_from)
@@ -196,19 +200,17 @@ class StagedJob:
         tree["output"]["trackers"] = []
         data = {"train": stores["train"], "valid": stores.get("valid", stores["train"])}
         model = {"name": stage.model, "task": "triplet", "hidden": stage.hidden}
-        return with_model_defaults(
-            load_config(tree | {"data": data, "model": model, "train": train})
-        )
+        return with_defaults(load_config(tree | {"data": data, "model": model, "train": train}))
 
-    def _build_graphs(self, construction: StagedConstruction, identity: Any) -> None:
+    def _build_graphs(self, construction: TrainedBuilder, identity: Any) -> None:
         construction, key = self._threaded(construction), [identity, construction.identity()]
         for name, dataset in self._hits.datasets.items():
             path, events = self._stages.graphs(name), (dataset, np.arange(len(dataset)))
             if not self._backend.from_first(path.exists):
                 log.info("stage: the graphs of %s", name)
-                self._hits.write(
-                    events, construction.graphs, path, key, self._backend, construction.notes
-                )
+                make = functools.partial(graphs_of, construction)
+                notes = functools.partial(notes_of, construction)
+                self._hits.write(events, make, path, key, self._backend, notes)
                 self._backend.from_first(functools.partial(_describe, path))
 
     def _run_job(self, config: Config, on_graphs: Config, folder: RunFolder) -> Summary:
@@ -230,10 +232,9 @@ def _check_users_code(config: Config) -> None:
         import_user_module(config.model.name)
 
 
-def _fixed(build: BuildSettings, config: Config) -> dict[str, object]:
-    """What a fine-tuned run must share with its source."""
-    shared = METHODS[build.method].INHERITED
-    return {f"build.{key}": getattr(build, key) for key in shared} | model_facts(config)
+def _fixed(config: Config) -> dict[str, object]:
+    """Return the settings that a fine-tuned run must share with its source."""
+    return {"build.filter_hidden": config.build.filter_hidden} | model_facts(config)
 
 
 def _classes_in(examples: Path) -> set[int]:

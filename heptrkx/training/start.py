@@ -14,11 +14,12 @@ from heptrkx.runs.train_log import train_log
 from heptrkx.settings.sections import Config
 from heptrkx.system.launch import detect, horovodrun_above
 from heptrkx.system.stop_requests import limit_time, stop_if_requested, watch
-from heptrkx.tasks.task import make_task
+from heptrkx.tasks.task import Task, make_task
 from heptrkx.training.preparation import prepare, trains_in_stages, verified
+from heptrkx.training.resolving import resolve
 from heptrkx.training.stopped import stopped_between_steps
 from heptrkx.training.trackers import check_installed
-from heptrkx.training.training_hits import TrainingHits
+from heptrkx.training.training_hits import TrainingHits, checked_hits
 from heptrkx.training.watchers import Watchers
 
 
@@ -34,16 +35,18 @@ def train(config: Config, callbacks: Sequence[Callback]) -> dict[str, Any]:
 
 
 def _train(config: Config, watchers: Watchers) -> dict[str, Any]:
-    launch, task = detect(), make_task(config)
+    launch = detect()
 
-    def check_input() -> TrainingHits | tuple[Selection, Contract]:
+    def check_input() -> tuple[Config, Task, TrainingHits | tuple[Selection, Contract]]:
         check_installed(config.output.trackers)
         stop_if_requested()
-        if trains_in_stages(config):
-            return TrainingHits(config)
-        return verified(*prepare(config, task), launch.rank, launch.size)
+        task = make_task(own := resolve(config))
+        if trains_in_stages(own):
+            return own, task, checked_hits(own)
+        return own, task, verified(*prepare(own, task), launch.rank, launch.size)
 
-    prepared, backend = connect_after(check_input, config.distributed, config.runtime, launch)
+    given = config.distributed, config.runtime, launch
+    (config, task, prepared), backend = connect_after(check_input, *given)
     from heptrkx.training.callbacks.users import users_callbacks
     from heptrkx.training.job import Job, run_regrouping
     from heptrkx.training.staged_job import StagedJob

@@ -2,23 +2,27 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from heptrkx.construction.search import library
-from heptrkx.construction.staged import METHODS
 from heptrkx.data.dataset import Dataset
 from heptrkx.data.hits.cache import open_hits, read_event
-from heptrkx.data.hits.raw_event import RawEvent
 from heptrkx.data.ingest import Input, Report, ingest
 from heptrkx.data.store import paths
 from heptrkx.errors import InputError
-from heptrkx.graph import EventGraph
+from heptrkx.event.graph import EventGraph
+from heptrkx.event.hits import Hits
+from heptrkx.event.truth import Truth
 from heptrkx.planning.graph_filter import hold_out
-from heptrkx.settings.sections import BuildSettings, Config
+from heptrkx.reconstruction.graphs.builder import trained_builder
+from heptrkx.reconstruction.graphs.triplets.cells import NO_CELLS
+from heptrkx.runs.manifest import changed_build_settings
+from heptrkx.settings.sections import Config
 from heptrkx.specs.tasks import TASKS
+from heptrkx.system import native
 from heptrkx.system.stop_requests import stop_if_requested
 from heptrkx.system.team import Team
 
@@ -29,27 +33,25 @@ _MORE_EVENTS = 15  # times, at most
 _WITHOUT_CELLS = 4  # one training event in so many loses its cells, so that a model needs none
 
 Events = tuple[Dataset, np.ndarray]  # hits, and which of their events
+Maker = Callable[[Hits, Truth, Report], Iterable[EventGraph]]
 
 
 class TrainingHits:
-    def __init__(self, config: Config) -> None:
-        if not TASKS[config.model.task].makes_tracks:
-            raise InputError(f"build.method={config.build.method} needs model.task=edge")
-        library()  # without a compiler, say so before reading anything
+    def __init__(self, config: Config, most_hits: int) -> None:
+        """The small models are fitted to events that have up to `most_hits` between them."""
+        native.library()  # without a compiler, say so before reading anything
         self._config, data = config, config.data
         self.datasets = {
             key: open_hits(named, data, key)
             for key, named in (("data.train", data.train), ("data.valid", data.valid))
             if named
         }
-        _check_settings(config, self.datasets.values())
         train = self.datasets["data.train"]
         valid, own = self.datasets.get("data.valid", train), np.arange(len(train))
         held = np.arange(len(valid))
         if valid is train:  # as the network's stage will divide them, and say
             own, held = hold_out(train.names, config.train.seed, quietly=True)
         self._without_cells = set(own[_WITHOUT_CELLS - 1 :: _WITHOUT_CELLS].tolist())
-        most_hits = METHODS[config.build.method].FITTING_HITS
         own = np.random.default_rng(0).permutation(own)
         self.fitting = train, np.sort(_first(train, own, *_FITTING, most_hits))
         self.validating = valid, _first(valid, held, *_VALIDATING, most_hits // 6)
@@ -63,8 +65,8 @@ class TrainingHits:
 
     def identity(self, team: Team) -> dict[str, Any]:
         """What fixes the construction. All ranks call this together."""
-        config, usual = self._config, BuildSettings()
-        settings = {f"build.{k}": v for k, v in config.build if v != getattr(usual, k)}
+        config = self._config
+        settings = {f"build.{k}": v for k, v in changed_build_settings(config.build).items()}
         settings |= {"train.seed": config.train.seed, "train.init_from": config.train.init_from}
         return settings | {
             key: fingerprint + dataset.truth_fingerprint(np.arange(len(dataset)), team)
@@ -73,16 +75,16 @@ class TrainingHits:
             )
         }
 
-    def fitting_events(self) -> Iterator[RawEvent]:
+    def fitting_events(self) -> Iterator[tuple[Hits, Truth]]:
         return _read(*self.fitting)
 
-    def validating_events(self) -> Iterator[RawEvent]:
+    def validating_events(self) -> Iterator[tuple[Hits, Truth]]:
         return _read(*self.validating)
 
     def write(
         self,
         events: Events,
-        make: Callable[[RawEvent, Report], Iterable[EventGraph]],
+        make: Maker,
         path: Path,
         key: Any,
         team: Team,
@@ -107,38 +109,35 @@ class TrainingHits:
         )
 
     def _produce(
-        self,
-        dataset: Dataset,
-        places: dict[Path, int],
-        make: Callable[[RawEvent, Report], Iterable[EventGraph]],
-        source: Input,
-        report: Report,
+        self, dataset: Dataset, places: dict[Path, int], make: Maker, source: Input, report: Report
     ) -> Iterator[EventGraph]:
-        event = read_event(dataset, at := places[source.path])
-        if dataset is self.fitting[0] and at in self._without_cells and event.clusters is not None:
-            event, messages = event._replace(clusters=None), list(report["messages"])
-            yield from make(event, report)
-            said = report["messages"][len(messages) :]  # its lack of cells is our doing
-            report["messages"][:] = messages + [each for each in said if "cells" not in each[1]]
-        else:
-            yield from make(event, report)
+        hits, truth = read_event(dataset, at := places[source.path])
+        loses_cells = (
+            dataset is self.fitting[0] and at in self._without_cells and hits.clusters is not None
+        )
+        yield from make(replace(hits, clusters=None) if loses_cells else hits, truth, report)
+        if loses_cells:  # which is our doing, and nothing to warn of
+            report["messages"][:] = [each for each in report["messages"] if each[1] != NO_CELLS]
 
 
-def _read(dataset: Dataset, events: np.ndarray) -> Iterator[RawEvent]:
+def _read(dataset: Dataset, events: np.ndarray) -> Iterator[tuple[Hits, Truth]]:
     for at in events:
         stop_if_requested()
         yield read_event(dataset, at)
 
 
-def _check_settings(config: Config, datasets: Iterable[Dataset]) -> None:
-    """Refuse now what only the last stage would find that these hits cannot serve."""
+def checked_hits(config: Config) -> TrainingHits:
+    """Open the hits, and refuse now any setting that only the last stage would stumble over."""
+    if not TASKS[config.model.task].makes_tracks:
+        raise InputError(f"build.method={config.build.method} needs model.task=edge")
+    hits = TrainingHits(config, trained_builder(config.build.method).FITTING_HITS)
     of_pt = {"train.low_pt": config.train.low_pt}
     of_pt["tracks.particle_min_pt"] = config.tracks.particle_min_pt
     needing_pt = [key for key, value in of_pt.items() if value]
     undoing = [f"--set {key}=null" for key in needing_pt]
     if config.train.low_pt:
         undoing.append(f"--set train.low_pt_weight={Config().train.low_pt_weight:g}")
-    for dataset in datasets:
+    for dataset in hits.datasets.values():
         if needing_pt and not (has_pt := dataset.has(paths.column("particles", "pt"))).all():
             raise InputError(
                 f"{dataset.label}: {dataset.names[np.argmin(has_pt)]} has no true pT, which "
@@ -146,7 +145,7 @@ def _check_settings(config: Config, datasets: Iterable[Dataset]) -> None:
                 "hits' rows or in a table of particles beside them; data.columns names them. To do "
                 f"without: {' '.join(undoing)}"
             )
-        if config.tracks.builder == "layers" and not read_event(dataset, 0).has_layers:
+        if config.tracks.builder == "layers" and not read_event(dataset, 0)[0].has_layers:
             raise InputError(
                 f"{dataset.label}: {dataset.names[0]} has no layer ids, which "
                 "tracks.builder=layers and build.method=triplets need. Name their column: "
@@ -158,6 +157,7 @@ def _check_settings(config: Config, datasets: Iterable[Dataset]) -> None:
             f"build.method={config.build.method} gives an edge follow no formula of r, phi and z. "
             "To train without it: --set 'train.augment=[]'"
         )
+    return hits
 
 
 def _first(

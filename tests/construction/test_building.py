@@ -6,16 +6,16 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 import pytest
+from heptrkx.construction.layer_pairs import COLUMNS
+from heptrkx.construction.pairing import Cuts, connect
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import heptrkx
 from heptrkx import InputError
-from heptrkx.construction.layer_pairs import COLUMNS
-from heptrkx.construction.pairing import Cuts, connect
-from heptrkx.data.geometry import Hits
 from heptrkx.data.hits import trackml
 from heptrkx.data.ingest import Input
+from heptrkx.event.geometry import Hits
 from heptrkx.settings.data import DataSettings
 from tests.support import assert_same_graph
 

@@ -4,20 +4,26 @@ import dataclasses
 
 import numpy as np
 import pytest
+from heptrkx.reconstruction.graphs.learned.features import FEATURES
+from heptrkx.reconstruction.graphs.learned.kernel import Kinks, NeighbourSearch
 from scipy.spatial.transform import Rotation
 
 import heptrkx
-from heptrkx.construction.learned import cuts
-from heptrkx.construction.learned.embedding import Reach, circle_of, embedded, inputs_of, neighbours
-from heptrkx.construction.learned.features import FEATURES
-from heptrkx.construction.learned.fitting import fit_detector, truth_of
-from heptrkx.construction.learned.kernel import Kinks, NeighbourSearch
-from heptrkx.construction.learned.paths import paths_of
-from heptrkx.data.geometry import Hits
 from heptrkx.data.geometry_fit import fit_geometry, turns
 from heptrkx.data.hits.raw_event import RawEvent
 from heptrkx.data.indexing import chained
+from heptrkx.event.geometry import Hits
 from heptrkx.models.weights import perceptron
+from heptrkx.reconstruction.graphs.learned import cuts
+from heptrkx.reconstruction.graphs.learned.embedding import (
+    Reach,
+    circle_of,
+    embedded,
+    inputs_of,
+    neighbours,
+)
+from heptrkx.reconstruction.graphs.learned.fitting import fit_detector, truth_of
+from heptrkx.reconstruction.graphs.learned.paths import paths_of
 from heptrkx.settings.sections import BuildSettings
 from tests.support import read_raw, suggested
 

@@ -4,20 +4,20 @@ import subprocess
 
 import numpy as np
 import pytest
+from heptrkx.construction.edges import EDGE_FEATURES, edges_of, used_hits
+from heptrkx.construction.segments import is_target
+from heptrkx.reconstruction.graphs.triplets.hits import sort_hits
+from heptrkx.reconstruction.graphs.triplets.layers import Layer, Layers
+from heptrkx.reconstruction.graphs.triplets.truth import segments_of
 
 import heptrkx
-from heptrkx.construction.edges import EDGE_FEATURES, edges_of, used_hits
-from heptrkx.construction.search import FOUND
-from heptrkx.construction.segments import is_target
-from heptrkx.construction.triplets import kernel
-from heptrkx.construction.triplets.fitting import fit_windows
-from heptrkx.construction.triplets.hits import sort_hits
-from heptrkx.construction.triplets.layers import Layer, Layers
-from heptrkx.construction.triplets.truth import segments_of
-from heptrkx.construction.triplets.windows import Limits, Windows
-from heptrkx.data.geometry import Hits, wrap
 from heptrkx.data.hits.raw_event import RawEvent
 from heptrkx.data.indexing import chained
+from heptrkx.event.geometry import Hits, wrap
+from heptrkx.reconstruction.graphs.triplet_search import FOUND
+from heptrkx.reconstruction.graphs.triplets import kernel
+from heptrkx.reconstruction.graphs.triplets.fitting import fit_windows
+from heptrkx.reconstruction.graphs.triplets.windows import Limits, Windows
 from heptrkx.settings.sections import BuildSettings
 from heptrkx.system.compiler import compiler
 from tests.support import ROOT, launch, read_raw

@@ -8,8 +8,8 @@ import pytest
 
 import heptrkx
 from heptrkx import InputError
-from heptrkx.data.hits.detector import layer_ids, layer_number
-from heptrkx.tracking.submission import event_number
+from heptrkx.data.hits.trackml_layers import layer_ids, layer_number
+from heptrkx.data.track_files import event_number
 from tests.data.table_files import WRITERS, flat, jagged, simulated_tables, write_tree, written
 from tests.support import peak_of_reading, read_raw, suggested
 

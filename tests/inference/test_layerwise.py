@@ -76,7 +76,7 @@ def test_too_little_disk_is_an_error(small, tmp_path, monkeypatch):
 
 SLOWLY = """
 import json, sys, time, heptrkx
-from heptrkx.loading.neighbours import Neighbours
+from heptrkx.large_graphs.neighbours import Neighbours
 degrees = Neighbours.degrees
 Neighbours.degrees = lambda *given: time.sleep(2.5) or degrees(*given)  # once in each layer
 heptrkx.train(None, json.loads(sys.argv[1]))

@@ -13,9 +13,9 @@ from heptrkx.data import rows as row_copies
 from heptrkx.data.dataset import Dataset
 from heptrkx.data.store import paths, sweeps
 from heptrkx.data.store.reader import Store
-from heptrkx.loading.read_ahead import read_in_order
-from heptrkx.loading.requests import Request
-from heptrkx.loading.row_cache import RowCache
+from heptrkx.large_graphs.read_ahead import read_in_order
+from heptrkx.large_graphs.row_cache import RowCache
+from heptrkx.large_graphs.row_requests import Request
 from heptrkx.planning.read_ahead import ReadAhead
 from tests.data.ogb_files import power_law, write_ogb
 from tests.support import losses, train_until

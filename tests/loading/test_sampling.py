@@ -9,10 +9,10 @@ from scipy.stats import chisquare
 
 import heptrkx
 from heptrkx.data.store.reader import Store
+from heptrkx.large_graphs.edge_drawing import ALL, draw
+from heptrkx.large_graphs.row_requests import read_at_once
+from heptrkx.large_graphs.sampling import Sampler
 from heptrkx.loading import drawing
-from heptrkx.loading.drawing import ALL, draw
-from heptrkx.loading.requests import read_at_once
-from heptrkx.loading.sampling import Sampler
 from heptrkx.loading.seeds import shuffled
 from tests.data.ogb_files import power_law
 from tests.support import random_graph
@@ -87,7 +87,7 @@ def test_native_samples_are_those_of_numpy(tmp_path, monkeypatch, of_edges, fano
 
 
 def test_a_hop_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("heptrkx.loading.sampling.MAX_EDGES", 100)
+    monkeypatch.setattr("heptrkx.large_graphs.sampling.MAX_EDGES", 100)
     store, rng = stored(random_graph(200, 400), tmp_path), np.random.default_rng(0)
     with pytest.raises(heptrkx.InputError, match="one hop of a sample has 800 edges"):
         sample(store, 0, np.arange(200), False, [ALL], rng)

@@ -1,13 +1,13 @@
 import numpy as np
 import tensorflow as tf
 
-from heptrkx.graph import Signature
+from heptrkx.event.graph import Signature
 from heptrkx.inference.losses import weighted_loss
 from heptrkx.loading.batch import Layout, assemble
 from heptrkx.loading.subgraph import Subgraph
 from heptrkx.models.network import build_network
 from heptrkx.planning.execution import Execution
-from heptrkx.settings.loading import load_config, with_model_defaults
+from heptrkx.settings.loading import load_config, with_defaults
 from heptrkx.specs.engines import ENGINES
 from heptrkx.tasks.task import make_task
 
@@ -17,7 +17,7 @@ def widths(graph):
 
 
 def network_for(graph, engine="tf", precision="float32", classes=0, **model):
-    settings = with_model_defaults(load_config({"model": model})).model
+    settings = with_defaults(load_config({"model": model})).model
     signature = Signature(*widths(graph), graph.coordinates, classes)
     return build_network(settings, signature, Execution(ENGINES[engine], precision), seed=0)
 

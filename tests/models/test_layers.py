@@ -12,7 +12,7 @@ from examples.own_model import Net
 from heptrkx import layers
 from heptrkx.engines.block import Links
 from heptrkx.engines.plain import PlainEngine
-from heptrkx.graph import Signature
+from heptrkx.event.graph import Signature
 from heptrkx.models.architecture import BuiltInModel
 from heptrkx.models.graph_tensors import GraphTensors
 from heptrkx.models.surroundings import surrounded_by

@@ -10,7 +10,7 @@ import heptrkx
 from heptrkx.engines.block import Links
 from heptrkx.engines.fused import FusedEngine
 from heptrkx.engines.plain import PlainEngine
-from heptrkx.graph import Signature
+from heptrkx.event.graph import Signature
 from heptrkx.models.features import derive
 from heptrkx.models.graph_tensors import GraphTensors
 from heptrkx.planning.ladder import Shape

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import heptrkx
-from heptrkx.data.hits.detector import bending_radius
+from heptrkx.data.hits.trackml_layers import bending_radius
 from heptrkx.simulation.fatras import magnetic_field
 from heptrkx.simulation.solenoid import field_map
 from tests.support import command, launch, needs, read_raw

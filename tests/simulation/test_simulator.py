@@ -2,7 +2,7 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 import heptrkx
-from heptrkx.data.geometry import wrap
+from heptrkx.event.geometry import wrap
 from heptrkx.settings.sections import SimulationSettings
 from heptrkx.simulation.simulator import simulated_graphs
 from tests.support import ROOT, assert_same_graph

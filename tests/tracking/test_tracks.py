@@ -5,16 +5,16 @@ import pickle
 
 import numpy as np
 import pytest
+from heptrkx.tracking.builders import build_tracks
+from heptrkx.tracking.event import Event
 from scipy.stats import binomtest
 
 import heptrkx
 from heptrkx.data.opening import open_dataset
-from heptrkx.graph import Signature
+from heptrkx.event.graph import Signature
+from heptrkx.performance.track_metrics import TrackTally
 from heptrkx.settings.data import DataSettings
 from heptrkx.settings.sections import TrackSettings
-from heptrkx.tracking.builders import build_tracks
-from heptrkx.tracking.event import Event
-from heptrkx.tracking.metrics import TrackTally
 
 A, B, C, D, E = (2**62 + at for at in range(5))  # one and the same as floats
 

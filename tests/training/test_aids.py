@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import heptrkx
-from heptrkx.data.geometry import wrap
+from heptrkx.event.geometry import wrap
 from heptrkx.loading.augmentation import Augmentation
 from heptrkx.runs.folder import RunFolder
 from tests.support import last_checkpoint, losses, metrics, random_graph, train_until

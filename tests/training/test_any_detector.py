@@ -10,17 +10,17 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 import heptrkx
-from heptrkx.construction.learned.embedding import (
+from heptrkx.data.store.encoding import encode
+from heptrkx.data.store.writer import write_store
+from heptrkx.event.graph import Signature
+from heptrkx.models.architecture import BuiltInModel
+from heptrkx.reconstruction.graphs.learned.embedding import (
     CLOSE,
     circle_of,
     embedded,
     inputs_of,
     pair_features,
 )
-from heptrkx.data.store.encoding import encode
-from heptrkx.data.store.writer import write_store
-from heptrkx.graph import Signature
-from heptrkx.models.architecture import BuiltInModel
 from heptrkx.runs.folder import RunFolder
 from heptrkx.runs.stages import Stages
 from tests.support import (

@@ -8,14 +8,14 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+from heptrkx.reconstruction.graphs.triplets.hits import sort_hits
+from heptrkx.reconstruction.graphs.triplets.method import TripletConstruction
 
 import heptrkx
-from heptrkx.construction.triplets.hits import sort_hits
-from heptrkx.construction.triplets.method import TripletConstruction
+from heptrkx.performance.reference import Reference
 from heptrkx.runs.folder import RunFolder
 from heptrkx.runs.stages import Stages
 from heptrkx.settings.loading import parse_setting
-from heptrkx.tracking.reference import Reference
 from tests.support import (
     ROOT,
     command,

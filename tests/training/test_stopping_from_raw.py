@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from heptrkx.reconstruction.graphs.triplets.method import TripletConstruction
 
 import heptrkx
-from heptrkx.construction.triplets.method import TripletConstruction
 from heptrkx.data.hits import cache
 from heptrkx.training.callbacks.validation import Validation
 from tests.support import flags, last_checkpoint, losses, running, small_raw_run

@@ -8,11 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
-from heptrkx.data.formats import containers, csr, fields, npz, ogb, pyg, tfrecord
+from heptrkx.data.formats import containers, csr, fields, npz, ogb_folder, pyg, tfrecord
 from heptrkx.data.formats.stores import open_store
 from heptrkx.data.store.reader import is_store
 from heptrkx.errors import InputError
-from heptrkx.graph import EventGraph
+from heptrkx.event.graph import EventGraph
 from heptrkx.settings.data import DataSettings
 from heptrkx.system.compressed import opened
 
@@ -53,7 +53,7 @@ def is_data(path: Path) -> bool:
 def _events(path: Path, settings: DataSettings) -> Iterator[list[EventGraph]]:
     """Each with its graph, or its sectors."""
     if path.is_dir():
-        yield [ogb.read(path)]
+        yield [ogb_folder.reader().read(path)]
         return
     with opened(path) as file:
         start = file.read(12)

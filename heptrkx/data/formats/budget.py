@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from heptrkx.data.formats import containers, ogb, tfrecord
+from heptrkx.data.formats import containers, ogb_folder, tfrecord
 from heptrkx.data.store import paths
-from heptrkx.data.store.large_writer import PROCESS_BYTES
 from heptrkx.data.store.reader import Store, is_store
 from heptrkx.data.store.tables import row_bytes
 from heptrkx.errors import InputError
 from heptrkx.system.compressed import opened
 
+PROCESS_BYTES = 300_000_000  # Python, its libraries and the blocks of input
 _COPIES = 6  # of its arrays: as read, as a graph, sorted, and with the sorting's indices
 _RECORDS = 2  # that are held at once
 
@@ -39,7 +39,7 @@ def _largest_graph(path: Path) -> int:
 
 def _unpacked(path: Path) -> int:
     if path.is_dir():
-        nodes, edges, node_features, edge_features = ogb.Folder(path, "").sizes
+        nodes, edges, node_features, edge_features = ogb_folder.reader().Folder(path, "").sizes
         return 4 * (nodes * (node_features + 4) + edges * (edge_features + 2))
     with containers.reading(path), opened(path) as file:
         is_zip = file.read(2) == b"PK"

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, Self
 
 from heptrkx.errors import InputError, cause_of
-from heptrkx.graph import MAX_EDGES, MAX_NODES
+from heptrkx.event.graph import MAX_EDGES, MAX_NODES
 
 MAX_BYTES = 4 << 30  # of one file's arrays, one record or one table, unpacked
 DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, UnicodeDecodeError)

@@ -8,7 +8,7 @@ from heptrkx.data.formats.arrays import Arrays
 from heptrkx.data.formats.containers import check_size
 from heptrkx.data.formats.truth import node_classes
 from heptrkx.errors import InputError
-from heptrkx.graph import MAX_NODES, EventGraph, as_indices
+from heptrkx.event.graph import MAX_NODES, EventGraph, as_indices
 
 
 def recognises(arrays: Arrays) -> bool:

@@ -10,7 +10,7 @@ from heptrkx.data.formats.roles import Roles
 from heptrkx.data.formats.truth import hit_columns, node_classes
 from heptrkx.data.indexing import among
 from heptrkx.errors import InputError
-from heptrkx.graph import Coordinates, EventGraph, as_indices
+from heptrkx.event.graph import Coordinates, EventGraph, as_indices
 from heptrkx.settings.data import DataSettings
 
 log = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ import numpy as np
 
 from heptrkx.data.particle_ids import chains, separate_chains
 from heptrkx.errors import InputError
-from heptrkx.graph import NOISE, EventGraph
+from heptrkx.event.graph import NOISE, EventGraph
 
 log = logging.getLogger(__name__)
 

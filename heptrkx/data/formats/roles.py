@@ -7,7 +7,7 @@ import numpy as np
 
 from heptrkx.data.formats.arrays import Arrays
 from heptrkx.errors import InputError
-from heptrkx.graph import as_indices
+from heptrkx.event.graph import as_indices
 from heptrkx.settings.data import AttributeSettings
 
 # Lists of true segments, as [2, T] hits: acorn's, then Exa.TrkX's new and old.

@@ -8,7 +8,7 @@ from heptrkx.data.formats.arrays import Arrays
 from heptrkx.data.formats.ids import exact_ids, particle_ids
 from heptrkx.data.formats.roles import Roles
 from heptrkx.errors import InputError
-from heptrkx.graph import MAX_CLASSES, SPLITS, EventGraph, as_indices
+from heptrkx.event.graph import MAX_CLASSES, SPLITS, EventGraph, as_indices
 from heptrkx.settings.data import DataSettings, UnitSettings
 
 log = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ from heptrkx.data.indexing import rows_of
 from heptrkx.data.ingest import Input
 from heptrkx.data.tables.csv_file import read_table
 from heptrkx.errors import InputError, about
-from heptrkx.graph import NOISE
+from heptrkx.event.graph import NOISE
 from heptrkx.settings.data import DataSettings
 
 NAME = "ACTS CSV"
@@ -55,7 +55,7 @@ def read(source: Input, settings: DataSettings) -> Iterator[RawEvent]:
     if "cells" in files:
         cells = read_cells(files["cells"], "channel")
         with about(files["cells"]):
-            event = event._replace(clusters=clusters_of(cells, event.hit_id))
+            event = event.with_clusters(clusters_of(cells, event.hits.hit_id))
     has_truth = _MAP in files or "hits" in files
     yield _with_truth(event, position, files, settings) if has_truth else event
 
@@ -97,13 +97,13 @@ def _simulated_rows(event: RawEvent, files: Files, count: int) -> np.ndarray:
         raise InputError(
             f"{files[_MAP]}: names row {strays[0]} of {files['hits'].name}, which has {count} rows"
         )
-    if len(strays := np.setdiff1d(links["measurement_id"], event.hit_id)):
+    if len(strays := np.setdiff1d(links["measurement_id"], event.hits.hit_id)):
         raise InputError(
             f"{files[_MAP]}: names measurement {strays[0]}, which "
             f"{files['measurements'].name} lacks"
         )
     linked, first = np.unique(links["measurement_id"], return_index=True)
-    return np.append(links["hit_id"][first], -1)[rows_of(event.hit_id, linked)]
+    return np.append(links["hit_id"][first], -1)[rows_of(event.hits.hit_id, linked)]
 
 
 def _particle_ids(tables: dict[Path, dict[str, np.ndarray]]) -> list[np.ndarray]:

@@ -18,7 +18,7 @@ from heptrkx.data.tables.events import Event, EventLookup, events_of
 from heptrkx.data.tables.opening import is_root
 from heptrkx.data.tables.root_file import RootTree, trees_in
 from heptrkx.errors import InputError, about
-from heptrkx.graph import NOISE
+from heptrkx.event.graph import NOISE
 from heptrkx.settings.data import DataSettings
 
 NAME = "ACTS ROOT"
@@ -72,7 +72,7 @@ def read(source: Input, settings: DataSettings) -> Iterator[RawEvent]:
                 event, own = hits_of(event_name(source, event_id), columns, settings)
                 if _CLUSTER[0] in own and own["charge"].any():
                     clusters = np.stack([own[key] for key in _CLUSTER], axis=1, dtype=np.float32)
-                    event = event._replace(clusters=clusters)
+                    event = event.with_clusters(clusters)
                 if own.keys() & {"particle_id", _PARTS[0]}:
                     listed = particles.find(event_id) if particles else None
                     event = _with_truth(event, own, listed, settings)

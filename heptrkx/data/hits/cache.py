@@ -2,25 +2,22 @@
 
 import functools
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from heptrkx.data.dataset import Dataset
-from heptrkx.data.geometry import Hits
-from heptrkx.data.hits.raw_event import RawEvent
 from heptrkx.data.hits.reading import RawData, require_raw
 from heptrkx.data.ingest import Input, Report, ingest
 from heptrkx.data.messages import tell
 from heptrkx.data.opening import cached_store
 from heptrkx.errors import InputError, about
-from heptrkx.graph import EventGraph
+from heptrkx.event.graph import EventGraph
+from heptrkx.event.hits import Hits
+from heptrkx.event.truth import Truth
 from heptrkx.settings.data import READING, DataSettings
 from heptrkx.settings.values import DataSource
 from heptrkx.system.machine import cores_per_rank
 from heptrkx.system.team import Team
-
-_BY_HIT = ("hit_id", "particle_id", "weight", "module_id")
 
 
 def open_hits(data: DataSource, settings: DataSettings, key: str) -> Dataset:
@@ -41,33 +38,29 @@ def open_hits(data: DataSource, settings: DataSettings, key: str) -> Dataset:
     return Dataset([store], key)
 
 
-def read_event(hits: Dataset, at: int) -> RawEvent:
-    graph = hits.read(at)
+def read_event(dataset: Dataset, at: int) -> tuple[Hits, Truth]:
+    graph = dataset.read(at)
     r, phi, z = graph.nodes[:, :3].T.astype(np.float64)
     clusters, columns = graph.nodes[:, 3:], graph.node_columns
-    by_hit: dict[str, Any] = {name: columns[name] for name in _BY_HIT if name in columns}
-    return RawEvent(
-        graph.name,
-        Hits(r, phi, z, columns["layer"]),
-        particles=dict(graph.particle_columns),
-        clusters=clusters if clusters.any() else None,
-        **by_hit,
-    )
+    ids = columns["layer"], columns["hit_id"], columns.get("module_id")
+    hits = Hits(r, phi, z, *ids, clusters if clusters.any() else None, graph.name)
+    return hits, Truth(columns["particle_id"], graph.particle_columns, columns.get("weight"))
 
 
 def _produce(
     raw: RawData, settings: DataSettings, source: Input, report: Report
 ) -> Iterator[EventGraph]:
-    for event in raw.checked(source, settings):
-        if event.particles is None:
-            raise InputError(f"{event.name} has no truth, which training needs")
-        clusters = np.zeros((len(event.hit_id), 3)) if event.clusters is None else event.clusters
-        columns = {name: getattr(event, name) for name in _BY_HIT} | {"layer": event.hits.layer}
+    for hits, truth in raw.checked(source, settings):
+        if truth is None:
+            raise InputError(f"{hits.name} has no truth, which training needs")
+        clusters = np.zeros((len(hits), 3)) if hits.clusters is None else hits.clusters
+        columns = {"hit_id": hits.hit_id, "layer": hits.layer, "module_id": hits.module_id}
+        columns |= {"particle_id": truth.particle_id, "weight": truth.weight}
         yield EventGraph(
-            np.column_stack([*event.hits[:3], clusters]),
+            np.column_stack([*hits.position, clusters]),
             np.zeros(0, int),
             np.zeros(0, int),
-            name=event.name,
+            name=hits.name,
             node_columns={name: values for name, values in columns.items() if values is not None},
-            particle_columns=event.particles,
+            particle_columns=truth.particles,
         )

@@ -10,19 +10,17 @@ import numpy as np
 
 from heptrkx.data.hits import plain_table
 from heptrkx.data.hits.cells import cell_columns, clusters_of
-from heptrkx.data.hits.raw_event import RawEvent
-from heptrkx.data.hits.reading import RawData
 from heptrkx.data.hits.table_columns import columns_among
 from heptrkx.data.hits.units import units_problem
-from heptrkx.data.ingest import Input
 from heptrkx.data.tables.columns import Columns, Wanted, as_kind, locate, tidy_name
 from heptrkx.errors import InputError, about
+from heptrkx.event.hits import Hits
 from heptrkx.settings.data import DataSettings
 
 _NAME = "the hits"
 
 
-def event_from(hits: Any, cells: Any, settings: DataSettings) -> tuple[RawEvent, np.ndarray]:
+def hits_from(hits: Any, cells: Any, settings: DataSettings) -> tuple[Hits, np.ndarray]:
     """Return one event without its truth, and bool [N] which rows have a position and are in it."""
     with about("hits"):
         wanted = columns_among([tidy_name(x) for x, _ in _columns(hits)], settings, False)
@@ -34,19 +32,9 @@ def event_from(hits: Any, cells: Any, settings: DataSettings) -> tuple[RawEvent,
             raise InputError(problem)
     if cells is not None:
         with about("cells"):
-            clusters = clusters_of([_table(cells, cell_columns("ch"))], event.hit_id)
-        event = event._replace(clusters=clusters)
-    return event, ~np.isnan(table["z"])
-
-
-def as_raw_data(event: RawEvent) -> RawData:
-    """For what is fitted to the first events of some data."""
-
-    class OneEvent(RawData):
-        def read(self, source: Input, settings: DataSettings) -> Iterator[RawEvent]:
-            yield event
-
-    return OneEvent(plain_table.NAME, [Input(Path(_NAME), [])])
+            clusters = clusters_of([_table(cells, cell_columns("ch"))], event.hits.hit_id)
+        event = event.with_clusters(clusters)
+    return event.hits, ~np.isnan(table["z"])
 
 
 @contextmanager

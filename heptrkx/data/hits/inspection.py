@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from heptrkx.data.hits.detector import layer_ids
 from heptrkx.data.hits.raw_event import RawEvent
 from heptrkx.data.hits.reading import RawData
+from heptrkx.data.hits.trackml_layers import layer_ids
 from heptrkx.data.hits.units import units_problem
 from heptrkx.data.messages import Message, counted, held_messages, tell
 from heptrkx.data.sizes import spread
 from heptrkx.errors import InputError
-from heptrkx.graph import NOISE
+from heptrkx.event.graph import NOISE
 from heptrkx.settings.data import DataSettings
 from heptrkx.system.progress import progress
 
@@ -49,23 +49,22 @@ class _Totals:
         self._problem: str | None = None
 
     def add(self, event: RawEvent, settings: DataSettings) -> None:
-        self.sizes.append(len(event.hit_id))
-        self._counts.update(hits_without_position=event.unplaced)
-        position = np.stack(event.hits[:3])
+        (hits, truth), position = event, event.hits.position
+        self.sizes.append(len(hits))
+        self._counts.update(hits_without_position=hits.unplaced)
         self._low = np.minimum(self._low, position.min(axis=1, initial=np.inf))
         self._high = np.maximum(self._high, position.max(axis=1, initial=-np.inf))
-        if event.has_layers:
-            self._layers.update(np.unique(event.hits.layer).tolist())
-        if event.particle_id is not None and event.particles is not None:
-            signal = event.particle_id[event.particle_id != NOISE]
+        if hits.has_layers:
+            self._layers.update(np.unique(hits.layer).tolist())
+        if truth:
             self._counts.update(
                 labelled_events=1,
-                particles=len(event.particles["particle_id"]),
-                particles_with_hits=len(np.unique(signal)),
-                noise_hits=len(event.particle_id) - len(signal),
+                particles=truth.n_particles,
+                particles_with_hits=int((truth.hit_counts() > 0).sum()),
+                noise_hits=int((truth.particle_id == NOISE).sum()),
             )
         if not self._problem and (problem := units_problem(event, settings)):
-            self._problem = f"{event.name}: {problem}"
+            self._problem = f"{hits.name}: {problem}"
 
     def merge(self, other: "_Totals") -> None:
         self.sizes += other.sizes

@@ -3,6 +3,7 @@ column, as ColliderML has it. A table of particles may lie beside it."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from heptrkx.data.particle_files import particles_beside
 from heptrkx.data.tables.events import events_of
 from heptrkx.data.tables.opening import PARQUET, ROOT, is_root, is_text, open_table
 from heptrkx.errors import InputError, about
-from heptrkx.graph import NOISE
+from heptrkx.event.graph import NOISE
 from heptrkx.settings.data import DataSettings
 
 NAME = "table of hits"
@@ -80,7 +81,7 @@ def hits_of(name: str, columns: Table, settings: DataSettings) -> tuple[RawEvent
     if not placed.all():
         columns = {key: values[placed] for key, values in columns.items()}
     event = event_of(name, columns, settings.units, remedy)
-    return event._replace(unplaced=int((~placed).sum())), columns
+    return RawEvent(replace(event.hits, unplaced=int((~placed).sum()))), columns
 
 
 def event_name(source: Input, event_id: int | None) -> str:

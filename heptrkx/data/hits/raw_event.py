@@ -1,59 +1,38 @@
 """An event's hits, as every reader of raw data gives them: in mm and GeV."""
 
+import dataclasses
 import logging
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from heptrkx.data.geometry import Hits, pseudorapidity, wrap
-from heptrkx.data.hits.detector import layer_number
+from heptrkx.data.hits.trackml_layers import layer_number
 from heptrkx.data.indexing import rows_of
 from heptrkx.data.tables.columns import check_row_count
 from heptrkx.errors import InputError
-from heptrkx.graph import NOISE
+from heptrkx.event.geometry import pseudorapidity, wrap
+from heptrkx.event.graph import NOISE
+from heptrkx.event.hits import NO_LAYER, Hits
+from heptrkx.event.truth import Truth
 from heptrkx.settings.data import UnitSettings
 
 log = logging.getLogger(__name__)
 
 Table = Mapping[str, np.ndarray]
 
-NO_LAYER = -1  # the layer of every hit of an event whose files give none
 OF_PARTICLES = ("pt", "eta", "px", "py", "pz", "vx", "vy", "vz", "q")  # what truth may say of one
 
 
 class RawEvent(NamedTuple):
-    name: str
     hits: Hits
-    hit_id: np.ndarray  # [N]
-    particle_id: np.ndarray | None = None  # [N]; NOISE for noise; None without truth
-    weight: np.ndarray | None = None  # [N] TrackML's weight of each hit
-    # particle_id (sorted) and vz; and pt, eta, vr and q where any is known, with NaN for the rest.
-    # vz and vr are where it was born, along the beam and from it.
-    particles: dict[str, np.ndarray] | None = None
-    module_id: np.ndarray | None = None  # [N]
-    clusters: np.ndarray | None = None  # [N, 3], as data/hits/cells.py gives them
-    unplaced: int = 0  # hits of its file that were left out, since they have no position
-
-    @property
-    def has_layers(self) -> bool:
-        return not (self.hits.layer == NO_LAYER).any()
-
-    def particle_rows(self) -> np.ndarray:
-        """Each hit's row of `particles`, or -1."""
-        assert self.particles is not None and self.particle_id is not None
-        rows = np.searchsorted(self.particles["particle_id"], self.particle_id)
-        return np.where(self.particle_id == NOISE, -1, rows)
-
-    def without_truth(self) -> "RawEvent":
-        return self._replace(particle_id=None, weight=None, particles=None)
+    truth: Truth | None = None
 
     def take(self, rows: np.ndarray) -> "RawEvent":
-        """These hits, with all the particles."""
-        names = ("hit_id", "particle_id", "weight", "module_id", "clusters")
-        by_hit = {name: getattr(self, name) for name in names}
-        taken = {name: values[rows] for name, values in by_hit.items() if values is not None}
-        return self._replace(hits=Hits(*(values[rows] for values in self.hits)), **taken)
+        return RawEvent(self.hits.take(rows), self.truth and self.truth.take(rows))
+
+    def with_clusters(self, clusters: np.ndarray | None) -> "RawEvent":
+        return self._replace(hits=dataclasses.replace(self.hits, clusters=clusters))
 
 
 def event_of(name: str, table: Table, units: UnitSettings, remedy: str = "") -> RawEvent:
@@ -69,11 +48,11 @@ def event_of(name: str, table: Table, units: UnitSettings, remedy: str = "") -> 
         layer = np.full(len(z), NO_LAYER)
     if "x" in table:
         x, y = (table[axis] * units.to_mm for axis in "xy")
-        hits = Hits(np.hypot(x, y), np.arctan2(y, x), z, layer)
+        r, phi = np.hypot(x, y), np.arctan2(y, x)
     else:
-        hits = Hits(*_checked_polar(table["r"] * units.to_mm, table["phi"]), z, layer)
+        r, phi = _checked_polar(table["r"] * units.to_mm, table["phi"])
     hit_id = table["hit_id"] if "hit_id" in table else np.arange(len(z))
-    return RawEvent(name, hits, hit_id, module_id=table.get("module_id"))
+    return RawEvent(Hits(r, phi, z, layer, hit_id, table.get("module_id"), name=name))
 
 
 def _checked_polar(r: np.ndarray, phi: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -102,6 +81,7 @@ def with_truth(
     units: UnitSettings,
     listed: Table | None = None,
     at_hits: Table | None = None,
+    weight: np.ndarray | None = None,
 ) -> RawEvent:
     """With each hit's particle, and a table of those and of any others that are `listed`.
 
@@ -137,7 +117,7 @@ def with_truth(
         particles["vr"] = np.hypot(known["vx"], known["vy"]) * units.to_mm
     if "q" in given:
         particles["q"] = known["q"]
-    return event._replace(particle_id=particle_id, particles=particles)
+    return event._replace(truth=Truth(particle_id, particles, weight))
 
 
 def _fill(known: dict[str, np.ndarray], ids: np.ndarray, table: Table) -> None:

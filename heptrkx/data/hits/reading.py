@@ -1,7 +1,9 @@
 """Finding raw hits and their reader. A new format is one module, and one entry in `READERS`."""
 
+import itertools
 import logging
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -65,6 +67,17 @@ class RawData(NamedTuple):
             if problem := units_problem(event, settings):
                 raise InputError(f"{source.path}: {problem}")
             yield event
+
+    def first_events(self, settings: DataSettings, count: int = 10) -> list[RawEvent]:
+        """Read a few events that have hits, quietly, to tell what detector they are from."""
+
+        def every_event() -> Iterator[RawEvent]:
+            for source in self.without_cells().inputs:
+                with suppress(*[InputError] * settings.skip_bad):
+                    yield from self.checked(source, settings)
+
+        with held_messages():
+            return list(itertools.islice((x for x in every_event() if len(x.hits)), count))
 
     def without_truth(self) -> "RawData":
         inputs = self._without(getattr(self._reader, "TRUTH_FILES", ())).inputs

@@ -12,7 +12,7 @@ from heptrkx.data.tables.columns import Wanted
 from heptrkx.data.tables.events import EventLookup, events_of
 from heptrkx.data.tables.opening import chosen_tree, is_root, is_text, open_table
 from heptrkx.errors import InputError, about
-from heptrkx.graph import NOISE
+from heptrkx.event.graph import NOISE
 from heptrkx.settings.data import DataSettings
 
 log = logging.getLogger(__name__)
@@ -84,9 +84,8 @@ def with_table_truth(
     if "q" in at_hits and (np.nan_to_num(at_hits["q"][ids != NOISE]) % 1).any():
         log.info("q is not a whole number, so it is not read as the particles' charge")
         del at_hits["q"]
-    if "weight" in columns:
-        event = event._replace(weight=np.nan_to_num(columns["weight"]))
-    return with_truth(event, ids, settings.units, listed, at_hits or None)
+    weight = np.nan_to_num(columns["weight"]) if "weight" in columns else None
+    return with_truth(event, ids, settings.units, listed, at_hits or None, weight)
 
 
 def _with_noise(ids: np.ndarray, listed: Table | None, noise_id: int | None) -> np.ndarray:

@@ -15,7 +15,7 @@ from heptrkx.data.ingest import Input
 from heptrkx.data.particle_files import particles_beside
 from heptrkx.data.tables.csv_file import CsvFile, read_table
 from heptrkx.errors import InputError, about
-from heptrkx.graph import NOISE
+from heptrkx.event.graph import NOISE
 from heptrkx.settings.data import DataSettings
 
 NAME = "TrackML"
@@ -66,7 +66,7 @@ def read(source: Input, settings: DataSettings) -> Iterator[RawEvent]:
     if cells:
         chunks = cells.result()
         with about(files["cells"]):
-            event = event._replace(clusters=clusters_of(chunks, event.hit_id))
+            event = event.with_clusters(clusters_of(chunks, event.hits.hit_id))
     yield _with_truth(event, files, settings) if "truth" in files or "hits" not in files else event
 
 
@@ -93,24 +93,20 @@ def _named(name: str, table: dict[str, np.ndarray]) -> str:
 
 
 def _with_truth(event: RawEvent, files: Files, settings: DataSettings) -> RawEvent:
-    truth = _truth(event, files) if "truth" in files else {"particle_id": event.hit_id}
+    truth = _truth(event, files) if "truth" in files else {"particle_id": event.hits.hit_id}
     noise = (truth["particle_id"] == (settings.noise_id or 0)) | (truth["particle_id"] < 0)
     particle_id = np.where(noise, NOISE, truth["particle_id"])
-    event = event._replace(weight=truth.get("weight"))
+    given, weight = (event, particle_id, settings.units), truth.get("weight")
     if "particles" not in files:
         at_hits = {name: truth[f"t{name}"] for name in _MOMENTUM if f"t{name}" in truth}
-        return with_truth(
-            event, particle_id, settings.units, None, at_hits if len(at_hits) == 3 else None
-        )
+        return with_truth(*given, None, at_hits if len(at_hits) == 3 else None, weight)
     columns = {"particle_id": int} | dict.fromkeys(_MOMENTUM, float)
     listed = read_table(files["particles"], columns, dict.fromkeys(("vx", "vy", "vz", "q"), float))
     with about(files["particles"]):
         if len(strays := np.setdiff1d(particle_id, np.append(listed["particle_id"], NOISE))):
             raise InputError(f"lacks particle_id {strays[0]}, which {files['truth'].name} has")
         real = (listed["particle_id"] != (settings.noise_id or 0)) & (listed["particle_id"] >= 0)
-        return with_truth(
-            event, particle_id, settings.units, {k: v[real] for k, v in listed.items()}
-        )
+        return with_truth(*given, {k: v[real] for k, v in listed.items()}, None, weight)
 
 
 def _truth(event: RawEvent, files: Files) -> dict[str, np.ndarray]:
@@ -119,9 +115,9 @@ def _truth(event: RawEvent, files: Files) -> dict[str, np.ndarray]:
     truth = read_table(files["truth"], {"hit_id": int, "particle_id": int}, optional)
     with about(files["truth"]):
         check_unique("hit_id", truth["hit_id"])
-        if len(strays := np.setdiff1d(truth["hit_id"], event.hit_id)):
+        if len(strays := np.setdiff1d(truth["hit_id"], event.hits.hit_id)):
             raise InputError(f"hit_id {strays[0]} has truth, but is not in {files['hits'].name}")
-        if len(lacking := np.setdiff1d(event.hit_id, truth["hit_id"])):
+        if len(lacking := np.setdiff1d(event.hits.hit_id, truth["hit_id"])):
             raise InputError(f"hit_id {lacking[0]} has no truth; is the file truncated?")
-    rows = rows_of(event.hit_id, truth["hit_id"])
+    rows = rows_of(event.hits.hit_id, truth["hit_id"])
     return {name: column[rows] for name, column in truth.items()}

@@ -1,5 +1,7 @@
 """The weight of each hit in the score of the TrackML challenge (arXiv:1904.06778)."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from heptrkx.data.hits.raw_event import RawEvent
@@ -16,12 +18,13 @@ def with_official_weights(event: RawEvent) -> RawEvent:
     A hit's weight is the product of one for its place on its track and one for its particle's pT.
     The weights of an event sum to 1.
     """
-    if event.weight is not None or event.particles is None or "pt" not in event.particles:
+    hits, truth = event
+    if truth is None or truth.weight is not None or "pt" not in truth.particles:
         return event
-    particle = event.particle_rows()
+    particle = truth.particle_rows
     rows = np.flatnonzero(particle >= 0)
-    along_the_beam = np.abs(event.hits.z[rows] - event.particles["vz"][particle[rows]])
-    rows = rows[np.lexsort((event.hits.r[rows], along_the_beam, particle[rows]))]
+    along_the_beam = np.abs(hits.z[rows] - truth.particles["vz"][particle[rows]])
+    rows = rows[np.lexsort((hits.r[rows], along_the_beam, particle[rows]))]
     owner = particle[rows]
     place = np.arange(len(rows)) - np.searchsorted(owner, owner)
     length = np.minimum(np.bincount(owner)[owner], _MOST_HITS)
@@ -32,7 +35,7 @@ def with_official_weights(event: RawEvent) -> RawEvent:
     )
     by_order *= place < _MOST_HITS
     by_order /= np.bincount(owner, by_order)[owner]
-    by_pt = np.interp(np.nan_to_num(event.particles["pt"][owner]), _PT_IN_GEV, _WEIGHT_AT_PT)
+    by_pt = np.interp(np.nan_to_num(truth.particles["pt"][owner]), _PT_IN_GEV, _WEIGHT_AT_PT)
     weight = np.zeros(len(particle))
     weight[rows] = by_order * by_pt * (length >= _FEWEST_HITS)
-    return event._replace(weight=weight / (weight.sum() or 1))
+    return RawEvent(hits, replace(truth, weight=weight / (weight.sum() or 1)))

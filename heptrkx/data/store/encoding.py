@@ -11,7 +11,7 @@ import numpy as np
 
 from heptrkx.data.store import paths
 from heptrkx.errors import InputError
-from heptrkx.graph import EventGraph
+from heptrkx.event.graph import EventGraph
 
 _LARGEST_FLOAT16 = float(np.finfo(np.float16).max)
 _SMALLEST_FLOAT16 = float(np.finfo(np.float16).smallest_normal)

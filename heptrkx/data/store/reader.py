@@ -14,7 +14,7 @@ from heptrkx.data.store import paths
 from heptrkx.data.store.encoding import DIGESTED
 from heptrkx.data.store.tables import DiskTable, Table, row_bytes
 from heptrkx.errors import InputError, about, cause_of
-from heptrkx.graph import EventGraph, check_fits_memory, frame_from
+from heptrkx.event.graph import EventGraph, check_fits_memory, frame_from
 
 FORMAT = "heptrkx-store"
 VERSION = 2

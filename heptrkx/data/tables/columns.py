@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from heptrkx.errors import InputError
-from heptrkx.graph import MAX_NODES
+from heptrkx.event.graph import MAX_NODES
 
 log = logging.getLogger(__name__)
 

@@ -1,1 +1,0 @@
-"""From an event's hits to its graphs."""

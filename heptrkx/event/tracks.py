@@ -1,0 +1,59 @@
+"""The tracks of one event, as a table with a row for each."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Tracks:
+    """Track `t` has the hits `hits[offsets[t] : offsets[t + 1]]`, so two may share a hit."""
+
+    n_hits: int  # of the event
+    hits: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # rows of its Hits
+    offsets: np.ndarray = field(default_factory=lambda: np.zeros(1, int))
+    columns: Mapping[str, np.ndarray] = field(default_factory=dict)  # a value for each track
+
+    @classmethod
+    def from_ids(cls, track_id: np.ndarray) -> "Tracks":
+        """Group hits by their track, which counts from 1 and is 0 for none."""
+        rows, count = np.flatnonzero(track_id), max(len(track_id), 1)
+        hits = np.sort(track_id[rows].astype(np.int64) * count + rows) % count
+        return cls(len(track_id), hits, np.cumsum(np.bincount(track_id[rows], minlength=1)))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    @property
+    def track_rows(self) -> np.ndarray:
+        """The row of the track that each entry of `hits` belongs to."""
+        return np.repeat(np.arange(len(self)), self.sizes)
+
+    @property
+    def track_id(self) -> np.ndarray:
+        """[N] each hit's track from 1, or 0 for none. A shared hit gets the first of its tracks."""
+        first = np.full(self.n_hits, len(self), np.int32)
+        np.minimum.at(first, self.hits, self.track_rows.astype(np.int32))
+        return (first + 1) % (len(self) + 1)
+
+    def select(self, keep: np.ndarray) -> "Tracks":
+        """Keep the tracks that a mask marks."""
+        offsets = np.append(0, np.cumsum(self.sizes[keep]))
+        columns = {name: values[keep] for name, values in self.columns.items()}
+        return Tracks(self.n_hits, self.hits[keep[self.track_rows]], offsets, columns)
+
+    def joined(self, other: "Tracks") -> "Tracks":
+        """Append other tracks of the same event. A column that either lacks is NaN there."""
+        columns = {
+            name: np.concatenate(
+                [x.columns.get(name, np.full(len(x), np.nan)) for x in (self, other)]
+            )
+            for name in {**self.columns, **other.columns}
+        }
+        offsets = np.append(self.offsets, other.offsets[1:] + len(self.hits))
+        return Tracks(self.n_hits, np.append(self.hits, other.hits), offsets, columns)

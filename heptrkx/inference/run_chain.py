@@ -1,0 +1,97 @@
+"""A trained run's chain, and taking the raw events of some files through it on every rank."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterator
+from logging import WARNING
+
+import numpy as np
+
+from heptrkx.data.hits.raw_event import RawEvent
+from heptrkx.data.hits.reading import RawData
+from heptrkx.data.messages import Message, held_messages, tell
+from heptrkx.data.opening import as_dataset
+from heptrkx.errors import InputError, about, shared
+from heptrkx.event.graph import EventGraph
+from heptrkx.event.hits import Hits
+from heptrkx.inference.trained_run import TELLING_EDGES, TrainedRun
+from heptrkx.reconstruction.chain import Chain
+from heptrkx.reconstruction.findings import Findings
+from heptrkx.reconstruction.graphs.builder import GraphBuilder
+
+
+class ChainNetwork:
+    """The run's network, which holds its first graph of some size against the run's contract."""
+
+    def __init__(self, run: TrainedRun, builder: GraphBuilder) -> None:
+        self._run, self._builder = run, builder
+        self.chain = Chain(
+            builder, self, run.signature, run.config.tracks.at_cut(run.task.score_cut)
+        )
+        self.startup_seconds = 0.0  # of that check, and of tracing the network
+
+    def __call__(self, graph: EventGraph, event_hits: int) -> np.ndarray:
+        if not self.startup_seconds and graph.n_edges >= TELLING_EDGES:
+            began, notes = time.perf_counter(), {"build": self._builder.settings.model_dump()}
+            with as_dataset(graph, graph.name, notes) as dataset:
+                self._run.check(dataset, None, built=True)
+            self._run.graph_scorer(graph, event_hits)
+            self.startup_seconds = time.perf_counter() - began
+        return self._run.graph_scorer(graph, event_hits)
+
+
+class RawEvents:
+    """Ranks share the files, or the events within them if the files are too few."""
+
+    def __init__(self, run: TrainedRun, open_raw: Callable[[], RawData]) -> None:
+        def prepare() -> tuple[RawData, GraphBuilder]:
+            return (raw := open_raw()), run.builder(lambda: raw.first_events(run.config.data))
+
+        raw, builder = run.after(prepare)
+        self.raw = raw.without_cells() if builder.detector.low_charge is None else raw
+        self.team, self._reading = run.runtime.backend, run.config.data
+        self._network = ChainNetwork(run, builder)
+        self.chain, self._seconds, self._count = self._network.chain, 0.0, 0
+        self._said, self._skipped = dict[Message, list[str]](), list[str]()
+
+    def through(self, stages: Callable[[Hits], Findings]) -> Iterator[tuple[RawEvent, Findings]]:
+        """Yield this rank's events, each with what these stages of the chain make of its hits."""
+        raw, rank, ranks = self.raw, self.team.rank, self.team.size
+        by_file = len(raw.inputs) >= ranks or raw.has_an_input_an_event
+        turns = itertools.repeat(rank) if by_file else itertools.cycle(range(ranks))
+        for source in raw.inputs[rank::ranks] if by_file else raw.inputs:
+            events = raw.checked(source, self._reading)
+            try:
+                while True:
+                    with held_messages() as held:
+                        if (event := next(events, None)) is None:
+                            break
+                    if next(turns) == rank:
+                        with about(source.path):
+                            findings = self._timed(stages, event.hits)
+                        for message in (*held, *((WARNING, x) for x in findings.warnings)):
+                            self._said.setdefault(message, []).append(event.hits.name)
+                        yield event, findings
+            except InputError as error:
+                if not self._reading.skip_bad:
+                    raise
+                self._skipped += [str(error)] * (by_file or rank == 0)
+
+    def finish(self, label: str) -> tuple[float, list[str]]:
+        """Log each warning once. Return the seconds an event, and why any inputs were skipped."""
+        own = self._count, self._seconds - self._network.startup_seconds, self._said, self._skipped
+        counts, seconds, said, problems = zip(*self.team.allgather(own), strict=True)
+        skipped, messages = list(itertools.chain(*problems)), []
+        if not sum(counts):
+            raise shared(InputError(f"{label}: {skipped[0] if skipped else 'has no events'}"))
+        for level, text in dict.fromkeys(itertools.chain(*said)):
+            first, *more = (name for each in said for name in each.get((level, text), ()))
+            messages.append((level, f"{first}{f' and {len(more)} more' if more else ''}: {text}"))
+        tell({"messages": messages, "skipped": skipped})
+        return max(sum(seconds), 0) / sum(counts), skipped
+
+    def _timed(self, stages: Callable[[Hits], Findings], hits: Hits) -> Findings:
+        began = time.perf_counter()
+        findings = stages(hits)
+        self._seconds, self._count = self._seconds + time.perf_counter() - began, self._count + 1
+        return findings

@@ -1,0 +1,1 @@
+"""How good tracks are: against the truth, and without it against a run's validation events."""

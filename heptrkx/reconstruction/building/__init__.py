@@ -1,0 +1,1 @@
+"""Track building: from scored edges to track candidates."""

@@ -1,0 +1,49 @@
+"""The builder that merges hits along the best edges, and allows for modules that overlap.
+
+It has two rules for what a track may hold:
+
+layers: two hits may be on one layer only if they are on different modules, and within
+    `tracks.overlap` across the beam. Along it they may be that far apart times |z| / r if that is
+    more, since a shallow track travels far between two modules of a barrel.
+chains: taken in order, the hits fall into crossings, whose hits are each close behind the last and
+    on different modules. Every crossing must have an edge to the next. So an edge may pass over a
+    hit without losing it, and tracks that run side by side stay apart. This needs no layers.
+"""
+
+import numpy as np
+
+from heptrkx.event.geometry import cartesian
+from heptrkx.event.graph import EventGraph
+from heptrkx.reconstruction.node_order import NodeOrder
+from heptrkx.settings.sections import TrackSettings
+from heptrkx.system import native
+
+RULES = ("layers", "chains")
+
+
+def merge_along_edges(
+    ends: np.ndarray, graph: EventGraph, order: NodeOrder, settings: TrackSettings
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each hit's group, and whether it counts. A copy of a hit only follows the original.
+
+    `ends` is [2, E] with the best edge first. Hits are numbered by their place in the `order`.
+    """
+    assert order.position is not None
+    by_layers, unknown = settings.builder == "layers", np.zeros(graph.n_nodes, int)
+    layer, module = (
+        graph.node_columns.get(x, unknown)[order.nodes] for x in ("layer", "module_id")
+    )
+    is_original = np.ones(graph.n_nodes, bool)
+    is_original[1:] = np.diff(order.position).any(axis=0) | (by_layers & (np.diff(layer) != 0))
+    place, hits = np.cumsum(is_original) - 1, np.empty(graph.n_nodes, native.struct("track_hit"))
+    hits["x"], hits["y"], hits["z"] = cartesian(order.position).T
+    hits["depth"], hits["layer"] = order.depth, layer
+    # One id for every hit says nothing of the modules, so then any two may overlap.
+    hits["module"] = module if (module != module[:1]).any() else place
+    hits = hits if is_original.all() else hits[is_original]
+    earlier, later = np.ascontiguousarray(place[ends])
+    group, overlap = np.empty(len(hits), np.int64), max(settings.overlap, order.short_step)
+    native.call(
+        "merge_tracks", hits, len(hits), earlier, later, len(later), by_layers, overlap, group
+    )
+    return group[place], is_original

@@ -1,0 +1,63 @@
+"""The chain from hits to tracks, which every command and all of training run.
+
+    hits -> each pass's stages -> graph -> the network's scores -> TRACK_STAGES -> tracks
+
+A stage takes Findings and returns new ones. None of them sees any truth.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from heptrkx.errors import about
+from heptrkx.event.graph import EventGraph, Signature
+from heptrkx.event.hits import Hits
+from heptrkx.reconstruction.building.track_builders import build_tracks
+from heptrkx.reconstruction.findings import Findings
+from heptrkx.reconstruction.graphs.builder import GraphBuilder
+from heptrkx.reconstruction.graphs.hit_checks import check_hits
+from heptrkx.settings.sections import TrackSettings
+
+# What follows the scores, in order. Graphs that were built elsewhere go through these too.
+TRACK_STAGES: list[Callable[[Findings, TrackSettings], Findings]] = [build_tracks]
+
+
+@dataclass(frozen=True)
+class Chain:
+    builder: GraphBuilder
+    # Gives [K, E] logits for a graph, and is told how many hits its event keeps in memory.
+    network: Callable[[EventGraph, int], np.ndarray]
+    signature: Signature
+    settings: TrackSettings
+
+    def __call__(self, hits: Hits) -> Findings:
+        return make_tracks(self.score(hits), self.settings)
+
+    def score(self, hits: Hits) -> Findings:
+        findings = build_graph(self.builder, hits)
+        return findings.scored(self.signature, self.network(findings.graph, len(hits)))
+
+
+def run_passes(builder: GraphBuilder, hits: Hits, allowed: np.ndarray | None = None) -> Findings:
+    """Run the passes that have been trained so far, on all hits or on the `allowed`."""
+    with about(hits.name):
+        findings = Findings.start(hits, builder.detector)
+        findings = replace(findings, warnings=check_hits(builder.detector, hits))
+        findings = builder.tabulate(
+            findings if allowed is None else replace(findings, free=allowed)
+        )
+        for each in builder.passes:
+            for stage in each.stages:
+                findings = stage(findings)
+    return findings
+
+
+def build_graph(builder: GraphBuilder, hits: Hits, allowed: np.ndarray | None = None) -> Findings:
+    return builder.join(run_passes(builder, hits, allowed))
+
+
+def make_tracks(findings: Findings, settings: TrackSettings) -> Findings:
+    for stage in TRACK_STAGES:
+        findings = stage(findings, settings)
+    return findings

@@ -1,0 +1,1 @@
+"""Graph building: the methods `cuts`, `triplets` and `learned`, and what they share."""

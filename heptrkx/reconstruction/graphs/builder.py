@@ -1,0 +1,181 @@
+"""The interface of a graph builder, and the graph that any of them ends with."""
+
+import hashlib
+import pkgutil
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from heptrkx.event.detector import Detector
+from heptrkx.event.graph import Coordinates, EventGraph
+from heptrkx.event.hits import Hits
+from heptrkx.event.truth import Truth
+from heptrkx.reconstruction.findings import Findings, Pass
+from heptrkx.settings.sections import BuildSettings
+from heptrkx.specs.methods import METHODS
+
+Events = Callable[[], Iterable[tuple[Hits, Truth]]]  # gives the same events at each call
+Weights = Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class GraphBuilder(ABC):
+    """One `build.method`, as it has been fitted. Only the methods that are given Truth see any."""
+
+    settings: BuildSettings
+    detector: Detector
+
+    @abstractmethod
+    def tabulate(self, findings: Findings) -> Findings:
+        """Choose the hits to search, and lay them out as the findings' hit table."""
+
+    @property
+    @abstractmethod
+    def passes(self) -> list[Pass]:
+        """Each adds a Search to the findings. One that is not trained yet is not listed."""
+
+    @abstractmethod
+    def join(self, findings: Findings) -> Findings:
+        """Make one graph of all that the passes found."""
+
+    @abstractmethod
+    def identity(self) -> Any:
+        """Return all that its graphs depend on beside the hits, in a form that JSON can hold."""
+
+    def labels(self, findings: Findings, truth: Truth) -> np.ndarray:
+        """Mark the graph's true edges, which by default join any two hits of a particle."""
+        inner, outer = truth.particle_rows[findings.graph_hits][findings.graph.ends]
+        return (inner == outer) & (inner >= 0)
+
+    def surviving_links(self, findings: Findings, truth: Truth) -> dict[str, np.ndarray]:
+        """Return, for each step of the search, the [2, E] pairs of table rows that it left."""
+        return {}
+
+    def count_segments(self, findings: Findings, truth: Truth, labels: np.ndarray) -> Counter[str]:
+        """Count whatever `notes` needs of one event."""
+        return Counter()
+
+    def notes(self, total: Counter[str]) -> dict[str, Any]:
+        """Return a store's notes: its `construction` figures, and the `build` that repeats it."""
+        figures = {
+            "purity": total["true_edges"] / total["edges"] if total["edges"] else None,
+            "aims_at_pt": self.settings.target_pt,
+            "truth_pt_cut": self.settings.pt_min,
+            **{name: total[name] for name in ("raw_hits", "searched_hits", "kept_hits")},
+        }
+        return {"construction": figures, "build": self.settings.model_dump()}
+
+
+class StageModel(NamedTuple):
+    """A small model that is trained, by the one training loop, before the network."""
+
+    name: str  # of its folder
+    model: str  # a value of model.name
+    hidden: int | None
+    steps: int  # at most
+    starts_from: str | None = None  # an earlier one's name
+
+
+@dataclass(frozen=True)
+class TrainedBuilder(GraphBuilder):
+    """A builder whose stages have models of their own, which are trained one after another."""
+
+    _: KW_ONLY
+    weights: Sequence[Weights] = ()  # of the models that have been trained so far
+    threads: int = 1
+    may_skip: int = 0  # hits of an event that are too dense to search around
+
+    FITTING_HITS: ClassVar[int]  # its models see events until they have this many hits
+
+    @classmethod
+    @abstractmethod
+    def fitted(cls, events: Events, settings: BuildSettings) -> Self:
+        """Fit all that needs no trained model."""
+
+    @classmethod
+    def suitable_settings(cls, events: Events, settings: BuildSettings) -> dict[str, Any] | str:
+        """Choose `build` settings for these events, or say why the method does not suit them."""
+        return {}
+
+    @abstractmethod
+    def refitted(self, events: Events, settings: BuildSettings) -> Self:
+        """Prepare to be fine-tuned on these events, and forget the weights."""
+
+    @classmethod
+    @abstractmethod
+    def from_json(cls, saved: dict[str, Any], settings: BuildSettings) -> Self: ...
+
+    @abstractmethod
+    def to_json(self) -> dict[str, Any]:
+        """Return all but the settings and the weights."""
+
+    @property
+    @abstractmethod
+    def models(self) -> list[StageModel]: ...
+
+    @abstractmethod
+    def examples(self, findings: Findings, truth: Truth) -> Iterator[EventGraph]:
+        """Make training examples for the next model, from the hits that the passes left free."""
+
+    def without_next_model(self) -> Self | None:
+        """Leave out the next model, which has nothing to learn. Return None if it is needed."""
+        return None
+
+    @property
+    def needs_thresholds(self) -> bool:
+        return False
+
+    def with_thresholds(self, fitting: Events, held_out: Events) -> Self:
+        """Fit the thresholds on the outputs of the model that was trained last."""
+        return self
+
+    def identity(self) -> Any:
+        arrays = (each[name] for each in self.weights for name in sorted(each))
+        weights = hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
+        return [self.settings.model_dump(), self.to_json(), weights]
+
+
+def trained_builder(method: str) -> type[TrainedBuilder]:
+    return pkgutil.resolve_name(METHODS[method].implementation)
+
+
+def with_graph(
+    findings: Findings,
+    ends: np.ndarray,
+    edge_features: np.ndarray,
+    node_features: Callable[[np.ndarray], np.ndarray] | None = None,
+) -> Findings:
+    """Add the graph of these [2, E] table rows. Its nodes are their hits, and any copies of them.
+
+    `node_features` makes further columns, after the position, from the nodes' `table.values`.
+    """
+    table, is_node = findings.table, np.zeros(len(findings.table.rows), bool)
+    is_node[ends] = True
+    is_node = is_node[table.original]
+    rows, further = (
+        table.rows[is_node],
+        node_features(table.values[is_node]) if node_features else (),
+    )
+    graph = graph_of(
+        findings.hits.take(rows), (np.cumsum(is_node) - 1)[ends], edge_features, further
+    )
+    return replace(findings, graph=graph, graph_hits=rows)
+
+
+def graph_of(
+    hits: Hits,
+    ends: np.ndarray,
+    edge_features: np.ndarray | None = None,
+    further: Iterable[np.ndarray] = (),
+) -> EventGraph:
+    columns: dict[str, Any] = {"hit_id": hits.hit_id}
+    if hits.has_layers:
+        columns |= {"layer": hits.layer, "module_id": hits.module_id}
+    columns = {name: values for name, values in columns.items() if values is not None}
+    frame = Coordinates()
+    nodes = np.column_stack([frame.features(hits.r, hits.phi, hits.z), *further])
+    return EventGraph(nodes, ends[0], ends[1], None, edge_features, hits.name, frame, columns)

@@ -1,0 +1,1 @@
+"""`build.method=cuts`: pairs of hits within thresholds that the user sets."""

@@ -1,0 +1,204 @@
+"""The builder whose passes each search within windows, and keep what a filter scores highly."""
+
+import functools
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import logit
+
+from heptrkx.data.hits.trackml_layers import trackml_layers
+from heptrkx.errors import InputError, about
+from heptrkx.event.detector import NEAR, Detector, Layer
+from heptrkx.event.graph import EventGraph
+from heptrkx.event.truth import Truth
+from heptrkx.reconstruction.findings import Findings, Pass, Search, Stage
+from heptrkx.reconstruction.graphs.builder import Events, StageModel, TrainedBuilder, with_graph
+from heptrkx.reconstruction.graphs.cuts import layer_pairs
+from heptrkx.reconstruction.graphs.examples import triplet_examples
+from heptrkx.reconstruction.graphs.hit_checks import ENOUGH_HITS, check_hits
+from heptrkx.reconstruction.graphs.triplet_edges import edges_of, sure_hits
+from heptrkx.reconstruction.graphs.triplet_search import layers_of
+from heptrkx.reconstruction.graphs.triplets import cells
+from heptrkx.reconstruction.graphs.triplets.fitting import TrueTriplets, fit_windows
+from heptrkx.reconstruction.graphs.triplets.search import WindowSearch, table_by_layer
+from heptrkx.reconstruction.graphs.triplets.suitability import suitable_settings
+from heptrkx.reconstruction.graphs.triplets.windows import Windows
+from heptrkx.reconstruction.graphs.truth import STEPS
+from heptrkx.settings.sections import BuildSettings
+
+log = logging.getLogger(__name__)
+
+_DENSE = "some hits are too dense to search around, so they are the middle of no triplet"
+_MOST_LOST = 0.02  # of the true triplets, by inherited windows beyond what new ones would lose
+_NOT_OF_WINDOWS = {"phi_sectors", "eta_sectors", "filter_cut", "filter_steps"}
+
+CLUSTER_FEATURES = (
+    "1 if the hit's cluster is known, else 0 here and in the next two",
+    "half the log of the cluster's length in cells",
+    "the log of the cluster's charge over that of a track along the sensor's normal",
+)
+
+
+@dataclass(frozen=True)
+class TripletBuilder(TrainedBuilder):
+    windows: Sequence[Windows]  # of each pass
+
+    FITTING_HITS = 6_000_000
+
+    @classmethod
+    def suitable_settings(cls, events: Events, settings: BuildSettings) -> dict[str, Any] | str:
+        return suitable_settings(events, settings)
+
+    @classmethod
+    def fitted(cls, events: Events, settings: BuildSettings) -> Self:
+        return cls._of(settings, *fit_windows(events, settings))
+
+    @classmethod
+    def _of(
+        cls,
+        settings: BuildSettings,
+        detector: Detector,
+        windows: list[Windows],
+        sample: TrueTriplets,
+    ) -> Self:
+        for number, each in enumerate(windows, 1):
+            log.info(
+                "pass %d, from %d true triplets: %d layer pairs, dphi/dr within %.2g a mm, %.2g "
+                "radians off the beam, z0 within %.0f mm, and a kink of %.2g in eta",
+                *(number, len(sample.prompt), len(each.pairs), *each.limits),
+            )
+        return cls(settings, _with_unused_layers(detector, settings), windows)
+
+    def refitted(self, events: Events, settings: BuildSettings) -> Self:
+        """Keep the layers and windows, unless the settings or the new tracks need others."""
+        for hits, _ in events():
+            with about(hits.name):
+                check_hits(self.detector, hits)
+        kept = replace(self, settings=settings, weights=())
+        old, new = (each.model_dump(exclude=_NOT_OF_WINDOWS) for each in (self.settings, settings))
+        try:
+            detector, windows, sample = fit_windows(events, settings)
+        except InputError:
+            if old != new:
+                raise
+            return kept  # the events are too few to judge the windows by
+        lost = (
+            _kept_shares(sample, detector, windows)
+            - _kept_shares(sample, self.detector, self.windows)
+        ).max()
+        if old == new and lost <= _MOST_LOST:
+            return kept
+        cause = (
+            f"would lose {lost:.0%} of the true triplets" if old == new else "had other settings"
+        )
+        log.info("the windows of train.init_from %s, so they are fitted again", cause)
+        return self._of(settings, detector, windows, sample)
+
+    def to_json(self) -> dict[str, Any]:
+        detector, windows = self.detector, [each.to_json() for each in self.windows]
+        layers = {"each": detector.layers, "steps": detector.transitions}
+        return {"layers": layers | {"low_charge": detector.low_charge}, "windows": windows}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any], settings: BuildSettings) -> Self:
+        each, steps, charge = (saved["layers"][key] for key in ("each", "steps", "low_charge"))
+        detector = Detector([Layer(*layer) for layer in each], steps, low_charge=charge)
+        windows = [
+            Windows.from_json({"name": "second_filter" if at else "filter"} | own)
+            for at, own in enumerate(saved["windows"])
+        ]
+        return cls(settings, _with_unused_layers(detector, settings), windows)
+
+    @property
+    def models(self) -> list[StageModel]:
+        size = self.settings.filter_hidden, self.settings.filter_steps
+        return [StageModel(each.name, "perceptron", *size) for each in self.windows]
+
+    def without_next_model(self) -> Self | None:
+        others = [each for at, each in enumerate(self.windows) if at != len(self.weights)]
+        return replace(self, windows=others) if self.weights else None
+
+    def examples(self, findings: Findings, truth: Truth) -> Iterator[EventGraph]:
+        search = self.search(findings, len(self.weights), findings.searchable)
+        particle = truth.particle_rows[findings.table.rows]
+        return triplet_examples(findings.hits.name, search, particle, search.features_of)
+
+    def tabulate(self, findings: Findings) -> Findings:
+        hits, detector, problem = findings.hits, self.detector, None
+        if (charge := detector.low_charge) is not None:
+            problem = cells.problem_with_charges(hits, detector, charge)
+        table = table_by_layer(hits, detector, charge is not None and not problem)
+        first = self.windows[0], layers_of(self.weights[0]) if self.weights else []
+        if self.weights and cells.shapes_disagree(table, detector, *first, self.threads):
+            table, problem = table_by_layer(hits, detector, False), cells.OTHER_SHAPES
+        warnings = [problem] if problem and len(table.rows) >= ENOUGH_HITS else []
+        return replace(findings, table=table, warnings=(*findings.warnings, *warnings))
+
+    @property
+    def passes(self) -> list[Pass]:
+        passes = []
+        for at, windows in enumerate(self.windows[: len(self.weights)]):
+            stages: list[Stage] = [functools.partial(self._find_triplets, at)]
+            is_last = windows is self.windows[-1]
+            passes.append(Pass(windows.name, stages if is_last else [*stages, _take_sure_hits]))
+        return passes
+
+    def search(self, findings: Findings, at: int, usable: np.ndarray) -> WindowSearch:
+        given = findings.table, self.detector, self.windows[at], usable
+        search = WindowSearch(*given, self.threads, self.may_skip)
+        search.refuse_crowding()
+        return search
+
+    def _find_triplets(self, at: int, findings: Findings) -> Findings:
+        search = self.search(findings, at, findings.searchable)
+        found = search.filtered(layers_of(self.weights[at]), logit(self.settings.filter_cut))
+        warnings = (*findings.warnings, _DENSE) if search.skipped else findings.warnings
+        return replace(
+            findings, searches=(*findings.searches, Search(search.usable, found)), warnings=warnings
+        )
+
+    def join(self, findings: Findings) -> Findings:
+        found = [each.found for each in findings.searches]
+        edges = edges_of(found, len(findings.table.rows), logit(self.settings.filter_cut))
+        return with_graph(findings, *edges, _cluster_features)
+
+    def surviving_links(self, findings: Findings, truth: Truth) -> dict[str, np.ndarray]:
+        particle = truth.particle_rows[findings.table.rows]
+        searches = (self.search(findings, at, x.searched) for at, x in enumerate(findings.searches))
+        by_step = zip(*(search.true_links(particle) for search in searches), strict=True)
+        return dict(zip(STEPS, map(np.hstack, by_step), strict=False))
+
+
+def _take_sure_hits(findings: Findings) -> Findings:
+    """Keep the hits of the last search's sure tracks from the later passes."""
+    rows, free = findings.table.rows, findings.free.copy()
+    free[rows[sure_hits(findings.searches[-1].found, len(rows))]] = False
+    return replace(findings, free=free)
+
+
+def _cluster_features(values: np.ndarray) -> np.ndarray:
+    return np.stack(
+        [values["width"] > 0, np.log(np.maximum(values["length"], 1)) / 2, values["log_path"]]
+    )
+
+
+def _kept_shares(sample: TrueTriplets, detector: Detector, passes: Sequence[Windows]) -> np.ndarray:
+    """Return the share of prompt triplets that the first pass keeps, and of all that any keeps."""
+    passing = np.array([sample.passing(detector, windows) for windows in passes])
+    return np.array(
+        [passing[0, sample.prompt].sum() / max(sample.prompt.sum(), 1), passing.any(axis=0).mean()]
+    )
+
+
+def _with_unused_layers(detector: Detector, settings: BuildSettings) -> Detector:
+    """In TrackML's detector the layers that the settings leave out are known all the same."""
+    usual = {layer.number: layer.at for layer in trackml_layers()}
+    if not all(abs(x.at / usual.get(x.number, np.nan) - 1) < NEAR for x in detector.layers):
+        return detector
+    chosen = detector.column("number")  # for a file of pairs, which this machine need not have
+    if not isinstance(settings.layer_pairs, str):
+        chosen = np.array(layer_pairs.listed(settings) or layer_pairs.trackml_pairs(settings))
+    return replace(detector, unused_layers=layer_pairs.other_trackml_layers(chosen))

@@ -1,0 +1,44 @@
+"""Whether `build.method=triplets` suits some events, and down to which pT it can afford to."""
+
+from typing import Any
+
+import numpy as np
+
+from heptrkx.errors import InputError
+from heptrkx.reconstruction.graphs.builder import Events
+from heptrkx.reconstruction.graphs.hit_checks import is_misplaced
+from heptrkx.reconstruction.graphs.triplets.fitting import fit_windows
+from heptrkx.reconstruction.graphs.triplets.search import WindowSearch, table_by_layer
+from heptrkx.settings.sections import BuildSettings
+
+_TARGETS = (None, 0.15, 0.2, 0.3, 0.5, 0.9, 2.0)  # GeV, tried in this order
+_TRIPLETS_A_HIT = 300  # that the first pass may have to score
+_LEAST_IN_BARRELS, _MOST_MISPLACED = 0.2, 0.05  # of the hits
+
+
+def suitable_settings(events: Events, settings: BuildSettings) -> dict[str, Any] | str:
+    """Choose the lowest pT target whose search is quick enough, or say why there is none."""
+    hits, truth = max(events(), key=lambda event: len(event[0]))
+    if not hits.has_layers:
+        return "the hits have no layer ids"
+    targets = _TARGETS if "pt" in truth.particles else [None]
+    for target in targets if settings.pt_target == "auto" else [settings.target_pt]:
+        chosen = {"pt_target": target}
+        try:
+            detector, passes, sample = fit_windows(events, settings.model_copy(update=chosen))
+        except InputError:
+            return "too few tracks run outwards through three layers"
+        in_barrels = np.isin(sample.layers, detector.column("number")[detector.column("is_barrel")])
+        if (
+            in_barrels.mean() < _LEAST_IN_BARRELS
+            or is_misplaced(detector, hits).mean() > _MOST_MISPLACED
+        ):
+            return "the layers are not a barrel around z, with or without disks"
+        table = table_by_layer(hits, detector, use_cells=False)
+        search = WindowSearch(table, detector, passes[0], table.is_original, may_skip=len(hits))
+        triplets = search.estimated_triplets(len(table.rows))
+        if settings.pt_target != "auto" or (
+            triplets <= _TRIPLETS_A_HIT * len(table.rows) and not search.skipped
+        ):
+            return chosen
+    return "windows around a helix would hold too many triplets"

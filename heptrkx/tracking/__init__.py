@@ -1,1 +1,0 @@
-"""From scored edges to tracks, and how well those match the particles."""
