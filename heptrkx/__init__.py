@@ -10,72 +10,14 @@ from typing import TYPE_CHECKING, Any
 from heptrkx.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from heptrkx import layers
-    from heptrkx.api import (
-        batches,
-        build_graphs,
-        compare,
-        convert,
-        doctor,
-        evaluate,
-        export,
-        inspect,
-        install_horovod,
-        load,
-        load_config,
-        plan,
-        predict,
-        read_graphs,
-        reconstruct,
-        report,
-        score_edges,
-        simulate,
-        train,
-    )
-    from heptrkx.callback import Callback
-    from heptrkx.errors import InputError, TrainingError
-    from heptrkx.event.graph import Cartesian, Coordinates, EventGraph
-    from heptrkx.settings.sections import Config
-
-# The modules of the names that are not in `api`.
-_HOMES = {
-    "Callback": "callback",
-    "Cartesian": "event.graph",
-    "Config": "settings.sections",
-    "Coordinates": "event.graph",
-    "EventGraph": "event.graph",
-    "InputError": "errors",
-    "TrainingError": "errors",
-}
+    from heptrkx import layers as layers
+    from heptrkx.api import *  # noqa: F403
 
 __all__ = [
-    "Callback",
-    "Cartesian",
-    "Config",
-    "Coordinates",
-    "EventGraph",
-    "InputError",
-    "TrainingError",
-    "batches",
-    "build_graphs",
-    "compare",
-    "convert",
-    "doctor",
-    "evaluate",
-    "export",
-    "inspect",
-    "install_horovod",
-    "layers",
-    "load",
-    "load_config",
-    "plan",
-    "predict",
-    "read_graphs",
-    "reconstruct",
-    "report",
-    "score_edges",
-    "simulate",
-    "train",
+    *("Callback", "Cartesian", "Config", "Coordinates", "EventGraph", "InputError"),
+    *("TrainingError", "batches", "build_graphs", "compare", "convert", "doctor", "evaluate"),
+    *("export", "inspect", "install_horovod", "layers", "load", "load_config", "plan", "predict"),
+    *("read_graphs", "reconstruct", "report", "score_edges", "simulate", "train"),
 ]
 
 
@@ -84,7 +26,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'heptrkx' has no attribute {name!r}")
     if name == "layers":
         return import_module("heptrkx.layers")
-    return getattr(import_module(f"heptrkx.{_HOMES.get(name, 'api')}"), name)
+    return getattr(import_module("heptrkx.api"), name)
 
 
 def __dir__() -> list[str]:

@@ -13,6 +13,9 @@ import numpy as np
 
 from heptrkx.callback import Callback
 from heptrkx.errors import InputError
+from heptrkx.errors import TrainingError as TrainingError
+from heptrkx.event.graph import Cartesian as Cartesian
+from heptrkx.event.graph import Coordinates as Coordinates
 from heptrkx.event.graph import EventGraph
 from heptrkx.settings import loading
 from heptrkx.settings.loading import ConfigSource, Overrides
@@ -23,6 +26,7 @@ from heptrkx.system.stop_requests import heeded
 
 if TYPE_CHECKING:
     from heptrkx.inference.loaded_model import LoadedModel
+    from heptrkx.inference.trained_run import TrainedRun
     from heptrkx.training.own_loop import GraphBatch
 
 # None is the best checkpoint of a run that train.patience ended, and the latest of any other.
@@ -51,6 +55,8 @@ def train(
 
     `config` and `overrides` are as in `load_config`. `callbacks` are called on rank 0, after those
     that `train.callbacks` names. Under a launcher every rank calls this, and all get the summary.
+
+    >>> heptrkx.train("configs/gnn.yaml", {"train.epochs": 2})["dir"]
     """
     with heeded():
         from heptrkx.training import start
@@ -65,7 +71,7 @@ def batches(
     rank: int = 0,
     ranks: int = 1,
 ) -> Iterator["GraphBatch"]:
-    """One rank's share of each step of an epoch, as `train` would plan and load it.
+    """Yield one rank's share of each step of an epoch, as `train` would plan and load it.
 
     Every rank gets one batch a step, which may be empty. A batch has tensors:
         graphs: a GraphsTuple, with nodes [N, F], and edges [E, Fe] or one zero each.
@@ -74,6 +80,8 @@ def batches(
 
     Sum the weighted losses and the weights over the ranks, and only then divide. Batches are
     padded, by a last graph, where batching.mode is `pad` or runtime.engine is `xla`.
+
+    >>> heptrkx.batches("configs/gnn.yaml", epoch=0)
     """
     from heptrkx.training import own_loop, resolving
 
@@ -82,7 +90,10 @@ def batches(
 
 
 def load(run: PathLike, *, checkpoint: Which = None, overrides: Overrides = ()) -> "LoadedModel":
-    """A trained run for data in memory: `score(graph)` gives [E], and `reconstruct(hits)` [N]."""
+    """Open a run for data in memory: `score(graph)` gives [E], and `reconstruct(hits)` [N].
+
+    >>> heptrkx.load("pretrained:trackml-pixel").reconstruct(hits)
+    """
     from heptrkx.inference.loaded_model import LoadedModel
 
     return LoadedModel(run, checkpoint, overrides)
@@ -95,6 +106,8 @@ def plan(
 
     One rank is one process, with the replicas that `train` would give it here. Shapes and padding
     are those of the XLA engine, unless another is named.
+
+    >>> heptrkx.plan("configs/gnn.yaml", ranks=8)["steps"]
     """
     from heptrkx.planning.description import describe_plan
     from heptrkx.planning.machine import foresee_machine
@@ -117,16 +130,17 @@ def plan(
 def evaluate(
     run: PathLike, data: DataSource, *, checkpoint: Which = None, overrides: Overrides = ()
 ) -> dict[str, Any]:
-    """A run's edge and track metrics on all of `data`, shared among ranks if launched so.
+    """Measure a run's edges and tracks on all of `data`, which any ranks share.
 
     `data` is graphs, or raw hits in files or a DataFrame. A node task is measured on test nodes.
+
+    >>> heptrkx.evaluate("runs/demo", "data/sample.h5")["tracks"]["efficiency"]
     """
     from heptrkx.data.hits.in_memory import as_files
     from heptrkx.inference import evaluation
-    from heptrkx.inference.trained_run import TrainedRun
 
     with as_files(data) as files:
-        measured = evaluation.evaluate(TrainedRun(run, checkpoint, overrides), files)
+        measured = evaluation.evaluate(_opened(run, checkpoint, overrides), files)
     return measured.metrics | measured.details
 
 
@@ -141,12 +155,13 @@ def reconstruct(
     """Find the tracks in raw hits, without truth, and write them to the CSV file `output`.
 
     It has `event_id,hit_id,track_id` for every hit, with track 0 for none. Ranks share the events.
+
+    >>> heptrkx.reconstruct("pretrained:trackml-pixel", "raw/", "tracks.csv")
     """
     from heptrkx.data.hits.in_memory import as_files
     from heptrkx.inference import reconstruction
-    from heptrkx.inference.trained_run import TrainedRun
 
-    trained = TrainedRun(run, checkpoint, overrides)
+    trained = _opened(run, checkpoint, overrides)
     with as_files(data) as files:
         return deliver(output, partial(reconstruction.reconstruct, trained, files))
 
@@ -157,10 +172,10 @@ def score_edges(
     """Yield each graph's name and scores in [0, 1], in the input's own edge order.
 
     Under a launcher each rank yields those of its own events.
-    """
-    from heptrkx.inference.trained_run import TrainedRun
 
-    trained = TrainedRun(run, checkpoint, overrides)
+    >>> heptrkx.score_edges("runs/demo", "data/sample.h5")
+    """
+    trained = _opened(run, checkpoint, overrides)
     trained.require_graphs(data)
     with trained.scoring(data, None) as scorer:
         check, dataset = trained.event_check(), scorer.dataset
@@ -185,11 +200,12 @@ def predict(
 
     Each file has `score` [E] and `track_id` [N], in the input's own order. `submission` names a
     TrackML submission CSV to write as well. Ranks share the events.
+
+    >>> heptrkx.predict("runs/demo", "data/sample.h5", "predictions")
     """
     from heptrkx.inference import prediction
-    from heptrkx.inference.trained_run import TrainedRun
 
-    write = partial(prediction.predict, TrainedRun(run, checkpoint, overrides), data)
+    write = partial(prediction.predict, _opened(run, checkpoint, overrides), data)
     if submission is None:
         return deliver(output, lambda folder: write(folder, None))
     return deliver(output, lambda folder: deliver(submission, partial(write, folder)))
@@ -206,11 +222,12 @@ def report(
     """Write report.html into `output` or the run's `report/`, and each plot as PDF, PNG and CSV.
 
     The model is measured on `data`, or else on the run's validation graphs.
+
+    >>> heptrkx.report("runs/demo")["page"]
     """
-    from heptrkx.inference.trained_run import TrainedRun
     from heptrkx.reporting import start
 
-    trained = TrainedRun(run, checkpoint, overrides)
+    trained = _opened(run, checkpoint, overrides)
     own = "report" if trained.folder.is_pretrained else f"{trained.folder.name}/report"
     return deliver(output or own, partial(start.report, trained, data))
 
@@ -226,11 +243,12 @@ def compare(
     """Write compare.html into `output`: the settings that differ, metrics and overlaid curves.
 
     The runs are measured on `data`, or else each on its own validation graphs.
+
+    >>> heptrkx.compare(["runs/first", "runs/second"], "comparison")
     """
-    from heptrkx.inference.trained_run import TrainedRun
     from heptrkx.reporting import comparison
 
-    trained = [TrainedRun(run, checkpoint, overrides) for run in comparison.checked(runs)]
+    trained = [_opened(run, checkpoint, overrides) for run in comparison.checked(runs)]
     return deliver(output, partial(comparison.compare, trained, data))
 
 
@@ -247,22 +265,22 @@ def export(
     """Write a run's edge model to `output`, for any number of nodes and edges, with a note.
 
     It is first checked against the trained model, on made-up graphs and on any `data`.
+
+    >>> heptrkx.export("runs/demo", "model.onnx")
     """
     from heptrkx.exporting import start
-    from heptrkx.inference.trained_run import TrainedRun
 
-    trained = TrainedRun(run, checkpoint, overrides)
-    return deliver(
-        output,
-        lambda path: start.export(trained, path.absolute(), format, data, overwrite),
-        overwrite,
-    )
+    trained = _opened(run, checkpoint, overrides)
+    return deliver(output, partial(start.export, trained, format, data, overwrite), overwrite)
 
 
 def inspect(
     data: DataSource, config: ConfigSource = None, overrides: Overrides = ()
 ) -> dict[str, Any]:
-    """Describe raw hits; or graphs, and what the size limits would leave out of them."""
+    """Describe raw hits; or graphs, and what the size limits would leave out of them.
+
+    >>> heptrkx.inspect("data/sample.h5")["edges"]
+    """
     from heptrkx.data.hits.inspection import describe_raw
     from heptrkx.data.hits.reading import find_raw
     from heptrkx.data.inspection import describe
@@ -279,7 +297,10 @@ def inspect(
 def read_graphs(
     data: DataSource, config: ConfigSource = None, overrides: Overrides = ()
 ) -> Iterator[EventGraph]:
-    """Yield the graphs of files, folders or globs in any supported format, one at a time."""
+    """Yield the graphs of files, folders or globs in any supported format, one at a time.
+
+    >>> heptrkx.read_graphs("data/sample.h5")
+    """
     from heptrkx.data.sources import read_all
 
     yield from read_all(data, loading.load_config(config, overrides).data)
@@ -305,6 +326,8 @@ def convert(
         memory_budget: the most memory to use, in bytes or as "2GB". An OGB folder is streamed and
             sorted on disk within it. Other files are read one at a time, and refused if too large.
         float16: store the features of nodes and edges in half the space, to three digits.
+
+    >>> heptrkx.convert("graphs/*.npz", "train.h5")
     """
     from heptrkx.data import conversion
     from heptrkx.settings.values import size_of
@@ -331,6 +354,8 @@ def build_graphs(
 
     In what it returns of the store, `efficiency` is the share of true segments that became edges,
     and `purity` the share of edges that are true.
+
+    >>> heptrkx.build_graphs("raw/", "train.h5", overrides={"build.pt_min": 1})
     """
     from heptrkx.runs import build_graphs_command
 
@@ -355,17 +380,14 @@ def simulate(
     """Write simulated events to a store and describe it; with `raw`, to a folder of CSV files.
 
     `overrides` may set any other key of the `simulation` section.
+
+    >>> heptrkx.simulate("raw", events=10, raw=True)
     """
     from heptrkx.simulation.raw_files import write_raw
     from heptrkx.simulation.writing import write_graphs
 
-    given: dict[str, Any] = {
-        "events": events,
-        "particles": particles,
-        "seed": seed,
-        "spread": spread,
-    }
-    given |= {"generator": generator, "particles_from": particles_from}
+    given: dict[str, Any] = {"events": events, "particles": particles, "seed": seed}
+    given |= {"spread": spread, "generator": generator, "particles_from": particles_from}
     section = {key: value for key, value in given.items() if value is not None}
     settings = loading.load_config({"simulation": section}, overrides).simulation
     if settings.particles_from and section.keys() & {"particles", "spread"}:
@@ -375,7 +397,10 @@ def simulate(
 
 
 def doctor() -> dict[str, Any]:
-    """Each check's status, detail and remedy, and whether one process can train at all."""
+    """Return each check's status, detail and remedy, and whether one process can train.
+
+    >>> heptrkx.doctor()["can_train"]
+    """
     from heptrkx.environment.doctor import run_checks
 
     return run_checks()
@@ -384,7 +409,16 @@ def doctor() -> dict[str, Any]:
 def install_horovod(
     *, force: bool = False, mpi: Literal["auto", "bundled", "none"] = "auto"
 ) -> dict[str, Any]:
-    """Install Horovod into this environment, unless a working one is there and not `force`."""
+    """Install Horovod into this environment, unless a working one is there and not `force`.
+
+    >>> heptrkx.install_horovod(mpi="bundled")
+    """
     from heptrkx.environment.horovod_install import install
 
     return install(force, mpi)
+
+
+def _opened(run: PathLike, checkpoint: Which, overrides: Overrides) -> "TrainedRun":
+    from heptrkx.inference.trained_run import TrainedRun
+
+    return TrainedRun(run, checkpoint, overrides)

@@ -1,39 +1,33 @@
-"""The command line. A module for each command parses, calls the library and prints."""
+"""The command line, which parses flags, calls a public function and prints its result."""
 
 import argparse
+import functools
+import inspect
 from collections.abc import Sequence
-from importlib import import_module
+from typing import Any
 
+import heptrkx
+from heptrkx.cli.commands import COMMANDS
+from heptrkx.cli.flags import overrides
 from heptrkx.cli.running import add_command, execute
-from heptrkx.version import __version__
-
-COMMANDS = (
-    "train",
-    "plan",
-    "inspect",
-    "convert",
-    "simulate",
-    "build-graphs",
-    "reconstruct",
-    "evaluate",
-    "predict",
-    "report",
-    "compare",
-    "export",
-    "doctor",
-    "install-horovod",
-)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        prog="heptrkx",
-        description="Train graph neural networks that find particle tracks.",
-        epilog="example: heptrkx train configs/gnn.yaml",
-    )
-    parser.add_argument("--version", action="version", version=f"heptrkx {__version__}")
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name in COMMANDS:
-        module = import_module(f"heptrkx.cli.{name.replace('-', '_')}")
-        add_command(commands.add_parser(name, help=module.__doc__), module)
+    about = "Train graph neural networks that find particle tracks."
+    parser = argparse.ArgumentParser("heptrkx", None, about, f"example: {COMMANDS[0].example}")
+    parser.add_argument("--version", action="version", version=f"heptrkx {heptrkx.__version__}")
+    parsers = parser.add_subparsers(metavar="COMMAND", required=True)
+    for command in COMMANDS:
+        name = command.example.split()[1]
+        add_command(
+            parsers.add_parser(name, help=command.about), command, functools.partial(_call, name)
+        )
     return execute(parser.parse_args(argv))
+
+
+def _call(name: str, arguments: argparse.Namespace) -> dict[str, Any]:
+    """A flag that was not given leaves its parameter at the function's default."""
+    function, given = getattr(heptrkx, name.replace("-", "_")), vars(arguments)
+    given = given | {"overrides": overrides(arguments)}
+    parameters = inspect.signature(function).parameters
+    return function(**{key: given[key] for key in parameters if given.get(key) is not None})

@@ -1,44 +1,53 @@
 """What all commands share: their common flags, the log, JSON output and exit statuses."""
 
 import argparse
+import atexit
 import contextlib
 import json
 import logging
 import os
 import sys
 import time
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
+from heptrkx.cli import results
+from heptrkx.cli.flags import Flag, flag, switch
 from heptrkx.errors import InputError, TrainingError, is_shared
 from heptrkx.system.launch import Launch, detect
 from heptrkx.system.repeats import SaidOnce
+from heptrkx.system.stop_requests import ignore_warnings
 
 _LEVELS = ("DEBUG", "INFO", "WARN", "WARNING", "ERROR", "FATAL")
 _FIRST_WORD = 3  # seconds that other ranks leave rank 0 to report an error before they exit
 
 
-def add_command(parser: argparse.ArgumentParser, command: Any) -> None:
-    """`command` has a docstring, EXAMPLE, configure(parser), run(arguments) and show(result)."""
-    parser.description, parser.epilog = command.__doc__, f"example:\n  {command.EXAMPLE}"
+class Command(NamedTuple):
+    about: str
+    example: str  # whose second word is its name
+    flags: Sequence[Flag]
+    show: Callable[[dict[str, Any]], str] = results.plainly
+
+
+def add_command(
+    parser: argparse.ArgumentParser, command: Command, call: Callable[..., Any]
+) -> None:
+    """`call` takes the parsed arguments, and returns the result to show."""
+    parser.description, parser.epilog = command.about, f"example:\n  {command.example}"
     parser.formatter_class, parser.allow_abbrev = argparse.RawDescriptionHelpFormatter, False
-    command.configure(parser)
-    parser.add_argument("--json", action="store_true", help="print one JSON object on stdout")
-    parser.add_argument(
-        "-v",
-        "--verbose",
-        type=str.upper,
-        choices=_LEVELS,
-        default="INFO",
-        metavar="LEVEL",
-        help="how much to log: DEBUG, INFO (default), WARN, ERROR or FATAL",
-    )
-    parser.set_defaults(command=command)
+    levels = "how much to log: DEBUG, INFO (default), WARN, ERROR or FATAL"
+    verbose = flag("-v --verbose", "LEVEL", levels, type=str.upper, choices=_LEVELS, default="INFO")
+    for names, options in (*command.flags, switch("--json", "print one JSON object"), verbose):
+        parser.add_argument(*names, **options)
+    parser.set_defaults(command=command, call=call)
 
 
 def execute(arguments: argparse.Namespace) -> int:
     command = arguments.command
+    if command.show is results.training:  # a signal to stop must not kill a job that is ending
+        atexit.register(ignore_warnings)
     try:
         detect()
     except InputError as error:
@@ -47,7 +56,7 @@ def execute(arguments: argparse.Namespace) -> int:
     try:
         _start_log(arguments.verbose)
         with contextlib.redirect_stdout(sys.stderr):  # whatever a user's module prints
-            result = command.run(arguments)
+            result = arguments.call(arguments)
     except (InputError, TrainingError) as error:
         _report(error, detect())
         return 2 if isinstance(error, InputError) else 1
@@ -63,7 +72,7 @@ def execute(arguments: argparse.Namespace) -> int:
             print(json.dumps(result) if arguments.json else command.show(result), flush=True)
         except BrokenPipeError:  # as after `| head`; Python would fail to flush again at its exit
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    return getattr(command, "status", lambda _: 0)(result)
+    return 0 if result.get("can_train", True) else 1  # as `doctor` finds
 
 
 def _report(error: Exception, launch: Launch) -> None:

@@ -3,11 +3,11 @@
 import argparse
 import logging
 from collections.abc import Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import heptrkx
-from heptrkx.cli import options, train
+from heptrkx.cli.commands import COMMANDS
+from heptrkx.cli.flags import flag, overrides, switch
 from heptrkx.cli.running import add_command, execute
 from heptrkx.settings.original import model_settings
 from heptrkx.system.launch import detect
@@ -50,30 +50,17 @@ def train_nx_graph_tpu(argv: Sequence[str] | None = None) -> int:
 
 
 def _main(argv: Sequence[str] | None, about: str, example: str, fixed: dict[str, Any]) -> int:
-    command = SimpleNamespace(
-        __doc__=about,
-        EXAMPLE=example,
-        configure=_configure,
-        run=lambda arguments: _run(arguments, fixed),
-        show=train.show,
-    )
-    parser = argparse.ArgumentParser()
-    add_command(parser, command)
+    train, parser = COMMANDS[0], argparse.ArgumentParser()
+    flags = [
+        flag(name, "X", f"sets {key}", dest=key, type=kind, nargs="+" if "files" in name else None)
+        for name, (key, kind) in _FLAGS.items()
+    ]
+    flags += [flag("--train-batch-size", "N", "graphs a rank and step", type=int)]
+    flags += [switch("-d --distributed", "the launcher decides this")]
+    flags += [flag(x, "N", "accepted, without effect", dest=x, type=int) for x in _NO_EFFECT]
+    command = train._replace(about=about, example=example, flags=[*train.flags, *flags])
+    add_command(parser, command, lambda arguments: _run(arguments, fixed))
     return execute(parser.parse_args(argv))
-
-
-def _configure(parser: argparse.ArgumentParser) -> None:
-    train.configure(parser)
-    group = parser.add_argument_group("the original trainer's flags")
-    for flag, (key, kind) in _FLAGS.items():
-        several = "+" if key.startswith("data.") else None
-        group.add_argument(
-            flag, dest=key, type=kind, nargs=several, metavar="X", help=f"sets {key}"
-        )
-    group.add_argument("--train-batch-size", type=int, metavar="N", help="graphs a rank and step")
-    group.add_argument("-d", "--distributed", action="store_true", help="the launcher decides this")
-    for flag in _NO_EFFECT:
-        group.add_argument(flag, dest=flag, type=int, metavar="N", help="accepted, without effect")
 
 
 def _run(arguments: argparse.Namespace, fixed: dict[str, Any]) -> dict[str, Any]:
@@ -81,7 +68,7 @@ def _run(arguments: argparse.Namespace, fixed: dict[str, Any]) -> dict[str, Any]
     flags = {key: given[key] for key, _ in _FLAGS.values() if given[key] is not None}
     if "model.name" in flags:
         flags |= model_settings(flags["model.name"])
-    chosen = flags | options.overrides(arguments)
+    chosen = flags | overrides(arguments)
     config = heptrkx.load_config(arguments.config, chosen)
     on_tpu = bool(config.distributed.tpu) or config.runtime.device == "tpu"
     if fixed["distributed.mode"] == "mirrored" and config.runtime.device == "auto":
@@ -89,8 +76,8 @@ def _run(arguments: argparse.Namespace, fixed: dict[str, Any]) -> dict[str, Any]
     if arguments.train_batch_size is not None:
         replicas = (given["--tpu-cores"] or _TPU_CORES) if on_tpu else detect().size
         chosen.setdefault("batching.graphs_per_step", arguments.train_batch_size * replicas)
-    for flag, reason in _NO_EFFECT.items():
-        if given[flag] is not None and not (flag == "--tpu-cores" and on_tpu):
-            log.info("%s has no effect: %s", flag, reason)
+    for name, reason in _NO_EFFECT.items():
+        if given[name] is not None and not (name == "--tpu-cores" and on_tpu):
+            log.info("%s has no effect: %s", name, reason)
     backend = {"distributed.mode": "tpu", **_PADDED} if on_tpu else fixed
     return heptrkx.train(config, backend | chosen)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -26,18 +26,19 @@ from heptrkx.system import native
 from heptrkx.system.compiler import load_target
 
 
-def ops() -> Any:
-    """Return the ops, which are compiled against the installed TensorFlow if need be."""
-    return _op_library()[0]
+class OpLibrary(NamedTuple):
+    path: str
+    ops: Any
+    c_functions: Any
 
 
 @functools.cache
-def _op_library() -> tuple[Any, Any]:
-    """Load the ops, and the C functions beside them. A process can load only one such library."""
+def op_library() -> OpLibrary:
+    """Load the ops, which are compiled against the installed TensorFlow if need be."""
 
-    def load(path: str) -> tuple[Any, Any]:
+    def load(path: str) -> OpLibrary:
         try:
-            return tf.load_op_library(path), native.interface().dlopen(path)
+            return OpLibrary(path, tf.load_op_library(path), native.interface().dlopen(path))
         except tf.errors.OpError as error:
             raise OSError(error.message) from None
 
@@ -53,19 +54,19 @@ def _op_library() -> tuple[Any, Any]:
 
 def limit_this_thread(threads: int) -> None:
     """Ops that the calling thread runs from now on use no more threads than this."""
-    native.call("limit_threads", threads, within=_op_library()[1])
+    native.call("limit_threads", threads, within=op_library().c_functions)
 
 
 def bfloat16_method() -> str:
     """What multiplies in that type here: AMX, AVX512-BF16 or emulation."""
-    if not (name := native.call("bfloat16_method", within=_op_library()[1])):
+    if not (name := native.call("bfloat16_method", within=op_library().c_functions)):
         raise InputError("the fused op's products in bfloat16 fail their check on this CPU")
     return native.interface().string(name).decode()
 
 
 class FusedEngine:
     def __init__(self, recompute: bool = False, precision: str = "float32") -> None:
-        self.recompute, self._precision, self._ops = recompute, precision, ops()
+        self.recompute, self._precision, self._ops = recompute, precision, op_library().ops
 
     @classmethod
     def of(cls, execution: Execution, recompute: bool) -> "FusedEngine":

@@ -28,8 +28,9 @@ _TOLERANCE = 1e-3  # absolute and relative: far above rounding, far below any wr
 
 
 def export(
-    run: TrainedRun, path: Path, format: str, data: DataSource | None, overwrite: bool
+    run: TrainedRun, format: str, data: DataSource | None, overwrite: bool, path: Path
 ) -> dict[str, Any]:
+    path = path.absolute()
     about = path.with_name(f"{path.name}.txt") if format == "onnx" else path / "README.txt"
     _check_request(run, format)
     _check_target(path, format, overwrite)

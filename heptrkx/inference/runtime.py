@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from heptrkx.distributed.backend import HOST, Backend
 from heptrkx.distributed.devices import visible_gpus
-from heptrkx.engines.fused import bfloat16_method, ops
+from heptrkx.engines.fused import bfloat16_method, op_library
 from heptrkx.errors import InputError
 from heptrkx.event.graph import Signature
 from heptrkx.inference.losses import Loss, loss_of
@@ -115,7 +115,7 @@ def _try_model(
     first, *others = engines_for(model.spec, settings, device)
     try:
         if first.needs_kernel:
-            ops()
+            op_library()
             if settings.precision == "bfloat16":
                 _announce_bfloat16(bfloat16_method())
     except InputError as error:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from heptrkx.engines.block import Engine, Links
-from heptrkx.engines.fused import FusedEngine, ops
+from heptrkx.engines.fused import FusedEngine, op_library
 from heptrkx.engines.plain import PlainEngine
 from heptrkx.errors import InputError
 from heptrkx.event.graph import Signature
@@ -61,7 +61,7 @@ def _can_fuse() -> bool:
     if any(tf.config.get_visible_devices(kind) for kind in ("GPU", "TPU")):
         return False
     try:
-        ops()
+        op_library()
     except InputError as error:
         log.warning("heptrkx.layers run on plain TensorFlow ops, because %s", error)
         return False

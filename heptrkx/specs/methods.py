@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 _PACKAGE = "heptrkx.reconstruction.graphs"
-_SECTORS = ("phi_sectors", "eta_sectors")
-_TRAINED = ("pt_target", "filter_hidden", "filter_steps")
+_OF_ALL = ("phi_sectors", "eta_sectors")
+_OF_LAYERS = ("detector", "layer_pairs")
+_OF_FILTERS = (*_OF_ALL, "pt_target", "filter_hidden", "filter_steps")
+_OF_WINDOWS = ("window_efficiency", "windows_by_layer", "second_pass", "second_efficiency")
 
 # What `auto` and null stand for in these keys, unless the method or the hits say otherwise.
 USUAL = {
@@ -29,36 +31,17 @@ class MethodSpec:
 METHODS = {  # `auto` takes the first that suits the hits
     "triplets": MethodSpec(
         f"{_PACKAGE}.triplets.builder:TripletBuilder",
-        (
-            *_SECTORS,
-            *_TRAINED,
-            "detector",
-            "layer_pairs",
-            "window_efficiency",
-            "windows_by_layer",
-            "second_pass",
-            "second_efficiency",
-            "filter_cut",
-        ),
+        (*_OF_FILTERS, *_OF_LAYERS, *_OF_WINDOWS, "filter_cut"),
         {"tracks.builder": "layers", "model.directed": True, "build.pt_target": 0.9},
     ),
     "learned": MethodSpec(
         f"{_PACKAGE}.learned.builder:LearnedBuilder",
-        (*_SECTORS, *_TRAINED, "segment_efficiency", "max_edges_per_hit"),
+        (*_OF_FILTERS, "segment_efficiency", "max_edges_per_hit"),
         {"tracks.builder": "chains", "model.directed": True},
     ),
     "cuts": MethodSpec(
         f"{_PACKAGE}.cuts.builder:CutBuilder",
-        (
-            *_SECTORS,
-            "detector",
-            "layer_pairs",
-            "phi_slope_max",
-            "z0_max",
-            "max_length",
-            "pt_min",
-            "field_tesla",
-        ),
+        (*_OF_ALL, *_OF_LAYERS, "phi_slope_max", "z0_max", "max_length", "pt_min", "field_tesla"),
         {},
         is_trained=False,
     ),

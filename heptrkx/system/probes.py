@@ -27,9 +27,8 @@ from mpi4py import MPI
 answer = {"library": MPI.Get_library_version().split(",")[0].strip()}
 """
 FUSED = """
-from heptrkx.engines.fused import library, ops
-ops()
-answer = {"library": str(library())}
+from heptrkx.engines.fused import op_library
+answer = {"library": op_library().path}
 """
 
 

@@ -1,6 +1,6 @@
 """Scoring triplets or pairs of hits as true or fake, in the stages of a run from raw hits.
 
-The graphs are those of construction/examples.py, with a node for each.
+The graphs are those of reconstruction/graphs/examples.py, with a node for each.
 """
 
 from typing import Any

@@ -6,7 +6,7 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from heptrkx.engines.fused import FusedEngine, ops
+from heptrkx.engines.fused import FusedEngine, op_library
 from heptrkx.engines.plain import PlainEngine
 from tests.engines.test_op import ROWS, SHAPES, WIDTHS, links_for, values
 
@@ -106,6 +106,6 @@ def test_a_dense_layer(seed, rows, depths, width, has_bias):
 )
 def test_a_bad_index_is_an_error_and_no_crash(starts, source, own, message):
     with pytest.raises(tf.errors.InvalidArgumentError, match=message):
-        ops().heptrkx_spread(
+        op_library().ops.heptrkx_spread(
             starts, source, own, tf.ones([3, 4]), tf.ones([2, 1]), [], outs_parts=2
         )

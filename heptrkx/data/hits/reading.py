@@ -13,7 +13,7 @@ from heptrkx.data.hits.units import in_gev, units_problem
 from heptrkx.data.hits.weights import with_official_weights
 from heptrkx.data.ingest import Input
 from heptrkx.data.messages import held_messages
-from heptrkx.data.sources import entries_of, holds_graphs, matches_of
+from heptrkx.data.sources import entries_of, holds_graphs, label_of, matches_of
 from heptrkx.errors import InputError
 from heptrkx.settings.data import DataSettings
 from heptrkx.settings.values import DataSource
@@ -125,7 +125,7 @@ def holds_raw(data: DataSource | None, settings: DataSettings) -> bool:
 def require_raw(data: DataSource, settings: DataSettings) -> RawData:
     if (found := find_raw(data, settings)) is None:
         raise InputError(
-            f"{data}: has no raw events: TrackML's or ACTS's files, or a table of hits in CSV, "
-            "Parquet or ROOT"
+            f"{label_of(data)}: has no raw events: TrackML's or ACTS's files, or a table of hits "
+            "in CSV, Parquet or ROOT"
         )
     return found if settings.cells else found.without_cells()

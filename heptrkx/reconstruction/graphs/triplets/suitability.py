@@ -13,6 +13,7 @@ from heptrkx.settings.sections import BuildSettings
 
 _TARGETS = (None, 0.15, 0.2, 0.3, 0.5, 0.9, 2.0)  # GeV, tried in this order
 _TRIPLETS_A_HIT = 300  # that the first pass may have to score
+_WIDEST_Z0 = 3  # times the half length of the detector
 _LEAST_IN_BARRELS, _MOST_MISPLACED = 0.2, 0.05  # of the hits
 
 
@@ -34,6 +35,8 @@ def suitable_settings(events: Events, settings: BuildSettings) -> dict[str, Any]
             or is_misplaced(detector, hits).mean() > _MOST_MISPLACED
         ):
             return "the layers are not a barrel around z, with or without disks"
+        if passes[0].limits.z0 > _WIDEST_Z0 * np.abs(hits.z).max():
+            return "the tracks do not point back to the beam"
         table = table_by_layer(hits, detector, use_cells=False)
         search = WindowSearch(table, detector, passes[0], table.is_original, may_skip=len(hits))
         triplets = search.estimated_triplets(len(table.rows))
