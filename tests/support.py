@@ -258,7 +258,7 @@ def peak_of_reading(path, hits):
     raw = require_raw(path, settings)
     tracemalloc.start()
     try:
-        assert sum(len(x.hit_id) for x in raw.read(raw.inputs[0], settings)) == hits
+        assert sum(len(x.hits) for x in raw.read(raw.inputs[0], settings)) == hits
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

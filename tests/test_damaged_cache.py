@@ -2,14 +2,12 @@
 
 import ctypes
 import os
-import subprocess
-import sys
 
 import pytest
 
 import heptrkx
 from heptrkx.system.cached_file import made_once
-from heptrkx.system.compiler import native_library
+from heptrkx.system.compiler import load_target
 
 
 @pytest.fixture(autouse=True)
@@ -32,11 +30,13 @@ def test_a_store_with_a_zeroed_block(real_data, cache, caplog):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("fault", ["truncated", "for another system"])
-def test_a_library(tmp_path, cache, fault):
-    (source := tmp_path / "answer.cc").write_text('extern "C" int answer() { return 42; }')
-    build = "from heptrkx.system.compiler import Path, native_library\n"
-    build += f"native_library(Path({str(source)!r}), 'it')"
-    subprocess.run([sys.executable, "-c", build], check=True)
+def test_a_library(tmp_path, cache, fault, monkeypatch):
+    (source := tmp_path / "native").mkdir()
+    (source / "answer.cc").write_text('extern "C" int answer() { return 42; }')
+    project = "cmake_minimum_required(VERSION 3.18)\nproject(it CXX)\n"
+    (source / "CMakeLists.txt").write_text(project + "add_library(answer SHARED answer.cc)\n")
+    monkeypatch.setattr("heptrkx.system.compiler.NATIVE", source)
+    load_target("answer", "it", str, {})
     (library,) = cache.glob("kernels/*.so")
     whole = library.read_bytes()
     if fault == "truncated":
@@ -45,4 +45,4 @@ def test_a_library(tmp_path, cache, fault):
         made_once(library, lambda: library.write_bytes(whole[:18] + b"\2\0" + whole[20:]), True)
         with pytest.raises(OSError, match="answer"):
             ctypes.CDLL(str(library))
-    assert native_library(source, "it").answer() == 42
+    assert load_target("answer", "it", ctypes.CDLL, {}).answer() == 42

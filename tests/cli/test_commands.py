@@ -15,7 +15,7 @@ from tests.support import command, flags, launch, losses, random_graph
 pytestmark = pytest.mark.cpu
 
 
-@pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.parametrize("name", [each.example.split()[1] for each in COMMANDS])
 def test_help_has_an_example(capsys, name):
     with pytest.raises(SystemExit):
         main([name, "--help"])

@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import heptrkx
-from heptrkx.data.formats import blocks
 from heptrkx.data.store import large_writer, sorting
+from heptrkx.large_graphs import table_blocks
 from tests.data.ogb_files import power_law, write_ogb
 from tests.support import ROOT, losses
 
@@ -36,7 +36,7 @@ def test_the_store_is_the_one_that_memory_gives(tmp_path_factory, seed, nodes, e
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(large_writer, "_capacity", lambda *_: capacity)
         patch.setattr(sorting, "_BIN_BITS", 3)
-        patch.setattr(blocks, "_BLOCK_BYTES", 500)
+        patch.setattr(table_blocks, "_BLOCK_BYTES", 500)
         heptrkx.convert(folder / "graph", folder / "streamed.h5")
     found, expected = arrays_of(folder / "streamed.h5"), arrays_of(folder / "whole.h5")
     by_sender = np.take(expected["edges/receivers"], np.array(expected["edges/by_sender"], int))

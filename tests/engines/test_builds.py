@@ -11,21 +11,21 @@ import numpy as np
 import pytest
 
 import heptrkx
-from heptrkx.engines import build
-from heptrkx.system.compiler import compiler
+from heptrkx.system.cache import NATIVE
+from heptrkx.system.compiler import compiler, load_target, target_flags
 from tests.support import ROOT, flags, last_checkpoint, launch
 
 pytestmark = pytest.mark.cpu
 
 X86 = platform.machine() == "x86_64"
+SOURCES = sorted(NATIVE.glob("network/*.cc"))
+FLAGS = ["-std=c++17", "-O3", "-ffp-contract=fast", "-fno-math-errno"]
+FLAGS += [f"-I{NATIVE / folder}" for folder in ("include", "network")]
 
 
 def compile_self_test(folder, *options):
-    sources = [
-        *(build.SOURCES / name for name in build.ARITHMETIC),
-        Path(__file__).parent / "self_test.cc",
-    ]
-    cxx = [*compiler(), *build.ARITHMETIC_FLAGS, *options, "-pthread", f"-I{build.SOURCES}"]
+    sources = [*SOURCES, Path(__file__).parent / "self_test.cc"]
+    cxx = [*compiler(), *FLAGS, *options, "-pthread"]
 
     def compile_one(source):
         subprocess.run([*cxx, "-c", source, "-o", folder / f"{source.stem}.o"], check=True)
@@ -38,7 +38,7 @@ def compile_self_test(folder, *options):
 
 @pytest.mark.extended
 def test_the_kernels_own_tests_pass_under_address_sanitizer(tmp_path):
-    done = compile_self_test(tmp_path, *build.target_flags(), "-O1", "-fsanitize=address")
+    done = compile_self_test(tmp_path, *target_flags(), "-O1", "-fsanitize=address")
     assert done.returncode == 0, done.stdout + done.stderr
     assert "52 cases, 0 failures" in done.stdout
 
@@ -60,8 +60,8 @@ def test_the_tile_layouts_of_other_cpus(tmp_path, lanes, method):
 @pytest.mark.extended
 @pytest.mark.skipif(not X86, reason="the instructions are x86")
 def test_the_build_for_a_cpu_with_bfloat16_has_its_instructions(tmp_path):
-    cxx = [*compiler(), *build.ARITHMETIC_FLAGS, "-march=sapphirerapids", "-c"]
-    subprocess.run([*cxx, *(build.SOURCES / x for x in build.ARITHMETIC)], cwd=tmp_path, check=True)
+    cxx = [*compiler(), *FLAGS, "-march=sapphirerapids", "-c"]
+    subprocess.run([*cxx, *SOURCES], cwd=tmp_path, check=True)
     code = subprocess.check_output(["objdump", "-d", tmp_path / "products.o"], text=True)
     assert all(name in code for name in ("vcvtne2ps2bf16", "vdpbf16ps", "tdpbf16ps"))
 
@@ -70,7 +70,8 @@ def test_the_build_for_a_cpu_with_bfloat16_has_its_instructions(tmp_path):
 @pytest.mark.skipif(not X86, reason="AVX2 is x86")
 def test_ranks_that_start_together_build_once_and_the_avx2_build_is_right(tmp_path):
     env = {"HEPTRKX_CACHE": str(tmp_path), "HEPTRKX_KERNEL_FLAGS": "-march=haswell"}
-    load = "import logging, heptrkx.engines.fused as e; logging.basicConfig(level=20); e.ops()"
+    load = "import logging; logging.basicConfig(level=20); from heptrkx.engines import fused; "
+    load += "fused.op_library()"
     statuses, output = launch("mpirun", ["-c", load], env=env)
     assert statuses == [0], output
     assert output.count("compiling the fused op") == 1
@@ -118,5 +119,16 @@ def test_a_failed_compile_is_one_line_and_a_log(tmp_path, monkeypatch):
     monkeypatch.setenv("HEPTRKX_CACHE", str(tmp_path))
     monkeypatch.setenv("CXX", f"{compiler()[0]} -fno-such-option")
     with pytest.raises(heptrkx.InputError, match=r"could not compile.*no-such-option.*\.log"):
-        build.library()
+        load_target("heptrkx", "the native library", str, {})
     assert not list(tmp_path.glob("kernels/*.so"))
+
+
+def test_the_header_is_plain_c_and_the_library_exports_nothing_else():
+    header = NATIVE / "include/heptrkx.h"
+    check = ["-x", "c", "-std=c99", "-pedantic", "-Wall", "-Werror", "-fsyntax-only", header]
+    subprocess.run([*compiler(), *check], check=True)
+    library = load_target("heptrkx", "the native library", str, {})
+    listed = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
+    functions = [line.split()[2] for line in listed.splitlines() if line.split()[1] == "T"]
+    assert "heptrkx_merge_tracks" in functions
+    assert [name for name in functions if f"{name}(" not in header.read_text()] == []

@@ -145,7 +145,7 @@ def test_shards_keep_their_events_ids_and_the_output_is_what_its_name_says(tmp_p
 
 def test_a_small_event_is_not_written_to_a_store_to_be_checked(tmp_path, monkeypatch):
     """That took several times as long as reconstructing it."""
-    monkeypatch.delattr("heptrkx.inference.reconstruction.as_dataset")
+    monkeypatch.delattr("heptrkx.inference.run_chain.as_dataset")
     assert reconstructed(save(tmp_path, helix(1.0), helix(2.0)), tmp_path)["track_id"].all()
 
 

@@ -1,13 +1,12 @@
 """Features beside r, phi and z move with the hits where their meaning can be shown."""
 
 import dataclasses
-import json
 
 import numpy as np
 import pytest
 
 import heptrkx
-from tests.support import losses, random_graph, selected, train_until
+from tests.support import losses, random_graph, selected
 
 ALL = ["flip_z", "flip_phi", "rotate_phi"]
 
@@ -62,18 +61,9 @@ def test_the_features_of_real_files(real_data, caplog):
     assert "node feature(s) 6, 7, 8, 9, 10, 11, 12, 13 follow no" in caplog.text
 
 
-def test_a_run_that_began_without_them_goes_on_so(small, tmp_path, monkeypatch, caplog):
+def test_auto_augments_graphs_with_geometric_features(small, tmp_path):
     heptrkx.convert([with_geometry(random_graph(40, 90, x)) for x in range(3)], tmp_path / "s.h5")
     small |= {"data.train": tmp_path / "s.h5", "data.valid": tmp_path / "s.h5"}
     plain = losses(heptrkx.train(None, small | {"output.dir": tmp_path / "plain"})["dir"])
     auto = small | {"train.augment": "auto", "output.dir": tmp_path / "auto"}
     assert losses(heptrkx.train(None, auto)["dir"]) != pytest.approx(plain, rel=1e-3)
-    # As the first release left a run: `auto` had chosen nothing, and run.json does not say so.
-    train_until(2, small, monkeypatch)
-    saved = json.loads((tmp_path / "run/run.json").read_text())
-    del saved["augments_features"]
-    saved["config"]["train"]["augment"] = "auto"
-    (tmp_path / "run/run.json").write_text(json.dumps(saved))
-    heptrkx.train(None, small | {"train.augment": "auto"})
-    assert losses(tmp_path / "run") == pytest.approx(plain, rel=1e-5)
-    assert "goes on like that" in caplog.text

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 import heptrkx
 from heptrkx.data import rows as row_copies
 from heptrkx.data.dataset import Dataset
-from heptrkx.data.store import paths, sweeps
+from heptrkx.data.store import paths
 from heptrkx.data.store.reader import Store
+from heptrkx.large_graphs import disk_sweep
 from heptrkx.large_graphs.read_ahead import read_in_order
 from heptrkx.large_graphs.row_cache import RowCache
 from heptrkx.large_graphs.row_requests import Request
@@ -50,7 +51,7 @@ def test_every_request_gets_its_rows_in_order(store, seed, samples, cache, is_di
     ]
     readings = (reading(opened, *rounds) for rounds in wanted)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sweeps, "_WINDOW", 1 << 18)
+        patch.setattr(disk_sweep, "_WINDOW", 1 << 18)
         found = list(
             read_in_order(readings, ReadAhead(samples, cache, is_direct), Dataset([opened], ""))
         )
@@ -61,7 +62,7 @@ def test_every_request_gets_its_rows_in_order(store, seed, samples, cache, is_di
 
 def test_samples_share_a_pass_and_sparse_rows_are_read_alone(store, monkeypatch):
     read, opened = [], Store(store)
-    monkeypatch.setattr(sweeps.Sweep, "close", lambda sweep: read.append(sweep.bytes_read))
+    monkeypatch.setattr(disk_sweep.Sweep, "close", lambda sweep: read.append(sweep.bytes_read))
 
     def passes(samples, rows):
         readings = (reading(opened, rows) for _ in range(40))

@@ -9,10 +9,10 @@ from scipy.stats import chisquare
 
 import heptrkx
 from heptrkx.data.store.reader import Store
+from heptrkx.large_graphs import edge_drawing
 from heptrkx.large_graphs.edge_drawing import ALL, draw
 from heptrkx.large_graphs.row_requests import read_at_once
 from heptrkx.large_graphs.sampling import Sampler
-from heptrkx.loading import drawing
 from heptrkx.loading.seeds import shuffled
 from tests.data.ogb_files import power_law
 from tests.support import random_graph
@@ -80,7 +80,7 @@ def test_a_sample_is_what_a_walk_by_hand_allows(tmp_path, of_edges, fanout):
 def test_native_samples_are_those_of_numpy(tmp_path, monkeypatch, of_edges, fanout):
     store, found = stored(power_law(30_000, 200_000), tmp_path), []
     for least in (0, np.inf):
-        monkeypatch.setattr(drawing, "_NATIVE_EDGES", least)
+        monkeypatch.setattr(edge_drawing, "_NATIVE_EDGES", least)
         seeds = np.arange(0, 30_000, 11)
         found.append(tuple(sample(store, 0, seeds, of_edges, fanout, np.random.default_rng(0))))
     np.testing.assert_equal(*found)

@@ -80,14 +80,6 @@ def test_outside_a_run_a_layer_is_fused_unless_it_is_compiled(layer, widths):
     assert max(map(relative_error, plain(graph.nodes), compiled(graph.nodes))) < 1e-4
 
 
-def test_a_coupling_over_a_graphs_tuple_is_that_over_arrays_and_is_undone():
-    layer, graph = layers.GraphCoupling(8, "affine", seed=0), graphs_tuple(8, 8)
-    moved, log_det = layer.forward(graph)
-    expected = layer(graph.nodes, graph.edges, graph.senders, graph.receivers)
-    assert max(map(relative_error, (moved.nodes, moved.edges, log_det), expected)) < 1e-4
-    assert relative_error(layer.inverse(moved)[0].edges, graph.edges) < 1e-4
-
-
 def test_mistakes_are_named():
     step = layers.InteractionStep(4)
     step(graphs_tuple())

@@ -8,11 +8,11 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
-from heptrkx.reconstruction.graphs.triplets.hits import sort_hits
-from heptrkx.reconstruction.graphs.triplets.method import TripletConstruction
 
 import heptrkx
 from heptrkx.performance.reference import Reference
+from heptrkx.reconstruction.chain import run_passes
+from heptrkx.reconstruction.graphs.triplets.builder import TripletBuilder
 from heptrkx.runs.folder import RunFolder
 from heptrkx.runs.stages import Stages
 from heptrkx.settings.loading import parse_setting
@@ -96,15 +96,15 @@ def test_it_resumes_at_every_stage_to_the_same_weights(trained, settings, monkey
     with pytest.raises(heptrkx.InputError, match="construction is not fitted yet"):
         heptrkx.evaluate(folder, settings["data.train"])
 
-    built, graphs = [], TripletConstruction.graphs
+    built, join = [], TripletBuilder.join
 
-    def interrupted(self, event, report):
-        built.append(event.name)
+    def interrupted(self, findings):
+        built.append(findings.hits.name)
         if len(built) == 3:
             raise KeyboardInterrupt
-        return graphs(self, event, report)
+        return join(self, findings)
 
-    monkeypatch.setattr(TripletConstruction, "graphs", interrupted)
+    monkeypatch.setattr(TripletBuilder, "join", interrupted)
     with pytest.raises(KeyboardInterrupt):
         heptrkx.train(None, settings)
     stops.append(train_until(20, settings, monkeypatch))
@@ -186,13 +186,12 @@ def test_hits_without_truth_or_layers_cannot_train(settings, unseen, tmp_path):
 def test_export_writes_filters_that_score_as_the_search_does(trained, unseen, tmp_path):
     result = heptrkx.export(trained, tmp_path / "m.onnx", data=unseen)
     assert result["graphs_checked"] == 5
-    construction = Stages(RunFolder(trained)).fitted()
+    builder = Stages(RunFolder(trained)).fitted()
     assert len(json.loads(Path(result["construction"]).read_text())["windows"]) == 2
-    hits = sort_hits(read_raw(unseen)[0], construction.layers)
-    for name, (search, found) in zip(
-        ("filter", "second_filter"), construction.passes(hits), strict=True
-    ):
-        features = search.features_of(found["hits"])
+    findings = run_passes(builder, read_raw(unseen)[0].hits)
+    for at, name in enumerate(("filter", "second_filter")):
+        searched, found, _ = findings.searches[at]
+        features = builder.search(findings, at, searched).features_of(found["hits"])
         (logits,) = onnxruntime.InferenceSession(result[name]).run(None, {"features": features})
         assert len(logits) > 20
         np.testing.assert_allclose(logits, found["logit"], atol=1e-4)
@@ -227,8 +226,6 @@ def test_fine_tuning_the_pretrained_model_needs_no_other_setting(raw_events, uns
     before, after = (heptrkx.evaluate(run, unseen) for run in (model, tuned))
     assert after["loss"] != before["loss"]
     assert after["tracks"]["efficiency"] > before["tracks"]["efficiency"] - 0.01 > 0.93
-    with pytest.raises(heptrkx.InputError, match=r"build.pt_target is 0.8 there and 2.0 here"):
-        heptrkx.train(None, settings | {"build.pt_target": 2, "output.dir": str(tmp_path / "b")})
     with pytest.raises(heptrkx.InputError, match="cannot be a pretrained model"):
         heptrkx.train(None, settings | {"output.dir": model})
 
@@ -298,7 +295,7 @@ def test_a_folder_without_a_trained_network_can_be_used_again(settings, monkeypa
         raise heptrkx.InputError("train with a higher build.pt_target")
 
     with monkeypatch.context() as patch, pytest.raises(heptrkx.InputError, match="higher"):
-        patch.setattr(TripletConstruction, "graphs", refusing)
+        patch.setattr(TripletBuilder, "join", refusing)
         heptrkx.train(None, settings)
     train_until(2, settings | {"build.pt_target": 1.1}, monkeypatch)
     with pytest.raises(heptrkx.InputError, match="belongs to a different run"):

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from heptrkx.reconstruction.graphs.triplets.method import TripletConstruction
 
 import heptrkx
 from heptrkx.data.hits import cache
+from heptrkx.reconstruction.graphs.triplets.builder import TripletBuilder
 from heptrkx.training.callbacks.validation import Validation
 from tests.support import flags, last_checkpoint, losses, running, small_raw_run
 
@@ -49,13 +49,13 @@ def test_a_signal_in_each_piece_of_work(settings, undisturbed, monkeypatch):
     rng = random.Random(0)
     moments = [  # in which function, within how many calls, and the stage that this stops
         (cache, "_produce", 4, "data"),
-        (TripletConstruction, "begun", 1, "detector"),
-        (TripletConstruction, "examples", 4, "filter"),
+        (TripletBuilder, "fitted", 1, "detector"),
+        (TripletBuilder, "examples", 4, "filter"),
         (Validation, "on_step", 4, "filter"),
         (Validation, "_validate", 1, "filter"),
-        (TripletConstruction, "examples", 4, "second_filter"),
+        (TripletBuilder, "examples", 4, "second_filter"),
         (Validation, "_validate", 1, "second_filter"),
-        (TripletConstruction, "graphs", 4, "graphs"),
+        (TripletBuilder, "join", 4, "graphs"),
         (Validation, "on_step", 3, "network"),
     ]
     for owner, name, calls, stage in moments:

@@ -5,16 +5,20 @@ import pickle
 
 import numpy as np
 import pytest
-from heptrkx.tracking.builders import build_tracks
-from heptrkx.tracking.event import Event
 from scipy.stats import binomtest
 
 import heptrkx
 from heptrkx.data.opening import open_dataset
+from heptrkx.data.stored_event import StoredEvent
 from heptrkx.event.graph import Signature
-from heptrkx.performance.track_metrics import TrackTally
+from heptrkx.event.tracks import Tracks
+from heptrkx.event.truth import Truth
+from heptrkx.performance.track_metrics import track_metrics
+from heptrkx.performance.track_tally import TrackTally
+from heptrkx.reconstruction.findings import Findings
 from heptrkx.settings.data import DataSettings
 from heptrkx.settings.sections import TrackSettings
+from tests.reconstruction.helpers import track_rows
 
 A, B, C, D, E = (2**62 + at for at in range(5))  # one and the same as floats
 
@@ -32,8 +36,35 @@ def test_builders(builder, expected):
     edges = [(0, 1), (1, 2), (2, 3), (4, 5), (5, 6), (6, 7), (1, 4), (8, 9), (5, 6), (8, 8)]
     scores = np.array([9, 8, 9, 9, 9, 9, 1, 9, 9, 9.0])
     settings = TrackSettings(builder=builder)
-    assert build_tracks(10, np.transpose(edges), scores, settings).tolist() == expected
-    assert build_tracks(0, np.zeros((2, 0), int), scores[:0], settings).tolist() == []
+    assert track_rows(np.zeros((10, 1)), edges, settings, logits=scores) == expected
+    assert track_rows(np.zeros((0, 1)), [], settings) == []
+
+
+def test_tracks_are_a_table_that_can_be_selected_and_joined():
+    tracks = Tracks.from_ids(np.array([2, 0, 1, 2, 1, 3]))
+    assert (tracks.hits.tolist(), tracks.sizes.tolist()) == ([2, 4, 0, 3, 5], [2, 2, 1])
+    assert tracks.select(tracks.sizes > 1).track_id.tolist() == [2, 0, 1, 2, 1, 0]
+    sharing = Tracks(6, np.array([1, 2]), np.array([0, 2]), {"chi2": np.array([0.5])})
+    both = tracks.joined(sharing)
+    assert both.track_id.tolist() == [2, 4, 1, 2, 1, 3]
+    np.testing.assert_equal(both.select(both.sizes > 1).columns, {"chi2": [np.nan, np.nan, 0.5]})
+
+
+def test_metrics_show_every_threshold_whatever_the_settings_choose():
+    particles = {"particle_id": np.arange(4), "pt": np.array([0.2, 0.4, 1.5, 2.5])}
+    truth = Truth(np.repeat(np.arange(4), 3), particles)
+    tracks = Tracks.from_ids(np.repeat([0, 0, 1, 2], 3))
+    found = track_metrics(tracks, truth, TrackSettings(particle_min_pt=1))
+    assert (found["efficiency"], found["particles"]) == (1, 2)
+    by_pt = {each["min_pt"]: each["efficiency"] for each in found["by_pt"]}
+    assert by_pt == {0: 0.5, 0.3: 2 / 3, 0.5: 1, 0.9: 1, 1: 1, 2: 1}
+    assert found["by_pt"][0]["perfect"]["efficiency"] == 0.5
+
+
+def add_stored(found, dataset, graph_id, logits):
+    event = StoredEvent(dataset, [graph_id])
+    signature = Signature(dataset.n_node_features, 0, dataset.coordinates)
+    found.add(Findings.of_graph(event.graph(), signature, logits), event.labels(), event.truth([]))
 
 
 def tally(tmp_path, particle, tracks, particles=None, cut=0.5, scores=None, **settings):
@@ -53,7 +84,7 @@ def tally(tmp_path, particle, tracks, particles=None, cut=0.5, scores=None, **se
     dataset = open_dataset(tmp_path / "case.h5", DataSettings())
     logits = np.array([(scores or {}).get(x, 9.0 if x in chosen else -9.0) for x in edges])
     found = TrackTally(TrackSettings(**{"builder": "components"} | settings), cut)
-    found.add(Event(dataset, [0], Signature(1, 0, None)), logits)
+    add_stored(found, dataset, 0, logits)
     dataset.close()
     return found
 
@@ -124,8 +155,5 @@ def test_the_ceiling_on_real_events(real_data):
     dataset = open_dataset(real_data / "trackml-1gev/valid", DataSettings())
     found = TrackTally(TrackSettings(builder="components"), 0.5)
     for event in range(len(dataset)):
-        found.add(
-            Event(dataset, [event], Signature(3, 0, dataset.coordinates)),
-            np.zeros(dataset.n_edges[event]),
-        )
+        add_stored(found, dataset, event, np.zeros(dataset.n_edges[event]))
     assert rates(found.metrics()["ceiling"]) == pytest.approx((0.975, 0.019, 0), abs=5e-4)

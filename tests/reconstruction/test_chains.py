@@ -3,18 +3,17 @@
 import numpy as np
 import pytest
 
+from heptrkx.event.graph import Coordinates, Signature
 from heptrkx.settings.sections import TrackSettings
-from heptrkx.tracking.builders import build_tracks
-from heptrkx.tracking.sensors import Sensors
+from tests.reconstruction.helpers import track_rows
 
 
 def tracks_of(hits, edges, builder="chains"):
-    """`hits` are rows of x, z and module by rising z, and `edges` come best first."""
-    x, z, module = np.transpose(hits)
-    sensors = Sensors(np.stack([x, 0 * x, z]), None, module.astype(int), depth=z)
-    settings = TrackSettings(builder=builder)
-    ends = np.array(edges, int).reshape(-1, 2).T
-    return build_tracks(len(x), ends, -np.arange(len(edges)), settings, sensors).tolist()
+    """`hits` are rows of z, r and module by rising r, and `edges` come best first."""
+    z, r, module = np.transpose(hits)
+    nodes, settings = Coordinates().features(r + 10, 0 * r, z), TrackSettings(builder=builder)
+    signature = Signature(3, 0, Coordinates())
+    return track_rows(nodes, edges, settings, signature, module_id=module.astype(int))
 
 
 def test_an_edge_that_passes_over_a_hit_does_not_lose_it():

@@ -4,17 +4,14 @@ import dataclasses
 
 import numpy as np
 import pytest
-from heptrkx.reconstruction.graphs.learned.features import FEATURES
-from heptrkx.reconstruction.graphs.learned.kernel import Kinks, NeighbourSearch
 from scipy.spatial.transform import Rotation
 
 import heptrkx
 from heptrkx.data.geometry_fit import fit_geometry, turns
-from heptrkx.data.hits.raw_event import RawEvent
 from heptrkx.data.indexing import chained
-from heptrkx.event.geometry import Hits
+from heptrkx.event.hits import Hits
 from heptrkx.models.weights import perceptron
-from heptrkx.reconstruction.graphs.learned import cuts
+from heptrkx.reconstruction.graphs.learned import thresholds
 from heptrkx.reconstruction.graphs.learned.embedding import (
     Reach,
     circle_of,
@@ -22,9 +19,16 @@ from heptrkx.reconstruction.graphs.learned.embedding import (
     inputs_of,
     neighbours,
 )
-from heptrkx.reconstruction.graphs.learned.fitting import fit_detector, truth_of
+from heptrkx.reconstruction.graphs.learned.fitting import fit_detector, fit_search, segments_of
 from heptrkx.reconstruction.graphs.learned.paths import paths_of
+from heptrkx.reconstruction.graphs.learned.search import (
+    Kinks,
+    NeighbourSearch,
+    local_of,
+    table_by_depth,
+)
 from heptrkx.settings.sections import BuildSettings
+from heptrkx.system import native
 from tests.support import read_raw, suggested
 
 LEARNED = BuildSettings(method="learned")
@@ -37,7 +41,7 @@ def events(telescope):
 
 @pytest.fixture(scope="module")
 def fitted(events):
-    return fit_detector(lambda: events[1:], LEARNED)
+    return fit_search(lambda: events[1:], fit_detector(lambda: events[1:], LEARNED), LEARNED)
 
 
 @pytest.fixture(scope="module")
@@ -105,11 +109,13 @@ def test_a_path_is_ordered_by_no_coordinate_and_knows_overlaps():
 
 
 def test_the_neighbours_are_those_that_all_pairs_give(events, fitted, weights):
-    detector, hits = fitted[0], fitted[0].place(events[0])
-    aim, place, zoom = embedded(weights, inputs_of(hits, detector), circle_of(hits))
+    detector, hits = fitted[0], table_by_depth(events[0].hits, fitted[0])
+    local = local_of(hits)
+    aim, place, zoom = embedded(weights, inputs_of(local, detector), circle_of(local))
     apart = np.linalg.norm(aim[:, None] - place, axis=2) * zoom[:, None]
     wanted = (apart <= 9) & (apart <= np.sort(apart, axis=1)[:, 19:20])
-    wanted &= hits.depth > hits.depth[:, None]
+    depth = detector.geometry.depth(local)
+    wanted &= depth > depth[:, None]
     found = neighbours(hits, detector, weights, Reach(9.0, 20), threads=2)
     assert 1000 < wanted.sum() < (apart <= 9).sum() / 2
     assert sorted(found.ends.T.tolist()) == np.argwhere(wanted).tolist()
@@ -120,10 +126,10 @@ def test_the_neighbours_are_those_that_all_pairs_give(events, fitted, weights):
 def test_the_triplets_are_the_straightest_within_the_kinks(events, fitted, weights, widened):
     detector, kinks, scaling = fitted
     kinks = Kinks(kinks.along_field * widened, kinks.in_all * widened, kinks.short_step)
-    hits = detector.place(events[0])
+    hits = table_by_depth(events[0].hits, detector)
     pairs = neighbours(hits, detector, weights, Reach(30.0, 50), threads=1).ends
     every = chained(pairs, pairs)
-    change, lengths = turns(hits.local[every]), np.diff(hits.local[every], axis=0)
+    change, lengths = turns(local_of(hits)[every]), np.diff(local_of(hits)[every], axis=0)
     room = 1 + (kinks.short_step / np.linalg.norm(lengths, axis=2)).sum(axis=0)
     sizes = change[:, 2] / kinks.along_field, np.linalg.norm(change, axis=1) / kinks.in_all
     misfit = np.hypot(*sizes) / room
@@ -142,11 +148,11 @@ def test_the_triplets_are_the_straightest_within_the_kinks(events, fitted, weigh
 def test_the_features_of_a_helix(fitted):
     radius, impact, cot, path = 300.0, 3.0, 1.5, np.array([30.0, 70, 160])
     point = 1j * (radius - impact) - 1j * radius * np.exp(1j * path / radius)
-    hits = Hits(np.abs(point), np.angle(point), cot * path, np.arange(3))
-    placed = fitted[0].place(RawEvent("a helix", hits, np.arange(3)))
+    hits = Hits(np.abs(point), np.angle(point), cot * path, np.arange(3), np.arange(3))
+    placed = table_by_depth(hits, fitted[0])
     search = NeighbourSearch(placed, fitted[0], None, np.zeros((2, 0)), fitted[1], 1)
     (features,) = search.features_of(np.array([[0, 1, 2]]))
-    assert len(features) == len(FEATURES)
+    assert len(features) == len(native.names("general_feature"))
     assert abs(features[0]) < 1e-5, "it does not bend along the field"
     assert features[2] == pytest.approx(1 / radius, rel=1e-3)
     assert features[5] == pytest.approx(impact, rel=0.02)
@@ -155,8 +161,8 @@ def test_the_features_of_a_helix(fitted):
 
 def test_the_kinks_keep_the_triplets_of_another_event(events, fitted):
     detector, kinks, scaling = fitted
-    hits = detector.place(events[0])
-    particle, segments = truth_of(events[0], hits, detector.geometry.short_step, None)
+    hits, truth = table_by_depth(events[0].hits, detector), events[0].truth
+    particle, segments = truth.particle_rows[hits.rows], segments_of(hits, truth, detector, LEARNED)
     pairs = segments[:, np.argsort(segments[0])]
     counts = NeighbourSearch(hits, detector, scaling, pairs, kinks, 1).sampled(particle, (0, 0))[1]
     assert counts[1] > 0.99 * chained(pairs, pairs).shape[1] > 300
@@ -165,33 +171,36 @@ def test_the_kinks_keep_the_triplets_of_another_event(events, fitted):
 
 def trial(kept):
     """Of 10,000 segments, where a looser cut or a higher limit keeps more."""
-    looser = np.minimum(np.arange(len(cuts.tried_cuts())) * 20 - 100, 0)[:, None]
-    return cuts.Trial(np.array(kept) + looser, np.arange(1, 8) * 1000 + looser, 10_000, 1000)
+    looser = np.minimum(np.arange(len(thresholds.TRIED_CUTS)) * 20 - 100, 0)[:, None]
+    return thresholds.Trial(np.array(kept) + looser, np.arange(1, 8) * 1000 + looser, 10_000, 1000)
 
 
 def test_the_cut_is_the_tightest_that_grants_the_wish(caplog):
     found = [
-        cuts.fit_cut(trial([9000] * 3 + [10_000] * 4), LEARNED.model_copy(update=wish), "some")
+        thresholds.fit_cut(
+            trial([9000] * 3 + [10_000] * 4), LEARNED.model_copy(update=wish), "some"
+        )
         for wish in ({"segment_efficiency": 0.9}, {"segment_efficiency": 0.995})
     ]
-    assert [cut for cut, _ in found] == [cuts.tried_cuts()[at] for at in (0, 4)]
+    assert [cut for cut, _ in found] == [thresholds.TRIED_CUTS[at] for at in (0, 4)]
     assert [figures["segment_efficiency"] for _, figures in found] == [0.99, 0.998]
     assert "WARNING" not in caplog.text
 
 
 def test_where_both_cannot_hold_it_shows_the_trade_off(caplog):
-    _, figures = cuts.fit_cut(trial([8000, 9000, 9500, 9900] + [10_000] * 3), LEARNED, "some")
+    _, figures = thresholds.fit_cut(trial([8000, 9000, 9500, 9900] + [10_000] * 3), LEARNED, "some")
     assert not figures["meets_the_target"] and len(figures["trade_off"]) == 7
     assert "cannot both hold" in caplog.text and "94.80%, with 3.0 edges a hit" in caplog.text
     assert suggested(caplog.messages[-1]) == {"build.max_edges_per_hit": 16}
-    cuts.fit_cut(trial([9000] * 7), LEARNED, "some")
+    thresholds.fit_cut(trial([9000] * 7), LEARNED, "some")
     assert "No limit is enough" in caplog.text
 
 
 def test_ids_that_are_no_tracks_are_refused(events):
     rng = np.random.default_rng(0)
     scattered = [
-        x._replace(hits=Hits(*rng.uniform(1, 3, (3, len(x.hit_id))), x.hits.layer)) for x in events
+        (Hits(*rng.uniform(1, 3, (3, len(hits))), hits.layer, hits.hit_id), truth)
+        for hits, truth in events
     ]
     with pytest.raises(heptrkx.InputError, match="do not lie along a track"):
         fit_detector(lambda: scattered, LEARNED)

@@ -6,8 +6,6 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 import pytest
-from heptrkx.construction.layer_pairs import COLUMNS
-from heptrkx.construction.pairing import Cuts, connect
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -15,7 +13,9 @@ import heptrkx
 from heptrkx import InputError
 from heptrkx.data.hits import trackml
 from heptrkx.data.ingest import Input
-from heptrkx.event.geometry import Hits
+from heptrkx.event.hits import Hits
+from heptrkx.reconstruction.graphs.cuts.layer_pairs import COLUMNS
+from heptrkx.reconstruction.graphs.cuts.pairing import Cuts, connect
 from heptrkx.settings.data import DataSettings
 from tests.support import assert_same_graph
 
@@ -74,10 +74,11 @@ def test_windows_miss_nothing_at_the_seam_or_when_they_span_the_circle(seed, slo
         rng.choice([-1, 1], 80) * (np.pi - rng.random(80) / 20),
     )
     phi[:2] = np.pi, -np.pi
-    hits = Hits(rng.uniform(30, 170, 80), phi, rng.normal(0, 100, 80), rng.integers(3, size=80))
+    columns = rng.uniform(30, 170, 80), phi, rng.normal(0, 100, 80), rng.integers(3, size=80)
+    hits = Hits(*columns, np.arange(80))
     pairs = [(0, 1), (2, 1), (1, 7)]
     found = sorted(map(tuple, connect(hits, pairs, Cuts(slope, z0)).T.tolist()))
-    assert found == sorted(brute_force(list(zip(*hits, strict=True)), pairs, slope, z0))
+    assert found == sorted(brute_force(list(zip(*columns, strict=True)), pairs, slope, z0))
 
 
 def test_efficiency_on_a_real_event_with_and_without_a_pt_cut(real_data, tmp_path, caplog):
@@ -219,9 +220,9 @@ def tiny(tmp_path_factory):
     return {path.stem.partition("-")[2]: path for path in folder.iterdir()}
 
 
-def read_event(files):
+def read_hits(files):
     (event,) = trackml.read(Input(files["hits"], list(files.values())), DataSettings())
-    return event
+    return event.hits
 
 
 @settings(max_examples=300)
@@ -235,9 +236,9 @@ def test_a_damaged_table_never_crashes(tiny, kind, at, byte):
     at %= len(raw)
     path.write_bytes(raw[:at] if byte is None else raw[:at] + bytes([byte]) + raw[at + 1 :])
     try:
-        event = read_event(tiny | {kind: path})
+        hits = read_hits(tiny | {kind: path})
     except InputError as error:
         assert str(error).startswith(str(path.parent))
     else:
-        assert event.hit_id.tolist() == read_event(tiny).hit_id.tolist()
-        assert np.isfinite(event.hits[:3]).all()
+        assert hits.hit_id.tolist() == read_hits(tiny).hit_id.tolist()
+        assert np.isfinite(hits.position).all()

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
+from heptrkx.event.graph import Coordinates, Signature
+from heptrkx.event.truth import Truth
+from heptrkx.performance.stage_efficiency import count_survivors, efficiency_by_step
 from heptrkx.settings.sections import TrackSettings
-from heptrkx.tracking.builders import build_tracks
-from heptrkx.tracking.losses import Losses
-from heptrkx.tracking.particles import Particles
-from heptrkx.tracking.sensors import Sensors
+from tests.reconstruction.helpers import track_rows
 
 LAYERS = TrackSettings(builder="layers")
 
@@ -15,11 +15,9 @@ LAYERS = TrackSettings(builder="layers")
 def tracks_of(hits, edges, settings=LAYERS, modules=True):
     """`hits` are rows of r, phi, z, layer and module, and `edges` come best first."""
     r, phi, z, layer, module = np.transpose(hits)
-    sensors = Sensors(
-        np.stack([r, phi, z]), layer.astype(int), module.astype(int) if modules else None
-    )
-    scores = -np.arange(len(edges))
-    return build_tracks(len(r), np.transpose(edges), scores, settings, sensors).tolist()
+    columns = {"layer": layer.astype(int)} | ({"module_id": module.astype(int)} if modules else {})
+    nodes = Coordinates().features(r, phi, z)
+    return track_rows(nodes, edges, settings, Signature(3, 0, Coordinates()), **columns)
 
 
 @pytest.mark.parametrize(
@@ -61,16 +59,13 @@ def test_copies_of_a_hit_share_its_track_and_count_once():
 
 
 def test_each_stage_loses_its_own_particles():
-    of_hit, four = np.repeat(np.arange(5), 4), np.full(5, 4)
-    particles = Particles(of_hit, four, four, four, four, np.arange(5) < 4, None, True)
-    particles = particles._replace(
-        vr=np.array([0, 0, 5, 5, 0]), joined_after={"pair_windows": np.array([4, 4, 3, 2, 4])}
-    )
+    particles = {"particle_id": np.arange(5), "hits": np.array([4, 4, 4, 4, 2])}
+    particles |= {"vr": np.array([0, 0, 5, 5, 0]), "after_pair_windows": np.array([4, 4, 3, 2, 4])}
+    truth = Truth(np.repeat(np.arange(5), 4), particles)
     # The third particle has two halves, which only a hit of the first would join.
     ends = np.transpose([(0, 1), (1, 2), (4, 5), (5, 6), (8, 9), (10, 11), (9, 3), (3, 10)])
-    losses = Losses(min_hits=3)
-    losses.add(particles, ends, np.arange(8) != 3, found=np.zeros(5, bool))
-    assert [tuple(row.values()) for row in losses.rows()] == [
+    counts = count_survivors(truth, LAYERS, ends, np.arange(8) != 3, found=np.zeros(5, bool))
+    assert [tuple(row.values()) for row in efficiency_by_step(counts)] == [
         ("pair_windows", 0.75, 1),
         ("graph", 0.5, 1),
         ("network", 0.25, 0.5),
