@@ -54,3 +54,12 @@ def about(what: object) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{what}: {error}") from None
+
+
+@contextmanager
+def writing_to(where: object) -> Iterator[None]:
+    """Turn any OSError from this block into an InputError that names `where`."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{where}: cannot write: {cause_of(error)}") from None

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from heptrkx.data.messages import counted, held_messages
 from heptrkx.data.store.encoding import Encoded, encode, load_all
 from heptrkx.data.store.writer import write_store
-from heptrkx.errors import InputError, cause_of
+from heptrkx.errors import InputError, cause_of, writing_to
 from heptrkx.event.graph import EventGraph
 from heptrkx.system.atomic import replacing, write_text
 from heptrkx.system.cache import digest, graph_code_digest
@@ -60,11 +60,10 @@ def ingest(
     inputs: Sequence[Input],
     produce: Producer,
     output: Path,
-    *,
     settings: Any,
-    skip_bad: bool,
     team: Team,
-    summarise: Callable[[list[Report]], Report] = lambda _: {},
+    skip_bad: bool = False,
+    summarise: Callable[[list[Report]], Report] | None = None,
     doing: tuple[str, str] = ("reading", "file"),
     float16: bool = False,
 ) -> None:
@@ -95,7 +94,7 @@ def ingest(
             skipped[str(path)] = problem
             del made[path], reports[path]
         messages = counted([report["messages"] for report in reports.values()])
-        notes = summarise(list(reports.values()))
+        notes = summarise(list(reports.values())) if summarise else {}
         notes |= {"messages": messages, "skipped": sorted(skipped.values())}
         write_store(_graphs(made.values()), output, notes)
         shutil.rmtree(folder, ignore_errors=True)
@@ -136,7 +135,7 @@ def _make_parts(
     if len(todo) < len(work):
         log.info("resuming: %d of %d inputs are done", len(work) - len(todo), len(work))
     skipped = {}
-    try:
+    with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
         size = sum(stamp[1] for each, _ in todo for stamp in each.stamp())
         outcomes = in_workers(make, todo, cores if size >= _WORTH_WORKERS else 1)
@@ -148,8 +147,6 @@ def _make_parts(
             if problem:
                 skipped[str(path)] = problem
             stop_if_requested(has_saved=not problem)
-    except OSError as error:
-        raise InputError(f"{folder}: cannot write: {cause_of(error)}") from None
     return skipped
 
 

@@ -73,16 +73,8 @@ def convert_files(
         stamp = [graph_code_digest(), _inputs(files)[0].stamp()]
         given = files[0], output, stamp, budget or memory_limit(), float16
         return team.from_first(lambda: ogb_folder.reader().convert(*given))
-    ingest(
-        _inputs(files),
-        functools.partial(_read, settings, budget),
-        output,
-        settings=settings.model_dump(include=_CONVERTING),
-        skip_bad=settings.skip_bad,
-        team=team,
-        summarise=_origin,
-        float16=float16,
-    )
+    read, key = functools.partial(_read, settings, budget), settings.model_dump(include=_CONVERTING)
+    ingest(_inputs(files), read, output, key, team, settings.skip_bad, _origin, float16=float16)
 
 
 def cached_store(key: Any, what: str, write: Callable[[Path], None]) -> Store:

@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,7 @@ from heptrkx.data.dataset import Dataset, event_name
 from heptrkx.data.store import paths
 from heptrkx.data.stored_event import hit_id_problem
 from heptrkx.data.tables.writing import check_csv_name, writing_csv
-from heptrkx.errors import InputError, cause_of
+from heptrkx.errors import InputError, writing_to
 from heptrkx.system.compressed import opened
 
 _HEADER = b"event_id,hit_id,track_id\n"
@@ -31,16 +31,11 @@ def check_submission(dataset: Dataset, path: Path) -> None:
 def check_track_file(path: Path) -> None:
     """Refuse to replace anything but an earlier file of tracks."""
     check_csv_name(path)
-    try:
-        with opened(path) as file:
-            if file.read(len(_HEADER)) not in (_HEADER, b""):
-                raise InputError(f"{path}: exists, and is not a submission; choose another name")
-    except FileNotFoundError:
-        pass
-    except (EOFError, zlib.error):
-        raise InputError(f"{path}: exists, and is not a submission; choose another name") from None
-    except OSError as error:
-        raise InputError(f"{path}: cannot write: {cause_of(error)}") from None
+    with writing_to(path), suppress(FileNotFoundError):
+        with suppress(EOFError, zlib.error), opened(path) as file:
+            if file.read(len(_HEADER)) in (_HEADER, b""):
+                return
+        raise InputError(f"{path}: exists, and is not a submission; choose another name")
 
 
 class TrackFile(ExitStack):
@@ -67,11 +62,9 @@ class TrackFile(ExitStack):
             self._write("".join(f"{number},{hit},{track}\n" for hit, track in rows).encode())
 
     def _write(self, text: bytes) -> None:
-        try:
-            if self._file:
+        if self._file:
+            with writing_to(self._path):
                 self._file.write(text)
-        except OSError as error:
-            raise InputError(f"{self._path}: cannot write: {cause_of(error)}") from None
 
 
 def event_number(name: str) -> int | None:

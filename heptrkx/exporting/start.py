@@ -13,7 +13,7 @@ from heptrkx.data.dataset import Dataset
 from heptrkx.data.store.encoding import encode
 from heptrkx.data.store.reader import Store
 from heptrkx.data.store.writer import write_store
-from heptrkx.errors import InputError, TrainingError, cause_of
+from heptrkx.errors import InputError, TrainingError, writing_to
 from heptrkx.exporting import acts
 from heptrkx.exporting.interface import arguments, note, probes
 from heptrkx.exporting.stages import stage_paths, stages_note, write_stages
@@ -49,7 +49,7 @@ def export(
         run.task.score_cut,
         stages_note(run.folder, stages) if stages else None,
     )
-    try:
+    with writing_to(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(PARTIAL, f".{path.name}.", path.parent) as scratch:
             draft, made_up = Path(scratch, "model"), Path(scratch, "probes.h5")
@@ -63,8 +63,6 @@ def export(
                 path.rename(Path(scratch, "replaced"))
             draft.replace(path)
         write_text(about, text)
-    except OSError as error:
-        raise InputError(f"{path}: cannot write: {cause_of(error)}") from None
     return {
         "path": str(path),
         "format": format,

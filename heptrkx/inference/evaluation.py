@@ -58,8 +58,6 @@ def _labelled(
         weights = task.weights(graph, labels, pt)
         losses = np.mean(run.runtime.loss(findings.outputs, labels.astype(np.float32)), axis=0)
         digests = np.array([[encode(replace(graph, labels=labels)).digest, digest_of(hits)]], "u8")
-        truth, sums = (
-            with_hit_counts(builder, findings, truth),
-            (float((losses * weights).sum()), float(weights.sum())),
-        )
+        sums = float((losses * weights).sum()), float(weights.sum())
+        truth = with_hit_counts(builder, findings, truth)
         yield LabelledEvent(findings, findings.survey(), labels, truth, *sums, digests)

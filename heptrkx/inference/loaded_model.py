@@ -69,9 +69,8 @@ class LoadedModel:
         if not len(event):
             return track_id
         if self._chain is None:
-            self._chain = ChainNetwork(
-                self._run, self._run.builder(lambda: [RawEvent(event)])
-            ).chain
+            builder = self._run.builder(lambda: [RawEvent(event)])
+            self._chain = ChainNetwork(self._run, builder).chain
         findings = self._chain(event)
         for warning in findings.warnings:
             log.warning("%s", warning)

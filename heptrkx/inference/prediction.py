@@ -9,7 +9,7 @@ import numpy as np
 
 from heptrkx.data.dataset import Dataset
 from heptrkx.data.track_files import check_submission, write_submission
-from heptrkx.errors import InputError, cause_of
+from heptrkx.errors import InputError, writing_to
 from heptrkx.inference.trained_run import TrainedRun
 from heptrkx.performance.event_check import EventCheck
 from heptrkx.settings.values import DataSource
@@ -57,10 +57,8 @@ def _check(dataset: Dataset, folder: Path) -> None:
         path = folder / f"{name}.npz"
         if path.exists() and not _is_prediction(path):
             raise InputError(f"{path}: exists, and is not a prediction; choose another folder")
-    try:
+    with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{folder}: cannot write: {cause_of(error)}") from None
 
 
 def _is_prediction(path: Path) -> bool:

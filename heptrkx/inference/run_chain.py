@@ -25,9 +25,8 @@ class ChainNetwork:
 
     def __init__(self, run: TrainedRun, builder: GraphBuilder) -> None:
         self._run, self._builder = run, builder
-        self.chain = Chain(
-            builder, self, run.signature, run.config.tracks.at_cut(run.task.score_cut)
-        )
+        settings = run.config.tracks.at_cut(run.task.score_cut)
+        self.chain = Chain(builder, self, run.signature, settings)
         self.startup_seconds = 0.0  # of that check, and of tracing the network
 
     def __call__(self, graph: EventGraph, event_hits: int) -> np.ndarray:
@@ -48,7 +47,7 @@ class RawEvents:
             return (raw := open_raw()), run.builder(lambda: raw.first_events(run.config.data))
 
         raw, builder = run.after(prepare)
-        self.raw = raw.without_cells() if builder.detector.low_charge is None else raw
+        self.raw = builder.needed(raw)
         self.team, self._reading = run.runtime.backend, run.config.data
         self._network = ChainNetwork(run, builder)
         self.chain, self._seconds, self._count = self._network.chain, 0.0, 0

@@ -22,8 +22,8 @@ from heptrkx.performance.event_check import EventCheck
 from heptrkx.performance.reference import Counts, Reference, ReferenceTally
 from heptrkx.planning.graph_filter import hold_out
 from heptrkx.planning.plan import settle
-from heptrkx.reconstruction.graph_stores import cached_graphs
 from heptrkx.reconstruction.graphs.builder import GraphBuilder
+from heptrkx.reconstruction.labelled_graphs import cached_graphs
 from heptrkx.runs.checkpoints import Checkpoint
 from heptrkx.runs.folder import RunFolder
 from heptrkx.runs.graph_builders import builder_of
@@ -35,6 +35,7 @@ from heptrkx.settings.values import DataSource
 from heptrkx.system import native
 from heptrkx.system.launch import Launch, detect
 from heptrkx.system.machine import cores_per_rank
+from heptrkx.system.team import merged
 from heptrkx.system.user_code import refuse_code_in
 from heptrkx.tasks.edges import EdgeTask
 from heptrkx.tasks.task import Task, make_task
@@ -154,7 +155,7 @@ class TrainedRun:
                 counts = Counts.of(event.findings, None)
                 searched = counts.hits * figures["searched_hits"] // max(figures["kept_hits"], 1)
                 tally.add(counts._replace(hits=searched), surveyed=True)
-        return ReferenceTally.merged(team.allgather(tally)).reference()
+        return merged(team.allgather(tally)).reference()
 
     def require_graphs(self, data: DataSource) -> None:
         """Refuse raw hits where results come in the order of the data's own edges."""

@@ -212,12 +212,8 @@ class _Job:
             self._stack.callback(os.close, self._descriptors[-1])
         with h5py.File(self._store, "r", locking=False) as file:
             for name in (*self._layout(), paths.DIGESTS):
-                offset, shape, dtype = (
-                    file[name].id.get_offset(),
-                    file[name].shape,
-                    file[name].dtype,
-                )
-                self._arrays[name] = Region(self._descriptors[0], offset or 0, shape, dtype)
+                offset, own = file[name].id.get_offset() or 0, file[name]
+                self._arrays[name] = Region(self._descriptors[0], offset, own.shape, own.dtype)
         offset = 0
         for name in filter(self._arrays.__contains__, _UNSORTED):
             like = self._arrays[name]
@@ -264,15 +260,9 @@ class _Job:
         """The sorted senders are not kept, so they go where the unsorted edges were."""
         arrays = self._arrays
         rows = RowNumbers(arrays[paths.BY_SENDER].dtype)
-        self._sort(
-            [
-                self._unsorted[paths.SENDERS],
-                arrays[paths.RECEIVERS_BY_SENDER],
-                arrays[paths.BY_SENDER],
-            ],
-            [arrays[paths.SENDERS], arrays[paths.RECEIVERS], rows],
-            paths.OUTGOING,
-        )
+        kept = arrays[paths.RECEIVERS_BY_SENDER], arrays[paths.BY_SENDER]
+        sources: list[Column] = [arrays[paths.SENDERS], arrays[paths.RECEIVERS], rows]
+        self._sort([self._unsorted[paths.SENDERS], *kept], sources, paths.OUTGOING)
 
     def _sort(self, targets: list[Region], sources: list[Column], ranges: str) -> None:
         self._bar.total, size = 2 * _bytes(targets), sum(target.row_bytes for target in targets)

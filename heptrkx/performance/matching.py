@@ -74,12 +74,9 @@ def match(tracks: Tracks, truth: Truth, is_target: np.ndarray) -> Matches:
     majority = np.full(len(size), -1)
     with_signal, best = np.unique(track[order], return_index=True)
     majority[with_signal] = owners[order[best]]
-    score = None
-    if (
-        truth.weight is not None
-        and (total := truth.particles.get("weight", truth.weight).sum()) > 0
-    ):
+    score, weight = None, truth.weight
+    if weight is not None and (total := truth.particles.get("weight", weight).sum()) > 0:
         # The challenge counts a particle's hits on every layer.
         good = (2 * shared > sizes) & (2 * shared > truth.hit_counts("all_hits")[owners])
-        score = float((truth.weight[tracks.hits[owner >= 0]] / total)[good[pair_of_hit]].sum())
+        score = float((weight[tracks.hits[owner >= 0]] / total)[good[pair_of_hit]].sum())
     return Matches(found, ~matched, matched & ~first, majority, score)

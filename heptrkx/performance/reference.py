@@ -8,7 +8,6 @@ with only a part of the detector's hits is not taken for a bad one.
 
 import dataclasses
 import operator
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -104,9 +103,8 @@ class ReferenceTally:
     number of ranks."""
 
     def __init__(self) -> None:
-        self._total = Counts(
-            np.zeros(ETA_BINS, int), np.zeros((2, len(LEVELS), ETA_BINS), int), 0, 0
-        )
+        links = np.zeros((2, len(LEVELS), ETA_BINS), int)
+        self._total = Counts(np.zeros(ETA_BINS, int), links, events=0)
         self._moments = np.zeros((3, len(LEVELS)), object)  # of each event's hits and sure links
         self._surveyed = True
 
@@ -115,16 +113,10 @@ class ReferenceTally:
         self._total, self._surveyed = self._total.plus(counts), self._surveyed and surveyed
         self._moments += np.array([sure * sure, sure * hits, 0 * sure + hits * hits])
 
-    @classmethod
-    def merged(cls, tallies: Iterable["ReferenceTally"]) -> "ReferenceTally":
-        whole = cls()
-        for each in tallies:
-            whole._total, whole._moments = (
-                whole._total.plus(each._total),
-                whole._moments + each._moments,
-            )
-            whole._surveyed &= each._surveyed
-        return whole
+    def merge(self, other: "ReferenceTally") -> None:
+        self._total = self._total.plus(other._total)
+        self._moments += other._moments
+        self._surveyed &= other._surveyed
 
     def reference(self) -> dict[str, Any]:
         """Return the fields of a Reference, which JSON can hold."""
@@ -134,9 +126,7 @@ class ReferenceTally:
         at, spread = level or 0, 0.0
         if sure[at] and total.hits.any() and total.events > 1:
             rate, (squares, products, of_hits) = sure[at] / total.hits.sum(), self._moments[:, at]
-            variance = max(squares - 2 * rate * products + rate**2 * of_hits, 0) / (
-                total.events - 1
-            )
-            spread = float(np.sqrt(variance) * total.events / sure[at])
+            residuals = max(squares - 2 * rate * products + rate**2 * of_hits, 0)
+            spread = float(np.sqrt(residuals / (total.events - 1)) * total.events / sure[at])
         counts = total.hits.tolist(), total.links[0, at].tolist(), int(sure[0])
         return dataclasses.asdict(Reference(level, *counts, spread, total.unknown, self._surveyed))

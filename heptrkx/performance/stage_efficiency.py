@@ -9,6 +9,7 @@ import numpy as np
 
 from heptrkx.event.truth import PROMPT, Truth
 from heptrkx.performance.matching import targets_among
+from heptrkx.performance.track_metrics import ratio
 from heptrkx.reconstruction.graphs.truth import STEPS, largest_pieces
 from heptrkx.settings.sections import TrackSettings
 
@@ -39,11 +40,7 @@ def count_survivors(
 
 def efficiency_by_step(counts: np.ndarray) -> list[dict[str, Any]]:
     return [
-        {
-            "stage": step,
-            "efficiency": left / every,
-            "prompt_efficiency": near / prompt if prompt else None,
-        }
-        for step, ((left, every), (near, prompt)) in zip(_ORDER, counts.tolist(), strict=True)
-        if every
+        {"stage": step, "efficiency": ratio(*every), "prompt_efficiency": ratio(*prompt)}
+        for step, (every, prompt) in zip(_ORDER, counts.tolist(), strict=True)
+        if every[1]
     ]

@@ -21,6 +21,8 @@ _EDGES = {  # of the bins
 _THRESHOLDS = np.array([0, 0.3, 0.5, 0.9, 1, 2, np.inf])  # of pT, in GeV
 _TAIL = 0.1587  # on each side of a 68.3% interval
 
+_Both = tuple[np.ndarray, np.ndarray]  # a value for each particle, and one for each track
+
 
 class Rates(TypedDict):
     """By one rule of matching. A share of nothing is None."""
@@ -67,21 +69,16 @@ class TrackCounts:
 
     def metrics(self) -> TrackMetrics:
         (score, events, unmatched, impure, tracks), by_pt = self.sums, self.bins["threshold"]
-        above = [
-            by_pt.sum(axis=2),
-            *(by_pt[..., at:-1].sum(axis=2) for at in range(1, len(_THRESHOLDS) - 1)),
+        above = [by_pt, *(by_pt[..., at:-1] for at in range(1, len(_THRESHOLDS) - 1))]
+        rows = [
+            {"min_pt": pt} | _rates(counts.sum(axis=2), ratio)
+            for pt, counts in zip(_THRESHOLDS.tolist(), above, strict=False)
         ]
+        fakes = {"unmatched": ratio(unmatched, tracks), "impure": ratio(impure, tracks)}
         return _rates(self.bins["hits"].sum(axis=2), ratio) | {
             "trackml_score": ratio(score, events),
-            "by_pt": [
-                {"min_pt": pt} | _rates(counts, ratio)
-                for pt, counts in zip(_THRESHOLDS.tolist(), above, strict=False)
-                if counts[0, 0]
-            ],
-            "fakes_of_all_tracks": {
-                "unmatched": ratio(unmatched, tracks),
-                "impure": ratio(impure, tracks),
-            },
+            "by_pt": [row for row in rows if row["particles"]],
+            "fakes_of_all_tracks": fakes,
         }
 
     def binned(self, ceiling: "TrackCounts") -> dict[str, list[dict[str, Any]]]:
@@ -113,38 +110,22 @@ def count_tracks(
     matches = match(tracks, truth, is_target)
     chosen = matches._replace(fake=np.vstack([matches.fakes(settings), matches.fake[1:]]))
     is_scored = matches.are_of(is_target) | (settings.scored == "all")
-    values = {
-        x: (truth.column(x), np.append(truth.column(x), np.nan)[matches.majority])
-        for x in ("pt", "eta")
-    }
+    values = {}
+    for name in ("pt", "eta"):
+        values[name] = truth.column(name), np.append(truth.column(name), np.nan)[matches.majority]
     values["hits"] = np.full(truth.n_particles, event_size), np.full(len(tracks), event_size)
     values["length"] = truth.hit_counts("layer_hits"), tracks.sizes
-    bins = {
-        x: _histogram(edges, *values[x], is_target, is_scored, chosen)
-        for x, edges in _EDGES.items()
-    }
+    bins = {x: _histogram(_EDGES[x], values[x], (is_target, is_scored), chosen) for x in _EDGES}
     every = targets_among(truth, settings, at_any_pt=True)
-    bins["threshold"] = _histogram(
-        _THRESHOLDS, *values["pt"], every, matches.are_of(every), matches
-    )
-    scores = matches.score or 0, matches.score is not None
-    return TrackCounts(
-        bins, np.array([*scores, *matches.fake[:2].sum(axis=1), len(tracks)])
-    ), matches
+    counted = every, matches.are_of(every)
+    bins["threshold"] = _histogram(_THRESHOLDS, values["pt"], counted, matches)
+    sums = matches.score or 0, matches.score is not None, *matches.fake[:2].sum(axis=1), len(tracks)
+    return TrackCounts(bins, np.array(sums)), matches
 
 
-def _histogram(
-    edges: np.ndarray,
-    of_particles: np.ndarray,
-    of_tracks: np.ndarray,
-    is_target: np.ndarray,
-    is_scored: np.ndarray,
-    matches: Matches,
-) -> np.ndarray:
-    particle_bin, track_bin = (
-        (np.digitize(x, edges) - 1) % len(edges) for x in (of_particles, of_tracks)
-    )
-    counts = []
+def _histogram(edges: np.ndarray, values: _Both, counted: _Both, matches: Matches) -> np.ndarray:
+    particle_bin, track_bin = ((np.digitize(x, edges) - 1) % len(edges) for x in values)
+    (is_target, is_scored), counts = counted, []
     for found, fake, duplicate in zip(*matches[:3], strict=True):
         chosen = [particle_bin[is_target], particle_bin[is_target & found]]
         chosen += [track_bin[is_scored & kind] for kind in (True, fake, duplicate)]
@@ -153,16 +134,11 @@ def _histogram(
 
 
 def _rates(counts: np.ndarray, share: Callable[[int, int], Any]) -> Any:
-    rates = {
-        name: {
-            "efficiency": share(tracks - fakes, tracks)
-            if name == "lhc"
-            else share(found, particles),
-            "fake_rate": share(fakes, tracks),
-            "duplicate_rate": share(repeats, tracks),
-        }
-        for name, (particles, found, tracks, fakes, repeats) in zip(MATCHINGS, counts, strict=True)
-    }
+    rates = {}
+    for name, (particles, found, tracks, fakes, repeats) in zip(MATCHINGS, counts, strict=True):
+        efficiency = share(tracks - fakes, tracks) if name == "lhc" else share(found, particles)
+        rates[name] = {"efficiency": efficiency, "fake_rate": share(fakes, tracks)}
+        rates[name]["duplicate_rate"] = share(repeats, tracks)
     sizes = {"particles": int(counts[0, 0]), "candidates": int(counts[0, 2])}
     return rates.pop("double_majority") | sizes | rates
 

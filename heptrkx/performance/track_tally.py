@@ -1,6 +1,5 @@
 """Measuring the chain's tracks over many events, in fixed memory and across ranks."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -34,22 +33,15 @@ class TrackTally:
         for cut in self._cuts:
             tracks = make_tracks(scored, self._settings.at_cut(cut)).tracks
             own["tracks", cut], matches = count_tracks(tracks, truth, self._settings, size)
-            above = scored.logits > logit(cut)
-            own["steps", cut] = count_survivors(
-                truth, self._settings, edges, above, matches.found[0]
-            )
+            above, found = scored.logits > logit(cut), matches.found[0]
+            own["steps", cut] = count_survivors(truth, self._settings, edges, above, found)
         perfect = replace(scored, outputs=np.where(labels, 1.0, -1.0)[None])
         tracks = make_tracks(perfect, self._settings.at_cut(0.5)).tracks
         own["ceiling"] = count_tracks(tracks, truth, self._settings, size)[0]
         self._include(own | {_SOURCES[truth.is_complete]: 1})
 
-    @staticmethod
-    def merged(tallies: Iterable["TrackTally"]) -> "TrackTally":
-        others = iter(tallies)
-        total = next(others)
-        for other in others:
-            total._include(other._sums)
-        return total
+    def merge(self, other: "TrackTally") -> None:
+        self._include(other._sums)
 
     def _include(self, more: dict[Any, Any]) -> None:
         self._sums |= {k: self._sums[k] + v if k in self._sums else v for k, v in more.items()}

@@ -43,10 +43,9 @@ def run_passes(builder: GraphBuilder, hits: Hits, allowed: np.ndarray | None = N
     """Run the passes that have been trained so far, on all hits or on the `allowed`."""
     with about(hits.name):
         findings = Findings.start(hits, builder.detector)
-        findings = replace(findings, warnings=check_hits(builder.detector, hits))
-        findings = builder.tabulate(
-            findings if allowed is None else replace(findings, free=allowed)
-        )
+        free = findings.free if allowed is None else allowed
+        findings = replace(findings, free=free, warnings=check_hits(builder.detector, hits))
+        findings = builder.tabulate(findings)
         for each in builder.passes:
             for stage in each.stages:
                 findings = stage(findings)

@@ -3,11 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from logging import WARNING
 
 import numpy as np
 
+from heptrkx.data.hits.cache import Recipe
+from heptrkx.data.hits.reading import RawData
 from heptrkx.data.ingest import Report
+from heptrkx.data.store.reader import Store
 from heptrkx.data.survey import digest_of
 from heptrkx.event.geometry import pseudorapidity
 from heptrkx.event.graph import EventGraph
@@ -18,15 +22,24 @@ from heptrkx.reconstruction.findings import Findings
 from heptrkx.reconstruction.graphs.builder import GraphBuilder
 from heptrkx.reconstruction.graphs.cuts.layer_pairs import chosen_by_truth
 from heptrkx.reconstruction.graphs.truth import crossings, largest_pieces, particle_table
+from heptrkx.settings.data import DataSettings
 from heptrkx.settings.sections import BuildSettings
 
 _ETA_RANGE = 4.0  # that sectors divide
 
 
-def graphs_of(
+def recipe_for(builder: GraphBuilder) -> Recipe:
+    return Recipe(builder.identity(), partial(_graphs_of, builder), partial(_notes_of, builder))
+
+
+def cached_graphs(raw: RawData, builder: GraphBuilder, reading: DataSettings) -> Store:
+    return recipe_for(builder).cached(builder.needed(raw), reading, f"the graphs of {raw.label}")
+
+
+def _graphs_of(
     builder: GraphBuilder, hits: Hits, truth: Truth | None, report: Report
 ) -> Iterator[EventGraph]:
-    """Yield an event's graph or its sectors, and add to the `report` what `notes_of` needs."""
+    """Yield an event's graph or its sectors, and add to the `report` what `_notes_of` needs."""
     settings = builder.settings
     findings = build_graph(builder, hits, chosen_by_truth(hits, truth, settings.pt_min))
     graph, rows = findings.graph, findings.graph_hits
@@ -43,7 +56,7 @@ def graphs_of(
     yield from _sectors(graph, hits.take(rows), truth and truth.take(rows), settings)
 
 
-def notes_of(builder: GraphBuilder, reports: list[Report]) -> Report:
+def _notes_of(builder: GraphBuilder, reports: list[Report]) -> Report:
     """Sum up the reports of all events, for the notes of their store."""
     total = sum((Counter(report["counts"]) for report in reports), Counter[str]())
     return builder.notes(total) | {"surveys": [x for report in reports for x in report["surveys"]]}

@@ -26,7 +26,5 @@ class NodeOrder(NamedTuple):
         r, phi, z = position = signature.coordinates.of(graph.nodes)
         geometry = signature.geometry
         depth = geometry.depth(geometry.local(position)) if geometry else r
-        nodes = order_by(depth, r, z, phi)
-        return cls(
-            nodes, True, position[:, nodes], depth[nodes], geometry.short_step if geometry else 0
-        )
+        nodes, short_step = order_by(depth, r, z, phi), geometry.short_step if geometry else 0
+        return cls(nodes, True, position[:, nodes], depth[nodes], short_step)

@@ -9,9 +9,8 @@ _RATES = ("efficiency", "fake_rate", "duplicate_rate")
 
 
 def headline(metrics: Mapping[str, Any]) -> list[tuple[str, Any]]:
-    rows = [
-        (k, v) for k, v in metrics.items() if not k.startswith(("track", "train", "truth", "odd"))
-    ]
+    shown_below = "track", "train", "truth", "odd"
+    rows = [(name, value) for name, value in metrics.items() if not name.startswith(shown_below)]
     if seen := metrics.get("trained_on_graphs"):
         rows.append(("graphs trained on", f"{seen:,}, so these figures are too good"))
     if odd := metrics.get("odd_events"):
@@ -58,17 +57,11 @@ def _of_tracks(tracks: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     if fakes := tracks.get("fakes_of_all_tracks"):
         yield "fakes of all tracks", ", ".join(f"{four_digits(x)} {k}" for k, x in fakes.items())
     for each in tracks.get("by_pt", ()):
-        rates = [
-            four_digits(x["efficiency"])
-            for x in (each, each["atlas"], each["lhc"], each["perfect"])
-        ]
+        by_rule = each, each["atlas"], each["lhc"], each["perfect"]
+        own, atlas, lhc, perfect = (four_digits(rates["efficiency"]) for rates in by_rule)
         label = f"from {each['min_pt']:g} GeV" if each["min_pt"] else "at any pT"
-        yield (
-            f"efficiency {label}",
-            "{} of {:,} (ATLAS {}, LHC {}, perfect {})".format(
-                rates[0], each["particles"], *rates[1:]
-            ),
-        )
+        others = f"ATLAS {atlas}, LHC {lhc}, perfect {perfect}"
+        yield f"efficiency {label}", f"{own} of {each['particles']:,} ({others})"
     for each in tracks.get("stages", ()):
         prompt = each["prompt_efficiency"]
         beside = "" if prompt is None else f" (born within 1 mm of the beam: {prompt:.4f})"

@@ -24,9 +24,8 @@ def report(run: TrainedRun, data: DataSource | None, target: Path) -> dict[str, 
 
     def display(event: LabelledEvent) -> None:
         if not displays and run.signature.coordinates and len(event.labels):
-            displays.append(
-                event_display.event_display(event, run.config.tracks.at_cut(run.task.score_cut))
-            )
+            settings = run.config.tracks.at_cut(run.task.score_cut)
+            displays.append(event_display.event_display(event, settings))
 
     with style():
         measured, sizes = measure(run, data, page.note, display)
@@ -34,21 +33,15 @@ def report(run: TrainedRun, data: DataSource | None, target: Path) -> dict[str, 
             _add_tables(page, run, measured)
             _add_plots(page, run, measured, displays)
         page.table("Run", facts_of(run))
-        plots, summary = (
-            [*run_plots.of_one_run(run_plots.History.of(run.folder))],
-            run.folder.summary(),
-        )
+        plots = list(run_plots.of_one_run(run_plots.History.of(run.folder)))
         if sizes:
             plots.append(run_plots.event_sizes(*sizes, run.manifest.config.data))
-        if summary and sum(summary["time"].values()):
+        if (summary := run.folder.summary()) and sum(summary["time"].values()):
             plots.append(run_plots.time_spent(summary))
         profile, trained_on = run.manifest.contract.profile, run.manifest.config.data.train
-        label = [
-            f"Training on {'simulation' if run.folder.is_pretrained else names_of(trained_on)}."
-        ]
-        page.section(
-            "Training", plots, label + truth_cut(profile.truth_pt_cut if profile else None)
-        )
+        source = "simulation" if run.folder.is_pretrained else names_of(trained_on)
+        cut = truth_cut(profile.truth_pt_cut if profile else None)
+        page.section("Training", plots, [f"Training on {source}.", *cut])
     return page.write(target / "report.html", EVERY_PLOT)
 
 
@@ -67,9 +60,8 @@ def _add_tables(page: Page, run: TrainedRun, measured: Measured) -> None:
         left = [(x["stage"].replace("_", " "), *(four_digits(x[k]) for k in known)) for x in stages]
         page.table("Particles left after each stage", left, ("", *map(columns.__getitem__, known)))
     if tracks := metrics.get("tracks"):
-        page.table(
-            "Tracks by matching", _matchings(tracks), ("", "efficiency", "fakes", "duplicates")
-        )
+        header = "", "efficiency", "fakes", "duplicates"
+        page.table("Tracks by matching", _matchings(tracks), header)
 
 
 def _head(run: TrainedRun, measured: Measured) -> Iterator[tuple[str, str]]:
@@ -108,9 +100,7 @@ def _add_plots(page: Page, run: TrainedRun, measured: Measured, displays: list[P
             if not bins[axis]:
                 page.note(f"These events have no {name}, so nothing is plotted against it.")
         if not tracks["stages"]:
-            page.note(
-                "These graphs do not list the particles that they lost, so no stages are shown."
-            )
+            page.note("These graphs do not list their lost particles, so no stages are shown.")
     elif task.spec.makes_tracks:
         page.note("These events have no particle ids, so tracks are not measured.")
     page.section("Where tracks are lost", displays, of_tracks)

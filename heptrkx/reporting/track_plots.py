@@ -97,9 +97,8 @@ def _scale(axes: Any, axis: str) -> None:
         axes.xaxis.set_minor_locator(NullLocator())
         axes.set_xlim(0, high)
     elif axis != "eta":
-        axes.xaxis.set_major_locator(
-            MaxNLocator(5 if axis == "hits" else 10, steps=STEPS, integer=True)
-        )
+        most = 5 if axis == "hits" else 10
+        axes.xaxis.set_major_locator(MaxNLocator(most, steps=STEPS, integer=True))
         axes.xaxis.set_major_formatter(ScalarFormatter())
         axes.xaxis.set_minor_locator(NullLocator())
 

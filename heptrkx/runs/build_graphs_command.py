@@ -7,9 +7,9 @@ from heptrkx.data.hits.reading import require_raw
 from heptrkx.data.inspection import report_written
 from heptrkx.data.store.writer import check_output
 from heptrkx.errors import InputError
-from heptrkx.reconstruction.graph_stores import write_graphs
 from heptrkx.reconstruction.graphs.builder import GraphBuilder
 from heptrkx.reconstruction.graphs.cuts.builder import CutBuilder, warn_of_losses
+from heptrkx.reconstruction.labelled_graphs import recipe_for
 from heptrkx.runs.folder import RunFolder
 from heptrkx.runs.graph_builders import builder_of
 from heptrkx.settings.loading import load_config, with_defaults
@@ -45,7 +45,8 @@ def build_graphs(
 
     raw = team.together(lambda: require_raw(data, reading))
     team.from_first(lambda: check_output(path, overwrite))
-    write_graphs(raw, team.from_first(fit), reading, team, path)
+    builder = team.from_first(fit)
+    recipe_for(builder).write(builder.needed(raw), reading, team, path)
     result = team.from_first(lambda: report_written(path))
     warn_of_losses(result)
     return result

@@ -50,12 +50,8 @@ class Conversion(NamedTuple):
 
     def apply(self, dataset: Dataset) -> None:
         if self.given != self.wanted:
-            log.info(
-                "%s: converting its coordinates (%s) to the run's (%s)",
-                dataset.label,
-                self.given,
-                self.wanted,
-            )
+            text = "%s: converting its coordinates (%s) to the run's (%s)"
+            log.info(text, dataset.label, self.given, self.wanted)
         if self.given != self.wanted or self.nodes.changed:
             dataset.convert(paths.NODE_FEATURES, self._node_rows)
         if self.edges.changed:
@@ -84,9 +80,7 @@ def conversion_for(
     nodes: dict[int, tuple[int, float]] = {}
     edges: dict[int, tuple[int, float]] = {}
     if frame and wanted:
-        nodes = {
-            at: (source, 1.0) for at, source in zip(wanted.columns, frame.columns, strict=True)
-        }
+        nodes = {at: (own, 1.0) for at, own in zip(wanted.columns, frame.columns, strict=True)}
     if frame and trained:
         at = frame.of(excerpt.nodes)
         _match("node", trained.node_formulas, NODE_FORMULAS, excerpt.nodes, at, nodes)

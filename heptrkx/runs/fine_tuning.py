@@ -22,10 +22,8 @@ def fine_tuning(
     """The manifest of the new run, reading its data as that model must, and the first weights."""
     with about("train.init_from"):
         folder = RunFolder(source)
-        theirs, checkpoint = (
-            folder.manifest(),
-            folder.checkpoints.chosen(folder.checkpoints.usual()),
-        )
+        theirs = folder.manifest()
+        checkpoint = folder.checkpoints.chosen(folder.checkpoints.usual())
         manifest = manifest.with_signature(_inherited(theirs.contract.signature, manifest, train))
         check_same_model(source, _facts(theirs), _facts(manifest))
         data = manifest.config.data
@@ -36,9 +34,8 @@ def fine_tuning(
 
 
 def check_same_model(source: str, there: dict[str, object], here: dict[str, object]) -> None:
-    if changes := [
-        f"{k} is {there[k]} there and {here[k]} here" for k in here if here[k] != there[k]
-    ]:
+    changes = [f"{k} is {there[k]} there and {here[k]} here" for k in here if here[k] != there[k]]
+    if changes:
         raise InputError(f"{source} holds another model: {'; '.join(changes)}")
 
 

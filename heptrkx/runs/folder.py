@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from heptrkx.errors import InputError, TrainingError, cause_of
+from heptrkx.errors import InputError, TrainingError, cause_of, writing_to
 from heptrkx.runs.checkpoints import Checkpoints
 from heptrkx.runs.manifest import Manifest
 from heptrkx.runs.remote_folder import RemoteFolder
@@ -159,7 +159,7 @@ class RunFolder:
 
     def remove(self, *names: str) -> None:
         """Remove these files and folders of the run, from an object store too."""
-        try:
+        with writing_to(f"output.dir {self.name}"):
             for path in (self.path / name for name in names):
                 for file in (
                     list(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
@@ -168,8 +168,6 @@ class RunFolder:
             self.upload_first_files()
             for folder in filter(Path.is_dir, (self.path / name for name in names)):
                 shutil.rmtree(folder)
-        except OSError as error:
-            raise InputError(f"output.dir {self.name}: cannot write: {cause_of(error)}") from None
 
     def check_unused(self, *others: str) -> None:
         """Of a folder that is not a run."""
@@ -182,7 +180,7 @@ class RunFolder:
     def begin(self, manifest: Manifest, trained_on: np.ndarray | None = None) -> None:
         """Write the manifest, and clear away what earlier jobs left."""
         saved = manifest.to_json()
-        try:
+        with writing_to(f"output.dir {self.name}"):
             write_text(self.path / "run.json", json.dumps(saved, indent=2) + "\n")
             write_text(self.path / "config.yaml", yaml.safe_dump(saved["config"], sort_keys=False))
             if trained_on is not None:
@@ -191,8 +189,6 @@ class RunFolder:
             remove_partials(self.path)
             if not (self.is_stage or self.construction.exists()):  # those have watched all along
                 self.watch_for_stop_file()
-        except OSError as error:
-            raise InputError(f"output.dir {self.name}: cannot write: {cause_of(error)}") from None
         self.upload_first_files()
 
     def upload_first_files(self) -> None:

@@ -33,7 +33,7 @@ _NOT_RESULT = (
     *("sampling.read_ahead", "sampling.evaluation"),
 )
 _READ_OTHERWISE = (
-    "If the files are the same, they are now read more fully than when it began; docs/contract.md "
+    "If the files are the same, they are now read more fully than when it began; CHANGELOG.md "
     "says how to go on. "
 )
 _LENGTH = ("train.epochs", "train.max_steps")
@@ -50,11 +50,8 @@ class Manifest:
 
     def identity(self) -> dict[str, Any]:
         """What fixes the result."""
-        return (
-            result_settings(self.config)
-            | self.data
-            | {"data.coordinates": str(self.contract.stated)}
-        )
+        frame = {"data.coordinates": str(self.contract.stated)}
+        return result_settings(self.config) | self.data | frame
 
     def folder(self) -> str:
         return folder_for(self.config, self.identity())

@@ -55,9 +55,8 @@ def shifts(
 
 
 def _of_direction(trained: Profile | None, found: Profile) -> Iterator[str]:
-    here = (
-        "" if found.inward_share is None else f" {found.inward_share:.0%} of these point inwards."
-    )
+    share = found.inward_share
+    here = "" if share is None else f" {share:.0%} of these point inwards."
     if trained is None:
         yield (
             "this run was trained by a release whose scores depend on which way each edge is "
@@ -85,13 +84,9 @@ def _of_construction(trained: Profile, found: Profile) -> Iterator[str]:
         )
     if trained.build and found.build:
         theirs, ours = (dict(BuildSettings.from_saved(x)) for x in (trained.build, found.build))
-        changes = [
-            "other build.layer_pairs"
-            if key == "layer_pairs"
-            else f"build.{key}={value} and not {theirs[key]}"
-            for key, value in ours.items()
-            if theirs[key] != value and "sectors" not in key
-        ]
+        keys = [key for key in ours if theirs[key] != ours[key] and "sectors" not in key]
+        changes = [f"build.{x}={ours[x]} and not {theirs[x]}" for x in keys if x != "layer_pairs"]
+        changes += ["other build.layer_pairs"] * ("layer_pairs" in keys)
         if changes:
             yield f"its graphs were built unlike the training graphs, with {', '.join(changes)}"
 
@@ -99,10 +94,7 @@ def _of_construction(trained: Profile, found: Profile) -> Iterator[str]:
 def _moved_features(
     signature: Signature, trained: Profile, found: Profile, conversion: Conversion
 ) -> Iterator[str]:
-    compared = [
-        (axis, trained.positions.get(axis, []), found.positions.get(axis, []))
-        for axis in ("r", "z")
-    ]
+    compared = [(x, trained.positions.get(x, []), found.positions.get(x, [])) for x in "rz"]
     of_frame = signature.coordinates.columns if signature.coordinates else ()
     for kind, columns, theirs, ours, skipped in (
         ("node", conversion.nodes, trained.node_features, found.node_features, of_frame),
@@ -110,9 +102,8 @@ def _moved_features(
     ):
         for at, (source, factor, old) in enumerate(zip(*columns, theirs, strict=False)):
             if at not in skipped and source < len(ours):
-                compared.append(
-                    (f"{kind} feature {at}", old, sorted(factor * x for x in ours[source]))
-                )
+                new = sorted(factor * x for x in ours[source])
+                compared.append((f"{kind} feature {at}", old, new))
     for name, old, new in compared:
         if old and new and (change := _change(old, new)):
             yield f"{name} {change}"

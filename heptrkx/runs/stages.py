@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from heptrkx.errors import InputError, cause_of
+from heptrkx.errors import InputError, writing_to
 from heptrkx.reconstruction.graphs.builder import TrainedBuilder, trained_builder
 from heptrkx.runs.folder import RunFolder
 from heptrkx.runs.manifest import changed_build_settings
@@ -43,11 +43,9 @@ class Stages:
     def save(self, construction: TrainedBuilder, identity: Mapping[str, Any]) -> None:
         saved = {"format": FORMAT, "version": VERSION, "identity": identity}
         saved |= {"build": construction.settings.model_dump(), **construction.to_json()}
-        try:
+        with writing_to(self.folder.name):
             self.path.mkdir(exist_ok=True)
             write_text(self.folder.construction, json.dumps(saved) + "\n")
-        except OSError as error:
-            raise InputError(f"{self.folder.name}: cannot write: {cause_of(error)}") from None
         self.folder.upload_first_files()
 
     def resume(self, identity: Mapping[str, Any]) -> TrainedBuilder | None:

@@ -60,11 +60,8 @@ def saved_settings(tree: Mapping[str, Any], new_method: object = None) -> dict[s
     sections = {name: x for name, x in tree.items() if isinstance(x, dict)}
     values, build = {**tree, **flatten(sections)}, sections.get("build", {})
     old = str(build.get("method"))
-    dropped = [
-        key
-        for key in build
-        if build[key] == getattr(BuildSettings(), key, None) and old not in METHODS
-    ]
+    unchanged = [key for key in build if build[key] == getattr(BuildSettings(), key, None)]
+    dropped = [] if old in METHODS else unchanged
     for method in {old, str(new_method)} & METHODS.keys():
         dropped += BuildSettings.idle_keys(build, method)
     dropped = [*sections, *(f"build.{key}" for key in dropped)]

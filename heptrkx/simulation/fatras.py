@@ -75,14 +75,9 @@ def modules() -> pd.DataFrame:
 
     with tempfile.TemporaryDirectory() as folder:
         job = sequencer(folder)
-        job.addWriter(
-            acts.examples.CsvTrackingGeometryWriter(
-                level=acts.logging.FATAL,
-                trackingGeometry=generic_detector()[1],
-                outputDir=folder,
-                writePerEvent=False,
-            )
-        )
+        given = {"trackingGeometry": generic_detector()[1], "level": acts.logging.FATAL}
+        writer = acts.examples.CsvTrackingGeometryWriter
+        job.addWriter(writer(outputDir=folder, writePerEvent=False, **given))
         job.run()
         surfaces = pd.read_csv(Path(folder, "detectors.csv"), index_col="geometry_id")
     return surfaces[(surfaces["module_id"] > 0) & (surfaces["boundary_id"] == 0)]
@@ -99,19 +94,13 @@ def crossings(particles: Particles, kind: str, rng: np.random.Generator) -> pd.D
     with tempfile.TemporaryDirectory() as folder:
         _table(particles, rng).to_csv(Path(folder, "event000000000-particles.csv"), index=False)
         job = sequencer(folder)
-        job.addReader(
-            acts.examples.CsvParticleReader(
-                level=quiet, inputDir=folder, inputStem="particles", outputParticles="given"
-            )
-        )
+        names = {"inputStem": "particles", "outputParticles": "given"}
+        job.addReader(acts.examples.CsvParticleReader(level=quiet, inputDir=folder, **names))
         random = acts.examples.RandomNumbers(seed=int(rng.integers(2**31)))
         least = _LEAST_MOMENTUM * acts.UnitConstants.GeV
         addFatras(job, geometry, field, random, pMin=least, inputParticles="given", logLevel=quiet)
-        job.addWriter(
-            acts.examples.CsvSimHitWriter(
-                level=quiet, inputSimHits="simhits", outputDir=folder, outputStem="hits"
-            )
-        )
+        names = {"inputSimHits": "simhits", "outputStem": "hits"}
+        job.addWriter(acts.examples.CsvSimHitWriter(level=quiet, outputDir=folder, **names))
         job.run()
         hits = pd.read_csv(Path(folder, "event000000000-hits.csv"))
     hits = hits[hits["particle_id_gen"] == 0]  # Fatras's own secondaries are not in the table

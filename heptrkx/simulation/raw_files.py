@@ -13,7 +13,7 @@ import pandas as pd
 from heptrkx.data.hits.raw_event import RawEvent
 from heptrkx.data.hits.trackml_layers import layer_ids
 from heptrkx.data.tables.writing import names_a_table, writing_csv
-from heptrkx.errors import InputError, cause_of
+from heptrkx.errors import InputError, writing_to
 from heptrkx.event.geometry import cartesian
 from heptrkx.settings.sections import SimulationSettings
 from heptrkx.simulation import fatras
@@ -41,14 +41,12 @@ def write_raw(settings: SimulationSettings, folder: Path, overwrite: bool) -> di
         raise InputError(f"{folder}: holds the tables of particles; write to another folder")
     if names_a_table(folder) and not folder.is_dir():
         return _write_table(settings, folder, overwrite)
-    try:
+    with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
         _remove_earlier_events(folder, overwrite)
         write = functools.partial(_simulate_and_write, settings, tables, folder)
         sizes = in_workers(write, range(settings.events), cores)
         hits = sum(progress(sizes, "simulating", "event", total=settings.events))
-    except OSError as error:
-        raise InputError(f"{folder}: cannot write: {cause_of(error)}") from None
     return {"events": settings.events, "hits": hits}
 
 

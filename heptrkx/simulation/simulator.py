@@ -161,4 +161,4 @@ def _graph(event: RawEvent, rng: np.random.Generator) -> EventGraph:
     edges = np.concatenate([true, fake[:, ~among(fake, true, len(particle))]], axis=1)
     order = np.lexsort(edges)
     truth = replace(truth, particles=particle_table(hits, truth, np.ones(len(hits), bool)))
-    return labelled(graph_of(hits, edges[:, order]), order < true.shape[1], truth)
+    return labelled(graph_of(hits, edges[:, order], None, ()), order < true.shape[1], truth)

@@ -4,15 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from heptrkx.specs.memory import (
-    Rows,
-    Usage,
-    convolution_rows,
-    interaction_rows,
-    original_default_rows,
-    original_rows,
-    vary3_rows,
-)
+from heptrkx.specs import memory
 
 _TRAINING = {
     "train.learning_rate": 1e-3,
@@ -37,7 +29,7 @@ class ModelSpec:
     defaults: Mapping[str, Any] = field(default_factory=_USUAL.copy)  # what null stands for
     engines: tuple[str, ...] = ("fused", "xla", "tf")  # that serve it, the fastest on a CPU first
     accelerator_engine: str = "xla"  # the one to try first on a GPU or TPU
-    rows: Callable[[Usage], Rows] | None = interaction_rows  # its memory, where that is known
+    rows: Callable[[memory.Usage], memory.Rows] | None = memory.interaction_rows  # if known
     reversible: bool = False  # whether it has a reversible form
     scores_edges: bool = True  # or only nodes
     scores_in_chunks: bool = True  # whether the thriftiest mode also suits a forward pass alone
@@ -50,7 +42,7 @@ _CONVOLUTION = ModelSpec(
     None,
     _TRAINING | {"model.hidden": 128, "model.steps": 2, "train.learning_rate": 1e-2},
     engines=("fused", "tf", "xla"),
-    rows=convolution_rows,
+    rows=memory.convolution_rows,
     scores_in_chunks=False,
     node_messages=True,
 )
@@ -61,15 +53,17 @@ MODELS = {
         reversible=True,
     ),
     "heptrkx": ModelSpec(
-        "heptrkx.models.original:Original", _ORIGINAL | {"model.hidden": 64}, rows=original_rows
+        "heptrkx.models.original:Original",
+        _ORIGINAL | {"model.hidden": 64},
+        rows=memory.original_rows,
     ),
     "vary3": ModelSpec(
-        "heptrkx.models.original:Vary3", _ORIGINAL | {"model.hidden": 128}, rows=vary3_rows
+        "heptrkx.models.original:Vary3", _ORIGINAL | {"model.hidden": 128}, rows=memory.vary3_rows
     ),
     "heptrkx-default": ModelSpec(
         "heptrkx.models.original_default:OriginalDefault",
         _ORIGINAL | {"model.hidden": 256},
-        rows=original_default_rows,
+        rows=memory.original_default_rows,
     ),
     "perceptron": ModelSpec(
         "heptrkx.models.perceptron:Perceptron",

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from heptrkx.errors import InputError, cause_of
+from heptrkx.errors import writing_to
 
 PARTIAL = ".partial"
 
@@ -29,12 +29,10 @@ def replacing(path: Path) -> Iterator[Path]:
 @contextmanager
 def writing(path: Path) -> Iterator[BinaryIO]:
     """The same for an output that the user named: an open file, and a failure that names it."""
-    try:
+    with writing_to(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as partial, partial.open("wb") as file:
             yield file
-    except OSError as error:
-        raise InputError(f"{path}: cannot write: {cause_of(error)}") from None
 
 
 def write_text(path: Path, text: str) -> None:

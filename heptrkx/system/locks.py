@@ -12,7 +12,7 @@ from pathlib import Path
 
 from filelock import SoftFileLease, Timeout
 
-from heptrkx.errors import InputError, cause_of
+from heptrkx.errors import InputError, cause_of, writing_to
 
 log = logging.getLogger(__name__)
 
@@ -37,11 +37,9 @@ def exclusive(folder: Path, what: str) -> Iterator[Callable[[], bool]]:
 
     waiting = f"{what}: waiting up to {_EXPIRY:.0f} s for the lease of a job that seems to be gone"
     with ExitStack() as stack:
-        try:
+        with writing_to(what):
             folder.mkdir(parents=True, exist_ok=True)
             lease = stack.enter_context(_leased(path, waiting, refuse_a_living_holder))
-        except OSError as error:
-            raise InputError(f"{what}: cannot write: {cause_of(error)}") from None
         yield lambda: lease.compromise is None
 
 

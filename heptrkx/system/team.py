@@ -3,7 +3,7 @@
 import pickle
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate, chain
 from typing import Any, TypeVar
 
@@ -67,6 +67,14 @@ class Team:
             if is_stop:
                 raise Stopped(message) from None
             raise shared(InputError(f"on rank {rank}: " * bool(rank) + message)) from None
+
+
+def merged(tallies: Iterable[T]) -> T:
+    """Merge all into the first, by its method `merge`."""
+    total: Any = next(others := iter(tallies))
+    for other in others:
+        total.merge(other)
+    return total
 
 
 class MpiTeam(Team):

@@ -6,7 +6,6 @@ auc: chance that a true edge outscores a fake one, ties counting half.
 A metric whose denominator is zero is None.
 """
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -82,13 +81,6 @@ class EdgeTally:
         self._counts += graphs, len(labels), labels.sum(), above.sum(), (above & labels).sum()
         self._loss += loss, weight
         self.histogram.add(logits, labels)
-
-    @classmethod
-    def merged(cls, tallies: Iterable["EdgeTally"]) -> "EdgeTally":
-        total = cls()
-        for tally in tallies:
-            total.merge(tally)
-        return total
 
     def merge(self, other: "EdgeTally") -> None:
         self._counts += other._counts

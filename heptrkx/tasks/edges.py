@@ -21,7 +21,7 @@ from heptrkx.performance.track_tally import TrackTally
 from heptrkx.reconstruction.building.track_builders import check_builder
 from heptrkx.reconstruction.chain import make_tracks
 from heptrkx.reconstruction.graphs.truth import STEPS
-from heptrkx.system.team import Team
+from heptrkx.system.team import Team, merged
 from heptrkx.tasks.edge_metrics import EdgeTally
 from heptrkx.tasks.scores import LabelledEvent, ScoredEvent, ScoredGraph, Scores
 from heptrkx.tasks.task import Measurement, Prediction, Task, Visitor
@@ -57,15 +57,14 @@ class EdgeTask(Task):
         pt = dataset.hit_pt(subgraph.graph_id) if self.train.low_pt else None
         labels = subgraph.graph.labels
         assert labels is not None
-        return labels, self.weights(
-            subgraph.graph, labels, None if pt is None else subgraph.of_nodes(pt)
-        )
+        pt = None if pt is None else subgraph.of_nodes(pt)
+        return labels, self.weights(subgraph.graph, labels, pt)
 
     def weights(self, graph: EventGraph, labels: np.ndarray, pt: np.ndarray | None) -> np.ndarray:
         """Weigh each edge's loss. `pt` is that of each node's particle, where it is known."""
         train = self.train
         weights = np.where(
-            labels, np.float32(train.true_edge_weight), np.float32(train.fake_edge_weight)
+            labels, *np.array([train.true_edge_weight, train.fake_edge_weight], "f4")
         )
         weights *= graph.edge_columns.get("weight", 1)
         if train.low_pt and pt is not None:  # some files give it at each hit, where it differs
@@ -80,13 +79,8 @@ class EdgeTask(Task):
 
     def measure(self, scores: Scores, visit: Visitor | None = None) -> Measurement:
         unsound: list[str] = []
-        result = self.measure_events(
-            _labelled(scores, unsound),
-            scores.team,
-            scores.dataset.label,
-            visit,
-            scores.split == "valid",
-        )
+        events, validates = _labelled(scores, unsound), scores.split == "valid"
+        result = self.measure_events(events, scores.team, scores.dataset.label, visit, validates)
         counts, firsts = zip(*scores.team.allgather((len(unsound), unsound[:1])), strict=True)
         if sum(counts) and not self._has_warned:
             self._has_warned, first = True, next(itertools.chain(*firsts))
@@ -122,8 +116,8 @@ class EdgeTask(Task):
                     visit(event)
 
         team.together(count)
-        edges = EdgeTally.merged(team.in_turns(own_edges))
-        tracks = TrackTally.merged(team.in_turns(own_tracks))
+        edges = merged(team.in_turns(own_edges))
+        tracks = merged(team.in_turns(own_tracks))
         metrics = edges.metrics() | {"tracks": tracks.metrics()}
         known = np.zeros(0, np.uint64) if self.trained_on is None else self.trained_on
         if seen := sum(team.allgather(int(np.isin(np.vstack(digests), known).any(axis=1).sum()))):
@@ -132,7 +126,7 @@ class EdgeTask(Task):
                 self._has_told_of_training = True
                 text = "%s: the run trained on %d of these %d graphs, so the figures are too good"
                 log.info(text, label, seen, metrics["graphs"])
-        reference = ReferenceTally.merged(team.in_turns(own_reference)).reference()
+        reference = merged(team.in_turns(own_reference)).reference()
         return Measurement(metrics, {"track_bins": tracks.bins()}, edges.histogram, reference)
 
     def scores(self, dataset: Dataset, graph: ScoredGraph) -> np.ndarray:
@@ -153,9 +147,8 @@ def _labelled(scores: Scores, unsound: list[str]) -> Iterator[LabelledEvent]:
         labels, truth = stored.labels(), stored.truth(STEPS)
         position = findings.hits.position if event.signature.coordinates else None
         true = findings.graph.ends[:, labels]
-        if truth and (
-            problem := problem_with(truth.particle_id, true, position, truth.is_complete)
-        ):
+        problem = truth and problem_with(truth.particle_id, true, position, truth.is_complete)
+        if problem:
             unsound.append(
                 f"the particle ids of {stored.name} cannot be right: {problem}. For edge metrics "
                 "alone: --set data.attributes.particle_id=false"
@@ -175,9 +168,7 @@ def _tell_of_missing_ids(dataset: Dataset) -> None:
             logging.WARNING if inexact or len(lacking) < len(dataset) else logging.INFO,
             "%s: track metrics leave out %d of %d graphs, such as %s, which have %s",
             *(dataset.label, len(lacking), len(dataset), dataset.names[lacking[0]]),
-            "particle ids as floats, in which different ones collide"
-            if inexact
-            else "no particle ids",
+            "particle ids as floats, which can collide" if inexact else "no particle ids",
         )
 
 

@@ -4,7 +4,6 @@ accuracy: share of the nodes whose likeliest class is their own.
 With two classes there are also auc, efficiency and purity, of class 1, as for edges.
 """
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -23,19 +22,12 @@ class NodeTally:
         if logits.shape[1] == 2:
             self.binary.add(logits[:, 1] - logits[:, 0], classes == 1, loss, weight)
 
-    @classmethod
-    def merged(cls, tallies: Iterable["NodeTally"]) -> "NodeTally":
-        total = cls()
-        for tally in tallies:
-            total._counts += tally._counts
-            total.binary.merge(tally.binary)
-        return total
+    def merge(self, other: "NodeTally") -> None:
+        self._counts += other._counts
+        self.binary.merge(other.binary)
 
     def metrics(self) -> dict[str, Any]:
         nodes, right, loss, weight = self._counts
         binary = self.binary.metrics()
-        return {
-            "nodes": int(nodes),
-            "loss": ratio(loss, weight),
-            "accuracy": ratio(right, nodes),
-        } | {name: binary[name] for name in ("auc", "efficiency", "purity")}
+        own = {"nodes": int(nodes), "loss": ratio(loss, weight), "accuracy": ratio(right, nodes)}
+        return own | {name: binary[name] for name in ("auc", "efficiency", "purity")}

@@ -14,6 +14,7 @@ from heptrkx.errors import InputError
 from heptrkx.event.graph import MAX_CLASSES, NOISE, SPLITS, Frame, as_indices
 from heptrkx.loading.subgraph import Subgraph
 from heptrkx.system.scratch import scratch_zeros
+from heptrkx.system.team import merged
 from heptrkx.tasks.node_metrics import NodeTally
 from heptrkx.tasks.scores import ScoredEvent, ScoredGraph, Scores
 from heptrkx.tasks.task import Measurement, Prediction, Task, Visitor
@@ -126,7 +127,7 @@ class NodeTask(Task):
                 tally.add(logits[subgraph.owned], classes, loss, weight)
 
         scores.team.together(count)
-        total = NodeTally.merged(scores.team.in_turns(tally))
+        total = merged(scores.team.in_turns(tally))
         return Measurement(scores.sizes() | total.metrics(), {}, total.binary.histogram)
 
     def scores(self, dataset: Dataset, graph: ScoredGraph) -> np.ndarray:

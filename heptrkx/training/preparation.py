@@ -7,8 +7,8 @@ from pathlib import Path
 from heptrkx.data.hits.reading import holds_raw, require_raw
 from heptrkx.errors import InputError, about
 from heptrkx.loading.selection import Selection, select
-from heptrkx.reconstruction.graph_stores import cached_graphs
 from heptrkx.reconstruction.graphs.cuts.builder import CutBuilder, warn_of_losses
+from heptrkx.reconstruction.labelled_graphs import cached_graphs
 from heptrkx.runs.contract import Contract
 from heptrkx.runs.folder import RunFolder
 from heptrkx.runs.stages import Stages
@@ -60,7 +60,7 @@ def prepare(config: Config, task: Task) -> tuple[Selection, Contract]:
             cut,
         )
     if data.valid is not data.train:
-        contract.admit(data.valid, config.data)
+        contract.admit(data.valid, config.data, built=config.model.task == "triplet")
     return selection, contract
 
 

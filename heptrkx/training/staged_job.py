@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from heptrkx.data.hits.cache import Recipe
 from heptrkx.data.messages import tell
 from heptrkx.data.sources import label_of
 from heptrkx.data.store import paths
@@ -24,7 +25,7 @@ from heptrkx.inference.losses import loss_of
 from heptrkx.models.user_module import import_user_module
 from heptrkx.reconstruction.chain import run_passes
 from heptrkx.reconstruction.graphs.builder import StageModel, TrainedBuilder, trained_builder
-from heptrkx.reconstruction.labelled_graphs import graphs_of, notes_of
+from heptrkx.reconstruction.labelled_graphs import recipe_for
 from heptrkx.runs.fine_tuning import check_same_model, model_facts
 from heptrkx.runs.folder import RunFolder
 from heptrkx.runs.manifest import changed_build_settings, folder_for, result_settings
@@ -72,9 +73,8 @@ class StagedJob:
         backend, stages = self._backend, self._stages
         identity = self._hits.identity(backend)
         events = count(len(self._hits.datasets["data.train"]), "event")
-        log.info(
-            "the data is %s of raw hits, from %s", events, label_of(self._config.data.train or "")
-        )
+        label = label_of(self._config.data.train or "")
+        log.info("the data is %s of raw hits, from %s", events, label)
         with ExitStack() as stack:
             construction = backend.from_first(lambda: self._open(stack, identity))
             if backend.rank == 0:
@@ -152,18 +152,14 @@ class StagedJob:
         hits, backend = self._hits, self._backend
         log.info("stage: the %s", stage.name.replace("_", " "))
         construction, stores = self._threaded(construction), {}
+        recipe = Recipe(
+            [identity, construction.identity()],
+            lambda event, truth, _: construction.examples(run_passes(construction, event), truth),
+        )
         for key, events in (("train", hits.fitting), ("valid", hits.validating)):
             if len(events[1]):
                 stores[key] = self._stages.examples(stage.name, key)
-                hits.write(
-                    events,
-                    lambda hits, truth, _: construction.examples(
-                        run_passes(construction, hits), truth
-                    ),
-                    stores[key],
-                    [identity, construction.identity()],
-                    backend,
-                )
+                hits.write(events, recipe, stores[key], backend)
         classes = backend.from_first(lambda: {key: _classes_in(x) for key, x in stores.items()})
         if 1 not in classes["train"] and (shorter := construction.without_next_model()):
             log.info("the passes before it leave no true triplet, so this one is left out")
@@ -184,33 +180,28 @@ class StagedJob:
             steps = min(stage.steps, _MOST_STAGE_EPOCHS * len(store))
         train = config.train.model_dump(include={"seed", "time_limit"})
         train |= {"max_steps": steps, "validate_epochs": steps}
-        if (source := config.train.init_from) and (
-            theirs := Stages(RunFolder(source)).run(stage.name)
-        ).is_run:
+        source, own = config.train.init_from, self._stages.run(stage.name)
+        if source and (theirs := Stages(RunFolder(source)).run(stage.name)).is_run:
             train |= {"init_from": theirs.name, "learning_rate": _FINE_TUNING_RATE}
+        elif stage.starts_from and own.is_run:  # it keeps its path, since the folder may have moved
+            train["init_from"] = own.manifest().config.train.init_from
         elif stage.starts_from:
-            # One that has begun keeps the path that it began with, since the folder may have moved.
-            own, earlier = self._stages.run(stage.name), self._stages.run(stage.starts_from)
-            train["init_from"] = (
-                own.manifest().config.train.init_from if own.is_run else earlier.name
-            )
+            train["init_from"] = self._stages.run(stage.starts_from).name
         tree = config.model_dump(include={"batching", "runtime", "distributed", "output"})
         tree["runtime"] |= {"activations": "auto", "profile": False}
-        tree["output"] |= {"dir": self._stages.run(stage.name).name, "keep_checkpoints": 2}
-        tree["output"]["trackers"] = []
+        tree["output"] |= {"dir": own.name, "keep_checkpoints": 2, "trackers": []}
         data = {"train": stores["train"], "valid": stores.get("valid", stores["train"])}
         model = {"name": stage.model, "task": "triplet", "hidden": stage.hidden}
         return with_defaults(load_config(tree | {"data": data, "model": model, "train": train}))
 
     def _build_graphs(self, construction: TrainedBuilder, identity: Any) -> None:
-        construction, key = self._threaded(construction), [identity, construction.identity()]
+        recipe = recipe_for(self._threaded(construction))
+        recipe = recipe._replace(identity=[identity, recipe.identity])
         for name, dataset in self._hits.datasets.items():
             path, events = self._stages.graphs(name), (dataset, np.arange(len(dataset)))
             if not self._backend.from_first(path.exists):
                 log.info("stage: the graphs of %s", name)
-                make = functools.partial(graphs_of, construction)
-                notes = functools.partial(notes_of, construction)
-                self._hits.write(events, make, path, key, self._backend, notes)
+                self._hits.write(events, recipe, path, self._backend)
                 self._backend.from_first(functools.partial(_describe, path))
 
     def _run_job(self, config: Config, on_graphs: Config, folder: RunFolder) -> Summary:
@@ -250,12 +241,8 @@ def _describe(path: Path) -> None:
     with closing(Store(path)) as store:
         tell(store.notes)
         figures, edges = store.notes["construction"], store.offsets["edges"][-1]
+        percent = 100 * (figures["purity"] or 0)
         log.info(
             "%d of the %d hits that were searched are joined by %d edges, of which %.0f%% are true",
-            *(
-                figures["kept_hits"],
-                figures["searched_hits"],
-                edges,
-                100 * (figures["purity"] or 0),
-            ),
+            *(figures["kept_hits"], figures["searched_hits"], edges, percent),
         )

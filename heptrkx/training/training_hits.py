@@ -1,7 +1,7 @@
 """The raw events of a run that trains in stages, and what is made of them for each stage."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from heptrkx.data.dataset import Dataset
-from heptrkx.data.hits.cache import open_hits, read_event
+from heptrkx.data.hits.cache import Recipe, open_hits, read_event
 from heptrkx.data.ingest import Input, Report, ingest
 from heptrkx.data.store import paths
 from heptrkx.errors import InputError
@@ -33,7 +33,6 @@ _MORE_EVENTS = 15  # times, at most
 _WITHOUT_CELLS = 4  # one training event in so many loses its cells, so that a model needs none
 
 Events = tuple[Dataset, np.ndarray]  # hits, and which of their events
-Maker = Callable[[Hits, Truth, Report], Iterable[EventGraph]]
 
 
 class TrainingHits:
@@ -68,12 +67,8 @@ class TrainingHits:
         config = self._config
         settings = {f"build.{k}": v for k, v in changed_build_settings(config.build).items()}
         settings |= {"train.seed": config.train.seed, "train.init_from": config.train.init_from}
-        return settings | {
-            key: fingerprint + dataset.truth_fingerprint(np.arange(len(dataset)), team)
-            for (key, fingerprint), dataset in zip(
-                self.fingerprints().items(), self.datasets.values(), strict=True
-            )
-        }
+        truth = {k: x.truth_fingerprint(np.arange(len(x)), team) for k, x in self.datasets.items()}
+        return settings | {key: own + truth[key] for key, own in self.fingerprints().items()}
 
     def fitting_events(self) -> Iterator[tuple[Hits, Truth]]:
         return _read(*self.fitting)
@@ -81,41 +76,24 @@ class TrainingHits:
     def validating_events(self) -> Iterator[tuple[Hits, Truth]]:
         return _read(*self.validating)
 
-    def write(
-        self,
-        events: Events,
-        make: Maker,
-        path: Path,
-        key: Any,
-        team: Team,
-        notes: Callable[[list[Report]], Report] = lambda _: {},
-    ) -> None:
-        """A store of what `make` makes of each event, unless it is there. The ranks share that."""
+    def write(self, events: Events, recipe: Recipe, path: Path, team: Team) -> None:
+        """Write the store of these events, unless it is there. The ranks share the work."""
         if team.from_first(path.exists):
             return
         dataset, chosen = events
         places = {Path(f"{dataset.label} {at}"): int(at) for at in chosen}
-        produce = functools.partial(self._produce, dataset, places, make)
+        produce = functools.partial(self._produce, dataset, places, recipe)
         inputs = [Input(name, []) for name in places]
-        ingest(
-            inputs,
-            produce,
-            path,
-            settings=key,
-            skip_bad=False,
-            team=team,
-            summarise=notes,
-            doing=("building", "event"),
-        )
+        doing = "building", "event"
+        ingest(inputs, produce, path, recipe.identity, team, False, recipe.summarise, doing)
 
     def _produce(
-        self, dataset: Dataset, places: dict[Path, int], make: Maker, source: Input, report: Report
+        self, data: Dataset, places: dict[Path, int], recipe: Recipe, source: Input, report: Report
     ) -> Iterator[EventGraph]:
-        hits, truth = read_event(dataset, at := places[source.path])
-        loses_cells = (
-            dataset is self.fitting[0] and at in self._without_cells and hits.clusters is not None
-        )
-        yield from make(replace(hits, clusters=None) if loses_cells else hits, truth, report)
+        hits, truth = read_event(data, at := places[source.path])
+        is_chosen = data is self.fitting[0] and at in self._without_cells
+        loses_cells = is_chosen and hits.clusters is not None
+        yield from recipe.make(replace(hits, clusters=None) if loses_cells else hits, truth, report)
         if loses_cells:  # which is our doing, and nothing to warn of
             report["messages"][:] = [each for each in report["messages"] if each[1] != NO_CELLS]
 

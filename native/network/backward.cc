@@ -47,7 +47,7 @@ class Backward {
 
  private:
   struct Work {
-    Tile active, slope;  // hidden wide; `active` turns into the gradient of the first layer
+    Tile active, slope;    // hidden wide; `active` turns into the gradient of the first layer
     Tile d_second, d_out;  // out wide
     Tile spare;
     float* sums;
@@ -270,8 +270,8 @@ class Backward {
     const Rows d_first = w.active.rows(w.rows);
     for (size_t k = 0; k < block_.inputs.size(); ++k) {
       const Matrix& input = block_.inputs[k];
-      add_outer_products(Rows::of(input.data, w.row, w.rows, input.width), d_first,
-                         w.sums + w1_[k], layers_.method, w.ahead);
+      add_outer_products(Rows::of(input.data, w.row, w.rows, input.width), d_first, w.sums + w1_[k],
+                         layers_.method, w.ahead);
       if (down_.inputs.empty()) continue;
       w1_transposed_[k].multiply_out(d_first,
                                      k == 0 && block_.residual ? Start::of(w.d_out) : kFromZero,

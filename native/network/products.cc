@@ -52,9 +52,8 @@ Rows paired_across_rows(Rows rows, int count) {
 
 Product outer_products(Rows left, Rows right, float* to) {
   const int stride = Tile::stride_for(right.width);
-  return {left.data,  left.stride, right.data,          right.stride, kPanelWidth,
-          left.width, left.count,  padded(right.width), {to, stride}, to,
-          stride};
+  return {left.data,  left.stride,         right.data,   right.stride, kPanelWidth, left.width,
+          left.count, padded(right.width), {to, stride}, to,           stride};
 }
 
 void add_paired_outer_products(Rows left, Rows right, float* to, Lookahead& ahead) {
@@ -88,8 +87,8 @@ bool bfloat16_is_right() {
     const Rows rows{a.data(), kStride, 48, kSize};
     Weight::of(w.data(), kSize, kSize, {precision, false})
         .multiply(rows, {w.data(), 0}, c.data(), kStride, ahead);
-    add_outer_products(rows, {a.data() + kStride, kStride, 48, kSize}, c.data(),
-                       {precision, false}, ahead);
+    add_outer_products(rows, {a.data() + kStride, kStride, 48, kSize}, c.data(), {precision, false},
+                       ahead);
   }
   return found[0] == found[1];
 }

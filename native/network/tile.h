@@ -62,8 +62,7 @@ constexpr int tile_rows_for(int widest) { return widest > 32 ? kTileRows : kTile
 HEPTRKX_STAGE inline void read_tile(Tile tile, const float* from, int rows) {
   with_width(tile.width, [=](auto width) {
     for (int i = 0; i < rows; ++i)
-      across(width,
-             [&] HEPTRKX_LANES { store(tile.row(i) + c, lanes.get(from + i * width + c)); });
+      across(width, [&] HEPTRKX_LANES { store(tile.row(i) + c, lanes.get(from + i * width + c)); });
   });
 }
 

@@ -161,20 +161,17 @@ class DenseKernel : public MultiplyingKernel {
 
 // clang-format off
 #define HEPTRKX_HOP_OP(op)                                                     \
-  REGISTER_OP(op).Input("starts: int32").Input("source: int32").Input("own: int32") \
-  .SetShapeFn(tf::shape_inference::UnknownShape)
+  HEPTRKX_OP(op).Input("starts: int32").Input("source: int32").Input("own: int32")
 #define HEPTRKX_SPREAD_OP(op) \
   HEPTRKX_HOP_OP(op).Input("values: float").Input("weights: float") HEPTRKX_INPUTS(own_weights)
 #define HEPTRKX_DENSE_OP(op)                                                    \
-  REGISTER_OP(op).Attr("parts: int >= 1").Input("inputs: parts * float")        \
-  .Input("weights: parts * float") HEPTRKX_PRECISION                            \
-  .SetShapeFn(tf::shape_inference::UnknownShape)
+  HEPTRKX_OP(op).Attr("parts: int >= 1").Input("inputs: parts * float")        \
+  .Input("weights: parts * float") HEPTRKX_PRECISION
 
-REGISTER_OP("HeptrkxTrim")
+HEPTRKX_OP("HeptrkxTrim")
     HEPTRKX_EDGES .Input("passed: bool").Input("needed: bool").Attr("layers: int >= 1")
     .Output("starts: layers * int32").Output("source: layers * int32").Output("own: layers * int32")
-    .Output("to: layers * int32").Output("input_nodes: layers * int32")
-    .SetShapeFn(tf::shape_inference::UnknownShape);
+    .Output("to: layers * int32").Output("input_nodes: layers * int32");
 
 HEPTRKX_SPREAD_OP("HeptrkxSpread") HEPTRKX_OUTPUTS(outs);
 HEPTRKX_SPREAD_OP("HeptrkxSpreadValuesGrad") HEPTRKX_INPUTS(d_outs).Output("d_values: float");

@@ -223,7 +223,7 @@ class FormulaKernel : public tf::OpKernel {
 
 // clang-format off
 #define HEPTRKX_BLOCK_OP(op)                                                  \
-  REGISTER_OP(op)                                                             \
+  HEPTRKX_OP(op)                                                             \
   HEPTRKX_INPUTS(inputs)                                                      \
   .Input("w1: float").Input("b1: float").Input("w2: float").Input("b2: float") \
   HEPTRKX_INPUTS(norm) HEPTRKX_INPUTS(head) HEPTRKX_INPUTS(addend)            \
@@ -231,8 +231,7 @@ class FormulaKernel : public tf::OpKernel {
   HEPTRKX_LIST(ends).Input("ends: ends_parts * int32").Input("nodes: int32")  \
   .Attr("activation: {'relu', 'silu'}")                                       \
   .Attr("finish: {'linear', 'relu', 'norm'}")                                 \
-  .Attr("residual: bool") HEPTRKX_PRECISION                                   \
-  .SetShapeFn(tf::shape_inference::UnknownShape)
+  .Attr("residual: bool") HEPTRKX_PRECISION
 
 HEPTRKX_BLOCK_OP("HeptrkxBlock")
     .Output("out: float") HEPTRKX_OUTPUTS(sums) HEPTRKX_OUTPUTS(scores) HEPTRKX_OUTPUTS(kept);
@@ -246,30 +245,26 @@ HEPTRKX_BLOCK_OP("HeptrkxBlockGrad")
     HEPTRKX_OUTPUTS(d_addend) HEPTRKX_OUTPUTS(d_gathered) HEPTRKX_OUTPUTS(d_base)
     HEPTRKX_OUTPUTS(rewound);
 
-REGISTER_OP("HeptrkxSum")
-    .Input("values: float") HEPTRKX_EDGES .Output("sums: ends_parts * float")
-    .SetShapeFn(tf::shape_inference::UnknownShape);
+HEPTRKX_OP("HeptrkxSum")
+    .Input("values: float") HEPTRKX_EDGES .Output("sums: ends_parts * float");
 
-REGISTER_OP("HeptrkxProject")
+HEPTRKX_OP("HeptrkxProject")
     .Input("values: float").Attr("parts: int >= 1").Input("weights: parts * float")
-    .Output("outs: parts * float") HEPTRKX_PRECISION
-    .SetShapeFn(tf::shape_inference::UnknownShape);
+    .Output("outs: parts * float") HEPTRKX_PRECISION;
 
-REGISTER_OP("HeptrkxProjectGrad")
+HEPTRKX_OP("HeptrkxProjectGrad")
     .Input("values: float").Attr("parts: int >= 1").Input("weights: parts * float")
     .Input("d_outs: parts * float").Output("d_values: float").Output("d_weights: parts * float")
-    HEPTRKX_PRECISION .SetShapeFn(tf::shape_inference::UnknownShape);
+    HEPTRKX_PRECISION;
 
-REGISTER_OP("HeptrkxArrange")
+HEPTRKX_OP("HeptrkxArrange")
     HEPTRKX_EDGES HEPTRKX_INPUTS(angles) .Input("graph_nodes: int32")
     .Output("node_rows: int32").Output("node_places: int32")
-    .Output("edge_rows: int32").Output("edge_places: int32").Output("new_ends: ends_parts * int32")
-    .SetShapeFn(tf::shape_inference::UnknownShape);
+    .Output("edge_rows: int32").Output("edge_places: int32").Output("new_ends: ends_parts * int32");
 
-REGISTER_OP("HeptrkxFormula")
+HEPTRKX_OP("HeptrkxFormula")
     HEPTRKX_INPUTS(columns) HEPTRKX_EDGES .Output("out: float")
-    .Attr("constants: list(float)").Attr("steps: list(int)").Attr("results: list(int)")
-    .SetShapeFn(tf::shape_inference::UnknownShape);
+    .Attr("constants: list(float)").Attr("steps: list(int)").Attr("results: list(int)");
 
 // clang-format on
 

@@ -26,6 +26,7 @@ class MultiplyingKernel : public tf::OpKernel {
 }  // namespace heptrkx
 
 // clang-format off
+#define HEPTRKX_OP(op) REGISTER_OP(op).SetShapeFn(tf::shape_inference::UnknownShape)
 #define HEPTRKX_LIST(name) .Attr(#name "_parts: int >= 0")
 #define HEPTRKX_INPUTS(name) HEPTRKX_LIST(name).Input(#name ": " #name "_parts * float")
 #define HEPTRKX_OUTPUTS(name) HEPTRKX_LIST(name).Output(#name ": " #name "_parts * float")

@@ -40,19 +40,19 @@ def first_event(data):
 
 
 def xyz(event):
-    return heptrkx.Cartesian().features(*event.hits[:3])
+    return heptrkx.Cartesian().features(*event.hits.position)
 
 
 def test_measurements_have_the_positions_particles_and_momenta_of_their_true_hits(folder):
     links = pd.read_csv(folder / f"{FIRST}-measurement-simhit-map.csv").set_index("measurement_id")
     event = first_event(folder)
-    true = pd.read_csv(folder / f"{FIRST}-hits.csv").iloc[links.hit_id[event.hit_id]]
+    true = pd.read_csv(folder / f"{FIRST}-hits.csv").iloc[links.hit_id[event.hits.hit_id]]
     assert len(true) == len(links) > 200
     np.testing.assert_allclose(xyz(event), true[["tx", "ty", "tz"]], atol=0.1)
-    assert pd.factorize(event.particle_id)[0].tolist() == (
+    assert pd.factorize(event.truth.particle_id)[0].tolist() == (
         true.groupby(PARTS, sort=False).ngroup().tolist()
     )
-    pt = event.particles["pt"][event.particle_rows()]
+    pt = event.truth.particles["pt"][event.truth.particle_rows]
     np.testing.assert_allclose(pt, np.hypot(true.tpx, true.tpy), rtol=0.1)
 
 
@@ -77,7 +77,7 @@ def test_space_points(folder):
     (path,) = folder.glob(f"{FIRST}-spacepoint*")
     event, table = first_event(path), pd.read_csv(path)
     np.testing.assert_allclose(xyz(event), table[["x", "y", "z"]], atol=1e-6)
-    assert event.particle_id is None
+    assert event.truth is None
 
 
 def test_truth_of_another_event_is_refused(folder):
@@ -155,14 +155,14 @@ def test_root_files_give_what_the_csv_files_do(written, tmp_path, packed):
     expected = first_event(written)
     for data in (tmp_path, tmp_path / "measurements.root"):
         event = first_event(data)
-        assert event.name == FIRST
+        assert event.hits.name == FIRST
         np.testing.assert_allclose(xyz(event), xyz(expected), atol=2e-3)
         np.testing.assert_array_equal(event.hits.layer, expected.hits.layer)
-        np.testing.assert_array_equal(event.particle_id, expected.particle_id)
-        np.testing.assert_allclose(event.particles["pt"], expected.particles["pt"])
+        np.testing.assert_array_equal(event.truth.particle_id, expected.truth.particle_id)
+        np.testing.assert_allclose(event.truth.particles["pt"], expected.truth.particles["pt"])
     simulated, table = (
         first_event(tmp_path / "hits.root"),
         pd.read_csv(written / f"{FIRST}-hits.csv"),
     )
     np.testing.assert_allclose(xyz(simulated), table[["tx", "ty", "tz"]], atol=1e-9)
-    assert set(simulated.particle_id) == set(expected.particle_id)
+    assert set(simulated.truth.particle_id) == set(expected.truth.particle_id)

@@ -12,8 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import heptrkx
-from heptrkx.data.store import large_writer, sorting
-from heptrkx.large_graphs import table_blocks
+from heptrkx.large_graphs import disk_sort, store_writer, table_blocks
 from tests.data.ogb_files import power_law, write_ogb
 from tests.support import ROOT, losses
 
@@ -34,8 +33,8 @@ def test_the_store_is_the_one_that_memory_gives(tmp_path_factory, seed, nodes, e
     write_ogb(folder / "graph", graph, binary=seed % 2)
     heptrkx.convert([graph], folder / "whole.h5")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(large_writer, "_capacity", lambda *_: capacity)
-        patch.setattr(sorting, "_BIN_BITS", 3)
+        patch.setattr(store_writer, "_capacity", lambda *_: capacity)
+        patch.setattr(disk_sort, "_BIN_BITS", 3)
         patch.setattr(table_blocks, "_BLOCK_BYTES", 500)
         heptrkx.convert(folder / "graph", folder / "streamed.h5")
     found, expected = arrays_of(folder / "streamed.h5"), arrays_of(folder / "whole.h5")
@@ -49,7 +48,7 @@ def test_rows_in_64_bits_and_features_in_16_train_as_the_rounded_graph(
 ):
     graph = power_law(300, 900)  # whose features are exact in float16
     heptrkx.convert([graph], tmp_path / "plain.h5")
-    monkeypatch.setattr(large_writer, "_INT32_EDGES", 100)
+    monkeypatch.setattr(store_writer, "_INT32_EDGES", 100)
     heptrkx.convert(write_ogb(tmp_path / "graph", graph), tmp_path / "wide.h5", float16=True)
     with h5py.File(tmp_path / "wide.h5") as file:
         kinds = [
@@ -70,8 +69,9 @@ def test_rows_in_64_bits_and_features_in_16_train_as_the_rounded_graph(
 
 KILLED = """
 import os, signal, sys, heptrkx
-from heptrkx.data.store import large_writer, regions
-large_writer._capacity = lambda *_: 100
+from heptrkx.data.store import regions
+from heptrkx.large_graphs import store_writer
+store_writer._capacity = lambda *_: 100
 write, left = regions.Region.write, [int(sys.argv[3])]
 def dying(*arguments):
     left[0] -= 1

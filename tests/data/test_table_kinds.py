@@ -25,15 +25,19 @@ def expected(raw_events):
 
 
 def assert_same_events(found, expected):
-    assert [event_number(x.name) for x in found] == [9000 + 3 * at for at in range(len(expected))]
+    assert [event_number(x.hits.name) for x in found] == [
+        9000 + 3 * at for at in range(len(expected))
+    ]
     for one, other in zip(found, expected, strict=True):
-        np.testing.assert_allclose(one.hits, other.hits, atol=1e-9)
-        np.testing.assert_array_equal(one.particle_id, other.particle_id)
-        np.testing.assert_allclose(one.weight, other.weight)
-        mine, theirs = one.particle_rows(), other.particle_rows()
+        np.testing.assert_allclose(one.hits.position, other.hits.position, atol=1e-9)
+        np.testing.assert_array_equal(one.hits.layer, other.hits.layer)
+        np.testing.assert_array_equal(one.truth.particle_id, other.truth.particle_id)
+        np.testing.assert_allclose(one.truth.weight, other.truth.weight)
+        mine, theirs = one.truth.particle_rows, other.truth.particle_rows
         for name in ("pt", "eta", "vr", "vz", "q"):
             np.testing.assert_allclose(
-                one.particles[name][mine[mine >= 0]], other.particles[name][theirs[theirs >= 0]]
+                one.truth.particles[name][mine[mine >= 0]],
+                other.truth.particles[name][theirs[theirs >= 0]],
             )
 
 
@@ -47,7 +51,7 @@ def test_truth_on_the_rows_or_in_a_table_beside_them(tables, expected, tmp_path,
     written(kind, folder, particles[::-1], "particles")
     for data in (folder, path):
         assert_same_events(found := read_raw(data), expected)
-    assert sum(len(event.particles["pt"]) for event in found) == len(particles)
+    assert sum(len(event.truth.particles["pt"]) for event in found) == len(particles)
 
 
 def test_truth_under_other_names_in_mev_in_a_second_tree(tables, expected, tmp_path):
@@ -57,7 +61,7 @@ def test_truth_under_other_names_in_mev_in_a_second_tree(tables, expected, tmp_p
     write_tree(tmp_path / "f.root", jagged(particles.assign(**in_mev)), "ana/particles")
     assert_same_events(read_raw(tmp_path, columns={"particle_id": "mc"}), expected)
     told = read_raw(tmp_path, columns={"particle_id": "mc"}, units={"momentum": "GeV"})
-    assert told[0].particles["pt"] == pytest.approx(1000 * expected[0].particles["pt"])
+    assert told[0].truth.particles["pt"] == pytest.approx(1000 * expected[0].truth.particles["pt"])
 
 
 def test_trackmls_files_in_mev(raw_events, expected, tmp_path):
@@ -65,7 +69,9 @@ def test_trackmls_files_in_mev(raw_events, expected, tmp_path):
         table = pd.read_csv(path)
         table[table.columns.intersection(["px", "py", "pz"])] *= 1000
         table.to_csv(tmp_path / path.name, index=False)
-    assert read_raw(tmp_path)[0].particles["pt"] == pytest.approx(expected[0].particles["pt"])
+    assert read_raw(tmp_path)[0].truth.particles["pt"] == pytest.approx(
+        expected[0].truth.particles["pt"]
+    )
 
 
 def test_r_and_phi_in_place_of_x_and_y(tables, expected, tmp_path):
@@ -94,7 +100,7 @@ def test_which_tree_is_asked_and_a_damaged_file_is_named(tables, tmp_path):
 def test_entries_are_numbered_and_never_merged(tables, tmp_path):
     columns = jagged(tables[0])
     write_tree(tmp_path / "a.root", {k: v for k, v in columns.items() if k != "event_id"})
-    assert [event_number(x.name) for x in read_raw(tmp_path / "a.root")] == [0, 1, 2, 3, 4]
+    assert [event_number(x.hits.name) for x in read_raw(tmp_path / "a.root")] == [0, 1, 2, 3, 4]
     write_tree(tmp_path / "b.root", columns | {"event_id": np.array([4, 5, 4, 6, 7])})
     with pytest.raises(InputError, match="entries 0 and 2 both have the event id 4"):
         read_raw(tmp_path / "b.root")
@@ -136,11 +142,11 @@ def test_an_ambiguous_name_is_refused():
 
 def test_the_content_decides_the_format_and_the_ids(faults, raw_events, tmp_path):
     events = read_raw(faults / "event-ids-in-a-column")
-    assert [event_number(event.name) for event in events] == [9001, 9002]
-    assert [len(x.hit_id) for x in read_raw(faults / "named-like-trackml")] == [400] * 3
+    assert [event_number(event.hits.name) for event in events] == [9001, 9002]
+    assert [len(x.hits.hit_id) for x in read_raw(faults / "named-like-trackml")] == [400] * 3
     for path in raw_events.glob("event000000001-*"):
         pd.read_csv(path).assign(event_id=77).to_csv(tmp_path / path.name, index=False)
-    assert [event_number(event.name) for event in read_raw(tmp_path)] == [77]
+    assert [event_number(event.hits.name) for event in read_raw(tmp_path)] == [77]
     with pytest.raises(InputError, match=r"appears more than once.*data\.columns\.event_id=NAME"):
         read_raw(faults / "event-column-hint")
 
@@ -166,13 +172,13 @@ def test_events_in_a_column_of_another_name_are_not_merged(tables, tmp_path):
 def test_a_sorted_column_of_something_else_is_not_taken_for_events(tables, tmp_path, label):
     hits = tables[0].query("event_id == 9000").drop(columns="event_id")
     path = written("csv", tmp_path, hits.assign(other=label(hits)).sort_values("other"))
-    assert [len(event.hit_id) for event in read_raw(path)] == [len(hits)]
+    assert [len(event.hits.hit_id) for event in read_raw(path)] == [len(hits)]
 
 
 def test_noise_is_the_same_in_lists_as_in_rows(faults):
     lists, rows = (read_raw(faults / f"list-parquet-noise/{x}.parquet") for x in ("lists", "flat"))
-    assert [(x.particle_id == -1).sum() for x in lists] == [15, 15]
-    np.testing.assert_array_equal(*([x.particle_id for x in each] for each in (lists, rows)))
+    assert [(x.truth.particle_id == -1).sum() for x in lists] == [15, 15]
+    np.testing.assert_array_equal(*([x.truth.particle_id for x in each] for each in (lists, rows)))
 
 
 def test_noise_under_another_id_is_no_particle(tables, tmp_path):
@@ -185,7 +191,7 @@ def test_noise_under_another_id_is_no_particle(tables, tmp_path):
 
 def test_collidermls_download_and_acts_parquet(faults):
     (hits,) = faults.glob("colliderml-download-layout/*/*hits/*/*")
-    assert all(np.isfinite(event.particles["pt"]).all() for event in read_raw(hits))
+    assert all(np.isfinite(event.truth.particles["pt"]).all() for event in read_raw(hits))
     table = pd.read_parquet(path := faults / "acts-parquet-undigitised/tracker_hits.parquet")
     unmeasured = np.isnan(np.concatenate(table["x"]))
     found = heptrkx.inspect(path)
@@ -195,7 +201,7 @@ def test_collidermls_download_and_acts_parquet(faults):
     )
     assert found["noise_hits"] == 0, "ACTS counts its particles from 0"
     first = read_raw(path)[0]
-    assert first.hit_id.tolist() == np.flatnonzero(~np.isnan(table["x"][0])).tolist()
+    assert first.hits.hit_id.tolist() == np.flatnonzero(~np.isnan(table["x"][0])).tolist()
 
 
 def test_acts_hits_by_name_with_their_columns(faults):
@@ -232,9 +238,11 @@ def test_truth_without_weights_gets_those_of_the_challenge(real_data, tmp_path):
     (path,) = folder.glob("*-truth.csv.gz")
     pd.read_csv(path).drop(columns="weight").to_csv(path, index=False)
     (ours,) = read_raw(folder)
-    assert ours.weight.sum() == pytest.approx(1)
-    scale = np.median(official.weight[ours.weight > 0] / ours.weight[ours.weight > 0])
-    assert np.isclose(scale * ours.weight, official.weight, rtol=0.01).mean() > 0.9
+    assert ours.truth.weight.sum() == pytest.approx(1)
+    scale = np.median(
+        official.truth.weight[ours.truth.weight > 0] / ours.truth.weight[ours.truth.weight > 0]
+    )
+    assert np.isclose(scale * ours.truth.weight, official.truth.weight, rtol=0.01).mean() > 0.9
 
 
 def test_the_challenges_rule_by_hand(tmp_path):
@@ -243,4 +251,4 @@ def test_the_challenges_rule_by_hand(tmp_path):
     table = pd.DataFrame({"x": radii, "y": 0.0, "z": radii, "particle_id": ids, "pt": pt})
     (event,) = read_raw(written("csv", tmp_path, table))
     stiff, soft = np.array([10, 8, 6, 5, 3, 3, 3, 5, 6]) / 49, np.array([10, 6, 3, 3, 6]) / 28
-    assert event.weight == pytest.approx(np.concatenate([stiff, 0.2 * soft, [0] * 3]) / 1.2)
+    assert event.truth.weight == pytest.approx(np.concatenate([stiff, 0.2 * soft, [0] * 3]) / 1.2)

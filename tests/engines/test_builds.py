@@ -125,8 +125,18 @@ def test_a_failed_compile_is_one_line_and_a_log(tmp_path, monkeypatch):
 
 def test_the_header_is_plain_c_and_the_library_exports_nothing_else():
     header = NATIVE / "include/heptrkx.h"
-    check = ["-x", "c", "-std=c99", "-pedantic", "-Wall", "-Werror", "-fsyntax-only", header]
-    subprocess.run([*compiler(), *check], check=True)
+    check = [
+        "-x",
+        "c",
+        "-std=c99",
+        "-pedantic",
+        "-Wall",
+        "-Werror",
+        "-fsyntax-only",
+        "-include",
+        header,
+    ]
+    subprocess.run([*compiler(), *check, os.devnull], check=True)
     library = load_target("heptrkx", "the native library", str, {})
     listed = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
     functions = [line.split()[2] for line in listed.splitlines() if line.split()[1] == "T"]

@@ -5,6 +5,7 @@ import pytest
 from sklearn.metrics import log_loss, precision_score, recall_score, roc_auc_score
 
 import heptrkx
+from heptrkx.system.team import merged
 from heptrkx.tasks import edge_metrics
 from heptrkx.tasks.edge_metrics import EdgeTally
 from tests.support import small_run
@@ -14,7 +15,7 @@ def tallied(logits, labels):
     ranks = [EdgeTally(), EdgeTally()]
     for at, rows in enumerate(np.array_split(np.arange(len(labels)), 7)):
         ranks[at % 2].add(logits[rows], labels[rows], 0.0, 1.0)
-    return EdgeTally.merged(ranks)
+    return merged(ranks)
 
 
 @pytest.mark.parametrize("decimals", [0, 8], ids=["ties", "distinct"])

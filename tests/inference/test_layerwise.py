@@ -9,7 +9,7 @@ import pytest
 
 import heptrkx
 from heptrkx.inference import layered_graphs, layerwise
-from heptrkx.loading import neighbours
+from heptrkx.large_graphs import neighbours
 from heptrkx.system import scratch
 from tests.data.ogb_files import power_law, write_ogb
 from tests.support import launch

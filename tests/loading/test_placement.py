@@ -72,7 +72,7 @@ RANKS = """
 import os, sys, time, numpy as np, heptrkx
 from heptrkx.data.opening import open_dataset
 from heptrkx.loading.placement import placed
-from heptrkx.loading import shards
+from heptrkx.large_graphs import shards
 from heptrkx.system.launch import detect
 from heptrkx.system.team import launched_team
 shards._MESSAGE_BYTES = 2400

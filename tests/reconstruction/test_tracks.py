@@ -18,6 +18,7 @@ from heptrkx.performance.track_tally import TrackTally
 from heptrkx.reconstruction.findings import Findings
 from heptrkx.settings.data import DataSettings
 from heptrkx.settings.sections import TrackSettings
+from heptrkx.system.team import merged
 from tests.reconstruction.helpers import track_rows
 
 A, B, C, D, E = (2**62 + at for at in range(5))  # one and the same as floats
@@ -63,7 +64,7 @@ def test_metrics_show_every_threshold_whatever_the_settings_choose():
 
 def add_stored(found, dataset, graph_id, logits):
     event = StoredEvent(dataset, [graph_id])
-    signature = Signature(dataset.n_node_features, 0, dataset.coordinates)
+    signature = Signature(event.graph().nodes.shape[1], 0, dataset.coordinates)
     found.add(Findings.of_graph(event.graph(), signature, logits), event.labels(), event.truth([]))
 
 
@@ -146,7 +147,7 @@ def test_the_fitted_cut_is_the_nearest_that_parts_two_tracks(tmp_path):
 
 def test_a_tally_does_not_grow_with_its_events(tmp_path):
     one, many = (tally(tmp_path, PARTICLE, TRACKS) for _ in range(2))
-    TrackTally.merged([many, *[one] * 100])
+    merged([many, *[one] * 100])
     assert many.metrics()["particles"] == 404
     assert len(pickle.dumps(many)) == len(pickle.dumps(one))
 

@@ -68,9 +68,12 @@ def test_the_gun_through_acts_is_the_same_on_any_cores(acts, tmp_path):
     assert misses(pixels, particles)["miss"].median() < 0.1
 
     event = read_raw(tmp_path / "all")[0]
-    rows = event.particle_rows()
+    rows = event.truth.particle_rows
     barrel = (event.hits.layer // 10_000 == 8) & (rows >= 0)
-    eta, (_, length, charge) = event.particles["eta"][rows[barrel]], event.clusters[barrel].T
+    eta, (_, length, charge) = (
+        event.truth.particles["eta"][rows[barrel]],
+        event.hits.clusters[barrel].T,
+    )
     assert np.median(charge / np.cosh(eta)) == pytest.approx(0.15, rel=0.03)
     assert (length - 1).sum() / np.abs(np.sinh(eta)).sum() == pytest.approx(2.67, rel=0.05)
 
@@ -135,12 +138,14 @@ def test_acts_is_given_that_field():
 
 def test_the_telescopes_tracks_are_straight_and_run_both_ways(telescope):
     event = read_raw(telescope)[0]
-    r, _, z, layer = event.hits
+    r, z, layer = event.hits.r, event.hits.z, event.hits.layer
     assert len(np.unique(z)) == len(np.unique(layer)) > 40
-    assert 0.1 < (event.particles["eta"] < 0).mean() < 0.4
-    particle = event.particle_rows()
+    assert 0.1 < (event.truth.particles["eta"] < 0).mean() < 0.4
+    particle = event.truth.particle_rows
     own = particle >= 0
-    wanted = (z - event.particles["vz"][particle]) / np.sinh(event.particles["eta"][particle])
+    wanted = (z - event.truth.particles["vz"][particle]) / np.sinh(
+        event.truth.particles["eta"][particle]
+    )
     assert np.median(np.abs(r - wanted)[own]) < 0.1 < np.median(np.abs(r - wanted)[~own])
 
 
@@ -148,8 +153,9 @@ def test_a_table_has_the_events_of_a_folder(telescope, tmp_path):
     options = {"events": 2, "particles": 120, "raw": True, "generator": "telescope"}
     heptrkx.simulate(tmp_path / "hits.csv", **options)
     for one, other in zip(read_raw(tmp_path / "hits.csv"), read_raw(telescope)[:2], strict=True):
-        np.testing.assert_allclose(one.hits, other.hits, atol=1e-9)
-        np.testing.assert_array_equal(one.particle_id, other.particle_id)
+        np.testing.assert_allclose(one.hits.position, other.hits.position, atol=1e-9)
+        np.testing.assert_array_equal(one.hits.layer, other.hits.layer)
+        np.testing.assert_array_equal(one.truth.particle_id, other.truth.particle_id)
     with pytest.raises(heptrkx.InputError, match="exists; give --overwrite"):
         heptrkx.simulate(tmp_path / "hits.csv", **options)
 

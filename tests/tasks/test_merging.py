@@ -9,6 +9,7 @@ import pytest
 
 import heptrkx
 from heptrkx.system import team
+from heptrkx.system.team import merged
 from heptrkx.tasks import edge_metrics
 from heptrkx.tasks.edge_metrics import EdgeTally
 from tests.support import launch
@@ -44,10 +45,10 @@ def test_memory_is_flat_in_the_ranks_and_the_result_whole(monkeypatch):
     peaks = []
     for ranks in (16, 256):
         tracemalloc.start()
-        found = EdgeTally.merged(FirstOfMany(ranks).in_turns(tally(0))).metrics()
+        found = merged(FirstOfMany(ranks).in_turns(tally(0))).metrics()
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-        assert found == EdgeTally.merged(map(tally, range(ranks))).metrics()
+        assert found == merged(map(tally, range(ranks))).metrics()
         assert found["edges"] == 20_000 * ranks
     assert peaks[1] < 1.2 * peaks[0]
 

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Self
 
-from heptrkx.errors import InputError, cause_of
+from heptrkx.errors import InputError, about, cause_of
 from heptrkx.event.graph import MAX_EDGES, MAX_NODES
 
 MAX_BYTES = 4 << 30  # of one file's arrays, one record or one table, unpacked
@@ -37,9 +37,8 @@ def check_shape(name: str, shape: Sequence[int], itemsize: int) -> None:
 def reading(path: Path) -> Iterator[None]:
     """Whatever goes wrong in this block is an InputError that names `path`."""
     try:
-        yield
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        with about(path):
+            yield
     except DAMAGE as error:
         raise InputError(f"{path}: the file is damaged or truncated ({error})") from None
     except OSError as error:

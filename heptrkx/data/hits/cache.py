@@ -1,7 +1,9 @@
-"""Raw events in a cached store, as graphs without edges, so that fitting reads their files once."""
+"""Stores that are made of raw events: of their graphs, or of their hits, which fitting reads."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from heptrkx.data.hits.reading import RawData, require_raw
 from heptrkx.data.ingest import Input, Report, ingest
 from heptrkx.data.messages import tell
 from heptrkx.data.opening import cached_store
+from heptrkx.data.store.reader import Store
 from heptrkx.errors import InputError, about
 from heptrkx.event.graph import EventGraph
 from heptrkx.event.hits import Hits
@@ -20,22 +23,38 @@ from heptrkx.system.machine import cores_per_rank
 from heptrkx.system.team import Team
 
 
-def open_hits(data: DataSource, settings: DataSettings, key: str) -> Dataset:
-    """Events that all have truth. Messages name them by the `key` of their setting."""
-    with about(key):
-        raw, reading = require_raw(data, settings), settings.model_dump(include=set(READING))
-        write = functools.partial(
-            ingest,
-            raw.inputs,
-            functools.partial(_produce, raw._replace(inputs=[]), settings),
-            settings=["hits", reading],
-            skip_bad=settings.skip_bad,
-            team=Team(cores_per_rank(1)),  # the other ranks wait meanwhile
-        )
+class Recipe(NamedTuple):
+    """How events become the graphs of a store."""
+
+    identity: Any  # all that the graphs depend on beside the events
+    make: Callable[[Hits, Any, Report], Iterable[EventGraph]]  # is given the Truth, or None
+    summarise: Callable[[list[Report]], Report] | None = None
+
+    def write(self, raw: RawData, reading: DataSettings, team: Team, path: Path) -> None:
+        produce = functools.partial(self._produce, raw._replace(inputs=[]), reading)
+        key = [self.identity, reading.model_dump(include=set(READING))]
+        ingest(raw.inputs, produce, path, key, team, reading.skip_bad, self.summarise)
+
+    def cached(self, raw: RawData, reading: DataSettings, what: str) -> Store:
+        """Open the store in the cache. The first process to want it writes it, and others wait."""
         stamps = [(each.stamp(), each.alone) for each in raw.inputs]
-        store = cached_store(["hits", stamps, reading, settings.skip_bad], raw.label, write)
-    tell(store.notes)
-    return Dataset([store], key)
+        key = [stamps, self.identity, reading.model_dump(include={*READING, "skip_bad"})]
+        write = functools.partial(self.write, raw, reading, Team(cores_per_rank(1)))
+        tell((store := cached_store(key, what, write)).notes)
+        return store
+
+    def _produce(
+        self, raw: RawData, reading: DataSettings, source: Input, report: Report
+    ) -> Iterator[EventGraph]:
+        for hits, truth in raw.checked(source, reading):
+            yield from self.make(hits, truth, report)
+
+
+def open_hits(data: DataSource, settings: DataSettings, key: str) -> Dataset:
+    """Open events that all have truth. Messages name them by the `key` of their setting."""
+    with about(key):
+        raw = require_raw(data, settings)
+        return Dataset([Recipe("hits", _without_edges).cached(raw, settings, raw.label)], key)
 
 
 def read_event(dataset: Dataset, at: int) -> tuple[Hits, Truth]:
@@ -47,20 +66,14 @@ def read_event(dataset: Dataset, at: int) -> tuple[Hits, Truth]:
     return hits, Truth(columns["particle_id"], graph.particle_columns, columns.get("weight"))
 
 
-def _produce(
-    raw: RawData, settings: DataSettings, source: Input, report: Report
-) -> Iterator[EventGraph]:
-    for hits, truth in raw.checked(source, settings):
-        if truth is None:
-            raise InputError(f"{hits.name} has no truth, which training needs")
-        clusters = np.zeros((len(hits), 3)) if hits.clusters is None else hits.clusters
-        columns = {"hit_id": hits.hit_id, "layer": hits.layer, "module_id": hits.module_id}
-        columns |= {"particle_id": truth.particle_id, "weight": truth.weight}
-        yield EventGraph(
-            np.column_stack([*hits.position, clusters]),
-            np.zeros(0, int),
-            np.zeros(0, int),
-            name=hits.name,
-            node_columns={name: values for name, values in columns.items() if values is not None},
-            particle_columns=truth.particles,
-        )
+def _without_edges(hits: Hits, truth: Truth | None, _: Report) -> Iterator[EventGraph]:
+    if truth is None:
+        raise InputError(f"{hits.name} has no truth, which training needs")
+    clusters = np.zeros((len(hits), 3)) if hits.clusters is None else hits.clusters
+    nodes, none = np.column_stack([*hits.position, clusters]), np.zeros(0, int)
+    columns = {"hit_id": hits.hit_id, "layer": hits.layer, "module_id": hits.module_id}
+    columns |= {"particle_id": truth.particle_id, "weight": truth.weight}
+    known = {name: values for name, values in columns.items() if values is not None}
+    yield EventGraph(
+        nodes, none, none, name=hits.name, node_columns=known, particle_columns=truth.particles
+    )

@@ -82,9 +82,8 @@ def trackml_scale(hits: Hits, scales: Iterable[float]) -> float | None:
     for number in np.unique(hits.layer).tolist():
         if (surface := known.get(layer_ids(number))) is None:
             return None
-        medians.append(
-            np.median((hits.r if surface.is_barrel else hits.z)[hits.layer == number]) / surface.at
-        )
+        across = hits.r if surface.is_barrel else hits.z
+        medians.append(np.median(across[hits.layer == number]) / surface.at)
     return next((x for x in scales if np.allclose(np.multiply(medians, x), 1, atol=0.1)), None)
 
 

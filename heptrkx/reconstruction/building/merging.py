@@ -30,9 +30,8 @@ def merge_along_edges(
     """
     assert order.position is not None
     by_layers, unknown = settings.builder == "layers", np.zeros(graph.n_nodes, int)
-    layer, module = (
-        graph.node_columns.get(x, unknown)[order.nodes] for x in ("layer", "module_id")
-    )
+    layer = graph.node_columns.get("layer", unknown)[order.nodes]
+    module = graph.node_columns.get("module_id", unknown)[order.nodes]
     is_original = np.ones(graph.n_nodes, bool)
     is_original[1:] = np.diff(order.position).any(axis=0) | (by_layers & (np.diff(layer) != 0))
     place, hits = np.cumsum(is_original) - 1, np.empty(graph.n_nodes, native.struct("track_hit"))
@@ -43,7 +42,6 @@ def merge_along_edges(
     hits = hits if is_original.all() else hits[is_original]
     earlier, later = np.ascontiguousarray(place[ends])
     group, overlap = np.empty(len(hits), np.int64), max(settings.overlap, order.short_step)
-    native.call(
-        "merge_tracks", hits, len(hits), earlier, later, len(later), by_layers, overlap, group
-    )
+    edges = earlier, later, len(later)
+    native.call("merge_tracks", hits, len(hits), *edges, by_layers, overlap, group)
     return group[place], is_original

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from heptrkx.data.hits.reading import RawData
 from heptrkx.event.detector import Detector
 from heptrkx.event.graph import Coordinates, EventGraph
 from heptrkx.event.hits import Hits
@@ -45,6 +46,10 @@ class GraphBuilder(ABC):
     @abstractmethod
     def identity(self) -> Any:
         """Return all that its graphs depend on beside the hits, in a form that JSON can hold."""
+
+    def needed(self, raw: RawData) -> RawData:
+        """Leave out the files that it has no use for."""
+        return raw.without_cells() if self.detector.low_charge is None else raw
 
     def labels(self, findings: Findings, truth: Truth) -> np.ndarray:
         """Mark the graph's true edges, which by default join any two hits of a particle."""
@@ -156,21 +161,14 @@ def with_graph(
     table, is_node = findings.table, np.zeros(len(findings.table.rows), bool)
     is_node[ends] = True
     is_node = is_node[table.original]
-    rows, further = (
-        table.rows[is_node],
-        node_features(table.values[is_node]) if node_features else (),
-    )
-    graph = graph_of(
-        findings.hits.take(rows), (np.cumsum(is_node) - 1)[ends], edge_features, further
-    )
+    rows, ends = table.rows[is_node], (np.cumsum(is_node) - 1)[ends]
+    further = node_features(table.values[is_node]) if node_features else ()
+    graph = graph_of(findings.hits.take(rows), ends, edge_features, further)
     return replace(findings, graph=graph, graph_hits=rows)
 
 
 def graph_of(
-    hits: Hits,
-    ends: np.ndarray,
-    edge_features: np.ndarray | None = None,
-    further: Iterable[np.ndarray] = (),
+    hits: Hits, ends: np.ndarray, edge_features: np.ndarray | None, further: Iterable[np.ndarray]
 ) -> EventGraph:
     columns: dict[str, Any] = {"hit_id": hits.hit_id}
     if hits.has_layers:

@@ -10,6 +10,7 @@ from heptrkx.reconstruction.graphs.triplet_search import TripletSearch
 
 _MOST = np.array([80_000, 40_000])  # fake and true triplets of an event; their weights make up
 _A_GRAPH, _FEWEST_GRAPHS = 4096, 4  # examples in a graph; graphs of an event
+_NO_EDGES = np.zeros(0, int)
 
 Features = Callable[[np.ndarray], np.ndarray]  # from [T, 2 or 3] hits to [T, F]
 
@@ -28,11 +29,7 @@ def triplet_examples(
 
 
 def example_graphs(
-    name: str,
-    hits: np.ndarray,
-    particle: np.ndarray,
-    features_of: Features,
-    weights: np.ndarray,
+    name: str, hits: np.ndarray, particle: np.ndarray, features_of: Features, weights: np.ndarray
 ) -> Iterator[EventGraph]:
     """Shuffle [T, 2 or 3] hits into graphs. `weights` are those of a fake example and a true."""
     hits = generator_for(name).permutation(hits)
@@ -40,10 +37,5 @@ def example_graphs(
     for number, part in enumerate(parts):
         owners = particle[part]
         label = ((owners == owners[:, :1]).all(axis=1) & (owners[:, 0] >= 0)).astype(int)
-        yield EventGraph(
-            features_of(part),
-            np.zeros(0, int),
-            np.zeros(0, int),
-            name=f"{name}_g{number:03d}",
-            node_columns={"label": label, "weight": weights[label]},
-        )
+        columns, own = {"label": label, "weight": weights[label]}, f"{name}_g{number:03d}"
+        yield EventGraph(features_of(part), _NO_EDGES, _NO_EDGES, name=own, node_columns=columns)

@@ -5,7 +5,7 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -41,9 +41,7 @@ class CutBuilder(GraphBuilder):
     layout: FeatureLayout | None = None  # of a model that was trained on other people's graphs
 
     @classmethod
-    def for_files(
-        cls, raw: RawData, reading: DataSettings, settings: BuildSettings
-    ) -> "CutBuilder":
+    def for_files(cls, raw: RawData, reading: DataSettings, settings: BuildSettings) -> Self:
         events = raw.first_events(reading)
         if raw.format == trackml.NAME and settings.layer_pairs is None and events:
             # TrackML's own files with none of its layers are more likely a mistake than a detector.
@@ -55,7 +53,7 @@ class CutBuilder(GraphBuilder):
         return cls.fitted(events, settings)
 
     @classmethod
-    def fitted(cls, events: Sequence[RawEvent], settings: BuildSettings) -> "CutBuilder":
+    def fitted(cls, events: Sequence[RawEvent], settings: BuildSettings) -> Self:
         """Choose the layer pairs from the first events."""
         is_trackml = all(trackml_scale(event.hits, [1]) for event in events)
         pairs = layer_pairs.choose(settings, events, is_trackml)
@@ -87,9 +85,10 @@ class CutBuilder(GraphBuilder):
 
     def join(self, findings: Findings) -> Findings:
         """Every hit on a paired layer is a node, with or without an edge."""
-        graph = graph_of(findings.hits.take(findings.table.rows), findings.searches[0].pairs)
+        rows = findings.table.rows
+        graph = graph_of(findings.hits.take(rows), findings.searches[0].pairs, None, ())
         graph = self.layout.applied_to(graph) if self.layout else graph
-        return replace(findings, graph=graph, graph_hits=findings.table.rows)
+        return replace(findings, graph=graph, graph_hits=rows)
 
     def labels(self, findings: Findings, truth: Truth) -> np.ndarray:
         """Only a particle's hits on layers that it crossed in turn make a true edge."""

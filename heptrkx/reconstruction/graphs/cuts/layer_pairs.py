@@ -62,10 +62,9 @@ def choose(settings: BuildSettings, events: Sequence[RawEvent], is_trackml: bool
 
 
 def trackml_pairs(settings: BuildSettings) -> Pairs:
-    pixel = settings.detector == "pixel"
-    return trackml_layers.numbered(
-        trackml_layers.PIXEL_PAIRS if pixel else trackml_layers.full_pairs()
-    )
+    if settings.detector == "pixel":
+        return trackml_layers.numbered(trackml_layers.PIXEL_PAIRS)
+    return trackml_layers.numbered(trackml_layers.full_pairs())
 
 
 def other_trackml_layers(chosen: Pairs | np.ndarray) -> list[Layer]:
@@ -110,9 +109,8 @@ def _learn(settings: BuildSettings, events: Iterable[RawEvent]) -> Pairs:
     counts: Counter[tuple[int, int]] = Counter()
     for hits, truth in events:
         if truth:
-            particle = np.where(
-                chosen_by_truth(hits, truth, settings.pt_min), truth.particle_rows, -1
-            )
+            is_chosen = chosen_by_truth(hits, truth, settings.pt_min)
+            particle = np.where(is_chosen, truth.particle_rows, -1)
             segments = true_segments(hits, particle, truth.particles["vz"])
             counts.update(zip(*hits.layer[segments].tolist(), strict=True))
     if not counts:

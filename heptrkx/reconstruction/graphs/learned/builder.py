@@ -72,12 +72,8 @@ class LearnedBuilder(TrainedBuilder):
         known |= {"steps": detector.transitions, "has_modules": detector.has_modules}
         tuples = {"kinks": self.kinks, "scaling": self.scaling, "reach": self.reach}
         saved: dict[str, Any] = {key: value and value._asdict() for key, value in tuples.items()}
-        return {
-            "detector": known | extent._asdict(),
-            **saved,
-            "cut": self.cut,
-            "figures": self.figures,
-        }
+        saved |= {"cut": self.cut, "figures": self.figures}
+        return {"detector": known | extent._asdict(), **saved}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any], settings: BuildSettings) -> Self:
@@ -105,10 +101,9 @@ class LearnedBuilder(TrainedBuilder):
 
     @property
     def needs_thresholds(self) -> bool:
-        trained = len(self.weights)
-        return (
-            trained >= _EMBEDDINGS and (self.cut if trained > _EMBEDDINGS else self.reach) is None
-        )
+        if len(self.weights) == _EMBEDDINGS:
+            return self.reach is None
+        return len(self.weights) > _EMBEDDINGS and self.cut is None
 
     def with_thresholds(self, fitting: Events, held_out: Events) -> Self:
         def some_fitting() -> Iterator[tuple[Hits, Truth]]:
@@ -187,9 +182,8 @@ class LearnedBuilder(TrainedBuilder):
 
     def _at_each_cut(self, table: HitTable) -> list[thresholds.Candidates]:
         found = self.search(table).filtered(layers_of(self.weights[-1]), thresholds.LOWEST_LOGIT)
-        return [
-            _ranked_edges(found[found["logit"] > x], table, x)[0] for x in thresholds.TRIED_CUTS
-        ]
+        cuts = thresholds.TRIED_CUTS
+        return [_ranked_edges(found[found["logit"] > cut], table, cut)[0] for cut in cuts]
 
 
 def _ranked_edges(

@@ -50,9 +50,8 @@ def table_by_depth(hits: Hits, detector: Detector) -> HitTable:
     values["layer"] = detector.places(hits) % (len(detector.layers) + 1)  # any other comes last
     if detector.has_modules and hits.module_id is not None:
         values["module"] = np.unique(hits.module_id, return_inverse=True)[1]
-    rows = order_by(
-        geometry.depth(local.astype(float)), *local.T, values["layer"], values["module"]
-    )
+    depth = geometry.depth(local.astype(float))
+    rows = order_by(depth, *local.T, values["layer"], values["module"])
     return HitTable.of(rows, values[rows], values["layer"][rows], *local[rows].T)
 
 
@@ -89,10 +88,8 @@ class NeighbourSearch(TripletSearch):
 
     def _start(self, choice: dict[str, Any], result: np.ndarray) -> Any:
         earlier, later = np.ascontiguousarray(self.pairs, np.int32)
-        lists: dict[str, Any] = {
-            "earlier": earlier[np.argsort(later, kind="stable")],
-            "later": later,
-        }
+        by_later = np.argsort(later, kind="stable")
+        lists: dict[str, Any] = {"earlier": earlier[by_later], "later": later}
         for name, ends in (("earlier_starts", later), ("later_starts", earlier)):
             lists[name] = np.append(0, np.bincount(ends, minlength=len(self.table.rows)).cumsum())
         lists |= self.kinks._asdict() | {"most": _STRAIGHTEST}

@@ -101,11 +101,10 @@ def fit_cut(trial: Trial, settings: BuildSettings, on: str) -> tuple[float, dict
     lost = (trial.segments if best >= target * trial.segments else best) - trial.kept[:, own]
     enough = lost <= allowed_misses(trial.segments, (1 - target) / 2)
     at = int(np.argmax(enough)) if enough.any() else len(TRIED_CUTS) - 1
+    shares, sizes = efficiency[at].tolist(), edges[at].tolist()
     rows = [
         {"max_edges_per_hit": limit, "segment_efficiency": kept, "edges_per_hit": size}
-        for limit, kept, size in zip(
-            limits, efficiency[at].tolist(), edges[at].tolist(), strict=True
-        )
+        for limit, kept, size in zip(limits, shares, sizes, strict=True)
     ]
     figures = rows[own] | {"segments": trial.segments, "measured_on": on, "trade_off": rows}
     found = (
@@ -113,13 +112,11 @@ def fit_cut(trial: Trial, settings: BuildSettings, on: str) -> tuple[float, dict
         f"{efficiency[at, own]:.2%} of the {trial.segments:,} true segments of {on}, and have "
         f"{edges[at, own]:.1f} edges a hit"
     )
-    if efficiency[at, own] >= target:
+    if is_met := shares[own] >= target:
         log.info("%s", found)
     else:
         log.warning("%s", _trade_off(found, rows, settings))
-    return float(TRIED_CUTS[at]), figures | {
-        "meets_the_target": bool(efficiency[at, own] >= target)
-    }
+    return TRIED_CUTS[at], figures | {"meets_the_target": is_met}
 
 
 def _trade_off(found: str, rows: list[dict[str, Any]], settings: BuildSettings) -> str:
@@ -130,13 +127,8 @@ def _trade_off(found: str, rows: list[dict[str, Any]], settings: BuildSettings) 
         else "No limit is enough: the other segments are not among the neighbours, or are in no "
         "likely triplet. More events may help, or build.pt_target where soft particles curl."
     )
-    shown = [
-        (
-            f"  at most {row['max_edges_per_hit']}",
-            f"{row['segment_efficiency']:.2%}, with {row['edges_per_hit']:.1f} edges a hit",
-        )
-        for row in rows
-    ]
+    kept = "{segment_efficiency:.2%}, with {edges_per_hit:.1f} edges a hit"
+    shown = [(f"  at most {row['max_edges_per_hit']}", kept.format(**row)) for row in rows]
     return (
         f"build.segment_efficiency={settings.segment_efficiency:g} and build.max_edges_per_hit="
         f"{settings.max_edges_per_hit} cannot both hold, so the second does: {found}.\n"

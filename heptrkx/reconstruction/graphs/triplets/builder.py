@@ -22,7 +22,7 @@ from heptrkx.reconstruction.graphs.hit_checks import ENOUGH_HITS, check_hits
 from heptrkx.reconstruction.graphs.triplet_edges import edges_of, sure_hits
 from heptrkx.reconstruction.graphs.triplet_search import layers_of
 from heptrkx.reconstruction.graphs.triplets import cells
-from heptrkx.reconstruction.graphs.triplets.fitting import TrueTriplets, fit_windows
+from heptrkx.reconstruction.graphs.triplets.fitting import TrueTriplets, WindowFit, fit_windows
 from heptrkx.reconstruction.graphs.triplets.search import WindowSearch, table_by_layer
 from heptrkx.reconstruction.graphs.triplets.suitability import suitable_settings
 from heptrkx.reconstruction.graphs.triplets.windows import Windows
@@ -54,16 +54,11 @@ class TripletBuilder(TrainedBuilder):
 
     @classmethod
     def fitted(cls, events: Events, settings: BuildSettings) -> Self:
-        return cls._of(settings, *fit_windows(events, settings))
+        return cls._of(settings, fit_windows(events, settings))
 
     @classmethod
-    def _of(
-        cls,
-        settings: BuildSettings,
-        detector: Detector,
-        windows: list[Windows],
-        sample: TrueTriplets,
-    ) -> Self:
+    def _of(cls, settings: BuildSettings, fit: WindowFit) -> Self:
+        detector, windows, sample = fit
         for number, each in enumerate(windows, 1):
             log.info(
                 "pass %d, from %d true triplets: %d layer pairs, dphi/dr within %.2g a mm, %.2g "
@@ -80,22 +75,18 @@ class TripletBuilder(TrainedBuilder):
         kept = replace(self, settings=settings, weights=())
         old, new = (each.model_dump(exclude=_NOT_OF_WINDOWS) for each in (self.settings, settings))
         try:
-            detector, windows, sample = fit_windows(events, settings)
+            detector, windows, sample = fit = fit_windows(events, settings)
         except InputError:
             if old != new:
                 raise
             return kept  # the events are too few to judge the windows by
-        lost = (
-            _kept_shares(sample, detector, windows)
-            - _kept_shares(sample, self.detector, self.windows)
-        ).max()
+        by_the_old = _kept_shares(sample, self.detector, self.windows)
+        lost = (_kept_shares(sample, detector, windows) - by_the_old).max()
         if old == new and lost <= _MOST_LOST:
             return kept
-        cause = (
-            f"would lose {lost:.0%} of the true triplets" if old == new else "had other settings"
-        )
+        cause = "had other settings" if old != new else f"lose {lost:.0%} of the true triplets"
         log.info("the windows of train.init_from %s, so they are fitted again", cause)
-        return self._of(settings, detector, windows, sample)
+        return self._of(settings, fit)
 
     def to_json(self) -> dict[str, Any]:
         detector, windows = self.detector, [each.to_json() for each in self.windows]
@@ -156,9 +147,8 @@ class TripletBuilder(TrainedBuilder):
         search = self.search(findings, at, findings.searchable)
         found = search.filtered(layers_of(self.weights[at]), logit(self.settings.filter_cut))
         warnings = (*findings.warnings, _DENSE) if search.skipped else findings.warnings
-        return replace(
-            findings, searches=(*findings.searches, Search(search.usable, found)), warnings=warnings
-        )
+        searches = *findings.searches, Search(search.usable, found)
+        return replace(findings, searches=searches, warnings=warnings)
 
     def join(self, findings: Findings) -> Findings:
         found = [each.found for each in findings.searches]
@@ -180,17 +170,15 @@ def _take_sure_hits(findings: Findings) -> Findings:
 
 
 def _cluster_features(values: np.ndarray) -> np.ndarray:
-    return np.stack(
-        [values["width"] > 0, np.log(np.maximum(values["length"], 1)) / 2, values["log_path"]]
-    )
+    length = np.log(np.maximum(values["length"], 1)) / 2
+    return np.stack([values["width"] > 0, length, values["log_path"]])
 
 
 def _kept_shares(sample: TrueTriplets, detector: Detector, passes: Sequence[Windows]) -> np.ndarray:
     """Return the share of prompt triplets that the first pass keeps, and of all that any keeps."""
     passing = np.array([sample.passing(detector, windows) for windows in passes])
-    return np.array(
-        [passing[0, sample.prompt].sum() / max(sample.prompt.sum(), 1), passing.any(axis=0).mean()]
-    )
+    of_prompt = passing[0, sample.prompt].sum() / max(sample.prompt.sum(), 1)
+    return np.array([of_prompt, passing.any(axis=0).mean()])
 
 
 def _with_unused_layers(detector: Detector, settings: BuildSettings) -> Detector:

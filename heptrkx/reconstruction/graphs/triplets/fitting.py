@@ -57,9 +57,10 @@ class TrueTriplets(NamedTuple):
         return paired & windows.passed_by(self.ends, places[1])
 
 
-def fit_windows(
-    events: Events, settings: BuildSettings
-) -> tuple[Detector, list[Windows], TrueTriplets]:
+WindowFit = tuple[Detector, list[Windows], TrueTriplets]
+
+
+def fit_windows(events: Events, settings: BuildSettings) -> WindowFit:
     """Return the detector, each pass's windows, and the triplets that they were fitted to."""
     aims = PASSES if settings.second_pass else PASSES[:1]
     sample, counts = _collect(events, settings, min(aim.pt_factor for aim in aims))
@@ -68,15 +69,11 @@ def fit_windows(
     if known := [charge for charge in charges if charge is not None]:
         detector = replace(detector, low_charge=float(np.median(known)))
     usual = _limits_of_passes(sample, aims, settings)
-    # A layer that is in the middle of too few triplets keeps the windows of the whole.
-    by_layer = [
-        _limits_of_passes(sample.take(own), aims, settings)
-        if own.sum() >= _FEWEST_TRIPLETS
-        else usual
-        for own in (
-            sample.layers[1] == x.number for x in detector.layers if settings.windows_by_layer
-        )
-    ]
+    by_layer = []
+    for layer in detector.layers if settings.windows_by_layer else ():
+        around = sample.take(sample.layers[1] == layer.number)
+        is_enough = len(around.prompt) >= _FEWEST_TRIPLETS
+        by_layer.append(_limits_of_passes(around, aims, settings) if is_enough else usual)
     passes = []
     for at, (aim, (*limits, resolution)) in enumerate(zip(aims, usual, strict=True)):
         pairs = _commonest_pairs(detector, aim.layer_coverage, settings)

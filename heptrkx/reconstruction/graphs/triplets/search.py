@@ -66,11 +66,8 @@ class WindowSearch(TripletSearch):
     def true_links(self, particle: np.ndarray) -> list[np.ndarray]:
         """Return the [2, E] pairs of a particle's hits that pass the layer pairs, then the windows
         for a pair, and then those for a triplet."""
-        layer, windows, position = (
-            self.table.layer,
-            self.windows,
-            self.table.stacked("r", "phi", "z"),
-        )
+        layer, windows = self.table.layer, self.windows
+        position = self.table.stacked("r", "phi", "z")
         rows = np.flatnonzero(self.usable & (particle >= 0))
         rows = rows[np.bincount(particle[rows])[particle[rows]] <= _MOST_HITS]
         pairs = chained(np.stack([rows, particle[rows]]), np.stack([particle[rows], rows]))[[0, 2]]

@@ -30,18 +30,14 @@ def suitable_settings(events: Events, settings: BuildSettings) -> dict[str, Any]
         except InputError:
             return "too few tracks run outwards through three layers"
         in_barrels = np.isin(sample.layers, detector.column("number")[detector.column("is_barrel")])
-        if (
-            in_barrels.mean() < _LEAST_IN_BARRELS
-            or is_misplaced(detector, hits).mean() > _MOST_MISPLACED
-        ):
+        misplaced = is_misplaced(detector, hits).mean()
+        if in_barrels.mean() < _LEAST_IN_BARRELS or misplaced > _MOST_MISPLACED:
             return "the layers are not a barrel around z, with or without disks"
         if passes[0].limits.z0 > _WIDEST_Z0 * np.abs(hits.z).max():
             return "the tracks do not point back to the beam"
         table = table_by_layer(hits, detector, use_cells=False)
         search = WindowSearch(table, detector, passes[0], table.is_original, may_skip=len(hits))
-        triplets = search.estimated_triplets(len(table.rows))
-        if settings.pt_target != "auto" or (
-            triplets <= _TRIPLETS_A_HIT * len(table.rows) and not search.skipped
-        ):
+        is_quick = search.estimated_triplets(len(table.rows)) <= _TRIPLETS_A_HIT * len(table.rows)
+        if settings.pt_target != "auto" or (is_quick and not search.skipped):
             return chosen
     return "windows around a helix would hold too many triplets"

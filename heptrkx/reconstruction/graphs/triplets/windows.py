@@ -77,9 +77,5 @@ def needed(ends: np.ndarray, resolution: float, bend: float) -> Limits:
     def excess(values: np.ndarray, errors: np.ndarray, scales: np.ndarray) -> np.ndarray:
         return (np.abs(values[1] - values[0]) - errors.sum(axis=0)) / scales.sum(axis=0)
 
-    return Limits(
-        excess(heading, error, chord),
-        np.maximum(angle, excess(slope, slope_error, dr / (inner * outer))),
-        z0,
-        excess(cot, error * cosh_eta, cosh_eta),
-    )
+    angle = np.maximum(angle, excess(slope, slope_error, dr / (inner * outer)))
+    return Limits(excess(heading, error, chord), angle, z0, excess(cot, error * cosh_eta, cosh_eta))
