@@ -1,8 +1,8 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 # The real events that benchmarks run on; data/README.md says how to get them.
 DATA ?= ../shared/data
-# The commit that `make bench` measures this checkout against.
-RELEASE ?= 2a988e5
+# The commit that `make bench-regression` measures this checkout against.
+RELEASE ?= 52ea878
 # A Python that has PyTorch Geometric and pyg-lib, for the peers of sampled training.
 PYG_PYTHON ?= .venv/bin/python
 # What `make setup` installs. With a GPU in this machine, also TensorFlow's CUDA libraries.
@@ -20,6 +20,7 @@ RUN := .venv/bin/python -m
 
 .PHONY: setup demo test test-quick test-extended test-oldest campaign lint pretrained
 .PHONY: bench bench-memory bench-building bench-quality bench-stores bench-physics bench-soak
+.PHONY: bench-regression
 .PHONY: bench-full-event bench-full-detector bench-any-detector bench-sharing bench-huge-graph
 
 setup: .venv/.ready
@@ -49,6 +50,9 @@ setup: .venv/.ready
 demo: setup
 	.venv/bin/horovodrun -np 2 python scripts/hvd_distributed.py configs/gnn.yaml \
 		--set output.dir=runs/demo
+	$(RUN) heptrkx simulate -o runs/demo-hits --raw --events 3 --seed 1 --overwrite
+	$(RUN) heptrkx evaluate runs/demo --data runs/demo-hits
+	$(RUN) heptrkx reconstruct runs/demo --data runs/demo-hits -o runs/demo-tracks.csv
 
 test: setup
 	$(RUN) pytest -n 2 --dist loadfile
@@ -78,8 +82,11 @@ pretrained: setup
 
 bench: .venv/.bench
 	$(RUN) benchmarks.speed $(DATA)/trackml-1gev
-	$(RUN) benchmarks.regression $(RELEASE) $(DATA)/trackml-1gev
+	$(RUN) benchmarks.inference $(DATA)/trackml-1gev
 	$(RUN) benchmarks.own_model $(DATA)/trackml-1gev
+
+bench-regression: .venv/.bench
+	$(RUN) benchmarks.regression $(RELEASE) $(DATA)/trackml-1gev
 
 bench-memory: .venv/.bench
 	$(RUN) benchmarks.memory

@@ -1,4 +1,4 @@
-"""configs/any_detector.yaml, unchanged, on three detectors; and how its construction grows."""
+"""Training with no setting but the data, on four detectors; and how `learned` grows."""
 
 import argparse
 import os
@@ -22,9 +22,8 @@ from heptrkx.reconstruction.chain import build_graph
 from heptrkx.runs.folder import RunFolder
 from heptrkx.runs.stages import Stages
 from heptrkx.system.machine import peak_memory
-from scripts.make_pretrained import CONFIGS
 
-CONFIG, PAGE = CONFIGS / "any_detector.yaml", "any-detector.md"
+PAGE = "any-detector.md"
 PARTICLES = 260  # which leave about 2,000 hits in the telescope
 COLLIDERML_TRAINING, BES3_TRAINING = 7, 35  # the first so many events; the rest are scored
 BES3 = {
@@ -37,6 +36,12 @@ def telescope(folder: Path, events: int, seed: int, times: int = 1) -> Path:
     settings = {"simulation.displaced": 0.1, "simulation.spread": 0.25 if times == 1 else 0}
     options: dict[str, Any] = {"raw": True, "generator": "telescope", "overrides": settings}
     heptrkx.simulate(folder, events, PARTICLES * times, seed, **options)
+    return folder
+
+
+def barrel(folder: Path, events: int, seed: int) -> Path:
+    settings = {"simulation.displaced": 0.1, "simulation.overlaps": 0.3}
+    heptrkx.simulate(folder, events, seed=seed, raw=True, overrides=settings)
     return folder
 
 
@@ -58,14 +63,16 @@ def bes3(source: Path, folder: Path) -> tuple[Path, Path]:
 
 def trained_and_scored(train: Path, test: Path, run: Path, given: dict[str, Any]) -> list[str]:
     began = time.monotonic()
-    heptrkx.train(CONFIG, given | {"data.train": train, "output.dir": run})
+    heptrkx.train(None, given | {"data.train": train, "output.dir": run})
     seconds, tracks = time.monotonic() - began, heptrkx.evaluate(run, test)["tracks"]
     sizes = [heptrkx.inspect(data, overrides=given) for data in (train, test)]
     return [
+        f"`{heptrkx.load_config(run / 'config.yaml').build.method}`",
         f"{sizes[0]['events']}, and {sizes[1]['events']}",
         f"{sizes[1]['hits'] / sizes[1]['events']:,.0f}",
         f"{tracks['particles']:,}",
-        *(f"{tracks[key]:.1%}" for key in ("efficiency", "fake_rate", "duplicate_rate")),
+        f"{tracks['efficiency']:.1%}",
+        f"{tracks['fakes_of_all_tracks']['impure']:.1%}",
         f"{seconds:.0f}",
     ]
 
@@ -130,6 +137,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
         data = {
+            "Barrel": (barrel(work / "barrel", 8, 0), barrel(work / "other_barrel", 20, 1)),
             "Telescope": (telescope(work / "train", 8, 0), telescope(work / "test", 20, 1)),
             "ColliderML": colliderml(raw / "colliderml", work / "colliderml"),
             "BESIII": bes3(raw / "bes3-cgem", work / "bes3"),
@@ -138,8 +146,8 @@ def main() -> None:
             [key, *trained_and_scored(*own, work / key, BES3 if key == "BESIII" else {})]
             for key, own in data.items()
         ]
-        header = ["", "Events: training, and scored", "Hits an event", "Particles", "Efficiency"]
-        header += ["Fake rate", "Duplicate rate", "Seconds to train"]
+        header = ["", "Method chosen", "Events: training, and scored", "Hits an event", "Particles"]
+        header += ["Efficiency", "Fake rate", "Seconds to train"]
         publish(PAGE, "detectors", table(header, rows), machine("tensorflow"))
         heptrkx.reconstruct(work / "ColliderML", data["ColliderML"][1], work / "tracks.csv")
         rows = list(beside_acts(raw / "colliderml", pd.read_csv(work / "tracks.csv")))

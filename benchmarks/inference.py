@@ -1,5 +1,6 @@
-"""Scoring by the default model: this checkout, a release, and onnxruntime on our export."""
+"""Scoring by the default model, beside onnxruntime on our export."""
 
+import argparse
 import dataclasses
 import functools
 import itertools
@@ -15,7 +16,17 @@ from typing import NamedTuple
 import numpy as np
 
 import heptrkx
-from benchmarks.cases import Environment, Worker, in_fresh_process, interleave
+from benchmarks.cases import (
+    LARGE,
+    LARGE_EVENT,
+    REAL_GRAPHS,
+    Environment,
+    Worker,
+    in_fresh_process,
+    interleave,
+    real_events,
+    simulated_event,
+)
 from benchmarks.checkouts import OURS, ROOT
 from benchmarks.publish import machine, publish, table
 from benchmarks.tuning import Settings, best_settings
@@ -60,8 +71,10 @@ class ScoringWorker(Worker):
         self._job.communicate()
 
 
-def run(data: Path, sets: Mapping[str, Sequence[EventGraph]], release: str, package: Path) -> None:
-    """`package` is where the release's is. It trains the run, which all then score with."""
+def compared(data: Path, packages: Mapping[str, Path]) -> list[str]:
+    """Return a table and its note. The first package trains the run that all score with."""
+    sets = {REAL_GRAPHS: real_events(data)[0], LARGE_EVENT: [simulated_event(LARGE)]}
+    package = next(iter(packages.values()))
     with tempfile.TemporaryDirectory() as temporary:
         trained, exported = Path(temporary, "run"), Path(temporary, "model.onnx")
         command = train_command([], [f"data.train={data}", "train.max_steps=20"], str(trained))
@@ -78,11 +91,11 @@ def run(data: Path, sets: Mapping[str, Sequence[EventGraph]], release: str, pack
                     side: stack.enter_context(
                         ScoringWorker(trained, store, turn, {"PYTHONPATH": str(path)})
                     )
-                    for side, path in ((OURS, ROOT), (release, package))
+                    for side, path in packages.items()
                 }
                 workers[ONNX] = stack.enter_context(start_onnx(chosen[name].environment))
                 rates[name] = measure(workers, events)
-    report(rates, chosen)
+    return report(rates, chosen)
 
 
 def repeated(events: Sequence[EventGraph], count: int, path: Path) -> Path:
@@ -101,7 +114,7 @@ def measure(workers: Mapping[str, ScoringWorker], events: Sequence[EventGraph]) 
     return {name: edges / each for name, each in seconds.items()}
 
 
-def report(rates: Mapping[str, Mapping[str, float]], chosen: Mapping[str, Settings]) -> None:
+def report(rates: Mapping[str, Mapping[str, float]], chosen: Mapping[str, Settings]) -> list[str]:
     header = [cell for name in rates for cell in (f"{name}, edges/s", "Ours is faster by")]
     rows = [
         [
@@ -111,9 +124,16 @@ def report(rates: Mapping[str, Mapping[str, float]], chosen: Mapping[str, Settin
         for case in next(iter(rates.values()))
     ]
     settings = "; ".join(f"{words} for the {name.lower()}" for name, words in chosen.items())
+    note = f"onnxruntime was fastest with {settings}. {machine('tensorflow', 'onnxruntime')}"
+    return [table(["Scored by", *header], rows), note]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="a folder with train/")
+    train = parser.parse_args().data.resolve() / "train"
     publish(
         "speed.md",
         "inference",
-        table(["Scored by", *header], rows),
-        f"onnxruntime was fastest with {settings}. {machine('tensorflow', 'onnxruntime')}",
+        *(x.replace(OURS, "heptrkx") for x in compared(train, {OURS: ROOT})),
     )

@@ -28,7 +28,7 @@ def rows_for(name: str, data: Path, turn: float) -> list[tuple[str, ...]]:
         rates = turns.take_turns(jobs, _ROUNDS, turn)
     first = next(iter(rates.values()))
     return [
-        (name, job, f"{rate.mean():,.0f}", "1" if rate is first else turns.ratio_of(rate, first))
+        (name, job, "1" if rate is first else turns.ratio_of(rate, first))
         for job, rate in rates.items()
     ]
 
@@ -38,5 +38,5 @@ if __name__ == "__main__":
         heptrkx.convert([simulated_event(LARGE)], large := Path(folder, "large.h5"))
         rows = rows_for(REAL_GRAPHS, Path(sys.argv[1]) / "train", 1.0)
         rows += rows_for(LARGE_EVENT, large, 2.5)
-    header = ["Data", "Model", "Edges/s", "Against the built-in"]
+    header = ["Data", "Model", "Speed against the built-in"]
     publish("ideas.md", "own model", table(header, rows), machine("tensorflow"))

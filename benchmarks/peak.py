@@ -39,15 +39,13 @@ def run(sets: Mapping[str, Sequence[EventGraph]]) -> None:
             row = [name]
             for events in sets.values():
                 seconds, peak = beside_the_peak(case, events, matmul)
-                rate = sum(graph.n_edges for graph in events) / seconds
                 share = flop(case.config.model, events) / seconds / peak
-                row += [f"{rate:,.0f}", f"{share:.0%} of {peak / 1e9:.0f}"]
+                row.append(f"{share:.0%} of {peak / 1e9:.0f} GFLOP/s")
             rows.append(row)
-    header = [cell for name in sets for cell in (f"{name}, edges/s", "Of the peak, GFLOP/s")]
     publish(
         "speed.md",
         "peak",
-        table(["Model", *header], rows),
+        table(["Model", *sets], rows),
         f"{machine('tensorflow', 'numpy')} There bfloat16 multiplies by {method}.",
     )
 

@@ -1,4 +1,4 @@
-"""Whole commands of this checkout beside a release's: training, scoring and the time to start."""
+"""Print this checkout's speed beside another commit's: training, scoring and the time to start."""
 
 import argparse
 import subprocess
@@ -13,9 +13,9 @@ import numpy as np
 
 import heptrkx
 from benchmarks import inference
-from benchmarks.cases import LARGE, LARGE_EVENT, REAL_GRAPHS, real_events, simulated_event
+from benchmarks.cases import LARGE, LARGE_EVENT, REAL_GRAPHS, simulated_event
 from benchmarks.checkouts import OURS, ROOT, checked_out
-from benchmarks.publish import machine, publish, table
+from benchmarks.publish import machine, table
 from benchmarks.turns import environment, paused, ratio_of, take_turns, train_command
 
 ROUNDS, STARTS = 24, 3
@@ -28,14 +28,13 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="a folder with train/ and valid/")
     parser.add_argument("--rounds", type=int, default=ROUNDS, help="of the training jobs' turns")
     arguments = parser.parse_args()
-    data, release = arguments.data.resolve(), f"Release {arguments.commit}"
+    data, release = arguments.data.resolve(), f"Commit {arguments.commit}"
     large = simulated_event(LARGE)
     with checked_out(arguments.commit) as package, tempfile.TemporaryDirectory() as folder:
         packages = {release: package, OURS: ROOT}
         heptrkx.convert([large], store := Path(folder, "large.h5"))
         training(packages, data / "train", store, arguments.rounds)
-        sets = {REAL_GRAPHS: real_events(data / "train")[0], LARGE_EVENT: [large]}
-        inference.run(data / "train", sets, release, package)
+        print(*inference.compared(data / "train", packages), sep="\n\n", end="\n\n")
         starting(packages, data)
 
 
@@ -55,7 +54,7 @@ def training(packages: Mapping[str, Path], real: Path, large: Path, rounds: int)
             theirs, ours = take_turns(jobs, rounds, turn).values()
         rows.append([name, f"{theirs.mean():,.0f}", f"{ours.mean():,.0f}", ratio_of(ours, theirs)])
     header = ["`heptrkx train`, edges/s", *packages, "Ratio"]
-    publish("speed.md", "release", table(header, rows), machine("tensorflow"))
+    print(table(header, rows), machine("tensorflow"), sep="\n\n", end="\n\n")
 
 
 def starting(packages: Mapping[str, Path], data: Path) -> None:
@@ -68,12 +67,9 @@ def starting(packages: Mapping[str, Path], data: Path) -> None:
                 times[name].append(first_step_and_event(data, Path(folder)))
         imports.append(seconds_until(lambda: False, [sys.executable, "-c", "import tensorflow"]))
     rows = [[name, *np.median(each, axis=0).round(1)] for name, each in times.items()]
-    publish(
-        "speed.md",
-        "start",
-        table(["Seconds from the command", "To the first step", "To the first scored event"], rows),
-        f"A process that only imports TensorFlow takes {np.median(imports):.1f} s to its end.",
-    )
+    header = ["Seconds from the command", "To the first step", "To the first scored event"]
+    print(table(header, rows), end="\n\n")
+    print(f"A process that only imports TensorFlow takes {np.median(imports):.1f} s to its end.")
 
 
 def first_step_and_event(data: Path, folder: Path) -> list[float]:

@@ -47,7 +47,7 @@ def run(data: Path) -> None:
         rates = in_turns([*common, "distributed.mode=horovod"], turn)
         for name, rate in rates.items():
             against = ["1" if name == x else turns.ratio_of(rate, rates[x]) for x in (ONE, APART)]
-            ratios.append((f"`{model}`", events, name, f"{rate.mean():,.0f}", *against))
+            ratios.append((f"`{model}`", events, name, *against))
         if events > 2:
             continue
         common.append(f"train.max_steps={STEPS[model]}")
@@ -57,15 +57,10 @@ def run(data: Path) -> None:
     for (model, name), summary in summaries.items():
         spent = [summary["time"][phase] for phase in PHASES]
         parts = (f"{seconds / sum(spent):.1%}" for seconds in spent)
-        shares.append((f"`{model}`", name, f"{summary['edges_per_second']:,.0f}", *parts))
-    publish(
-        "speed.md",
-        "scaling",
-        table(
-            ["Model", "Events a step", "Job", "Edges/s", "Against 1 core", "Against 2 jobs"], ratios
-        ),
-    )
-    header = ["Model", "Job", "Edges/s", *map(str.capitalize, PHASES)]
+        shares.append((f"`{model}`", name, *parts))
+    header = ["Model", "Events a step", "Job", "Against 1 core", "Against 2 jobs"]
+    publish("speed.md", "scaling", table(header, ratios))
+    header = ["Model", "Job", *map(str.capitalize, PHASES)]
     publish("speed.md", "phases", table(header, shares), machine("tensorflow", "horovod"))
     project(data, summaries["interaction", TWO])
 

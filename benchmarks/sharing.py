@@ -75,9 +75,9 @@ def one_large_event(folder: Path) -> None:
         "distributed.md",
         "sharing",
         table(
-            ["Job", "Edges/s", "Against 1 core"],
+            ["Job", "Speed against 1 core"],
             [
-                (name, f"{rate.mean():,.0f}", "1" if rate is alone else turns.ratio_of(rate, alone))
+                (name, "1" if rate is alone else turns.ratio_of(rate, alone))
                 for name, rate in rows.items()
             ],
         ),

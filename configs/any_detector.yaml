@@ -1,4 +1,4 @@
-# From a table of labelled hits of any detector to tracks:
+# The `learned` method, whatever the detector, with a wider filter than its default:
 #   heptrkx train configs/any_detector.yaml --set data.train=hits.csv
 build:
   method: learned

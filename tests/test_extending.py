@@ -1,4 +1,4 @@
-"""A new task or model is one class and one table entry. The classes are docs/development.md's."""
+"""A new stage, pass, task or model is one file or one entry. These are docs/development.md's."""
 
 import re
 import sys
@@ -6,13 +6,16 @@ import types
 
 import numpy as np
 import onnxruntime
+import pandas as pd
 import pytest
 from scipy.special import expit
 
 import heptrkx
+from heptrkx.reconstruction import chain
+from heptrkx.reconstruction.graphs.triplets import passes
 from heptrkx.specs.models import MODELS, ModelSpec
 from heptrkx.specs.tasks import TASKS, TaskSpec
-from tests.support import ROOT, losses
+from tests.support import ROOT, losses, read_raw, small_raw_run
 
 pytestmark = pytest.mark.cpu
 
@@ -69,3 +72,38 @@ def test_a_toy_model_is_exported(small, events, tmp_path):
     (logits,) = session.run(None, {"node_features": graph.nodes, "edge_index": index})
     expected = dict(heptrkx.score_edges(run, events))[graph.name]
     np.testing.assert_allclose(expit(logits), expected, atol=1e-5)
+
+
+def test_a_new_stage_reaches_every_command(raw_events, tmp_path, monkeypatch):
+    model, file = "pretrained:trackml-pixel", raw_events / "event000000000-hits.csv"
+    hits, r = pd.read_csv(file), read_raw(file)[0].hits.r
+
+    def widest_gap(track_id):
+        by_track = pd.DataFrame({"r": r, "id": track_id}).query("id > 0").sort_values("r")
+        return by_track.groupby("id")["r"].diff().max()
+
+    before = heptrkx.load(model).reconstruct(hits)
+    stage = sys.modules["heptrkx.reconstruction.building.holes"].leave_out_holes
+    monkeypatch.setattr(chain, "TRACK_STAGES", [*chain.TRACK_STAGES, stage])
+    after = heptrkx.load(model).reconstruct(hits)
+    assert widest_gap(after) <= 100 < widest_gap(before)
+    assert heptrkx.reconstruct(model, file, tmp_path / "t.csv")["tracks"] == after.max()
+    assert heptrkx.evaluate(model, file)["tracks"]["candidates"] == after.max()
+
+
+@pytest.mark.slow
+def test_a_third_pass_finds_softer_particles(raw_events, tmp_path, monkeypatch):
+    (entry,) = re.findall(r"`(Aim\(.*?\))`", (ROOT / "docs/development.md").read_text())
+    unseen = tmp_path / "unseen"
+    heptrkx.simulate(unseen, events=2, particles=400, seed=9, raw=True)
+    settings = small_raw_run(raw_events, tmp_path / "two") | {"build.pt_target": 1.5}
+    heptrkx.train(None, settings)
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            f"{passes.__package__}.fitting.PASSES", [*passes.PASSES, eval(entry, vars(passes))]
+        )
+        heptrkx.train(None, settings | {"output.dir": tmp_path / "three"})
+    assert (tmp_path / "three/stages/soft_filter/summary.json").exists()
+    two, three = (heptrkx.evaluate(tmp_path / x, unseen)["tracks"] for x in ("two", "three"))
+    assert 1 - three["efficiency"] < (1 - two["efficiency"]) / 2
+    assert "soft_filter" in heptrkx.export(tmp_path / "three", tmp_path / "m.onnx")

@@ -50,6 +50,10 @@ def test_no_name_is_compared_outside_its_own_folder(folder, names):
     assert {path: found for path in code if (found := comparisons(code[path], names))} == {}
 
 
+def test_all_cpp_is_in_native():
+    assert [path for kind in ("cc", "h") for path in PACKAGE.rglob(f"*.{kind}")] == []
+
+
 def test_only_the_store_knows_the_paths_in_its_file():
     path = re.compile(r"""["'](nodes|edges|particles|events)/""")
     assert [name for name, code in sources("data/store").items() if path.search(code)] == []

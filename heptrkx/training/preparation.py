@@ -44,8 +44,8 @@ def trains_in_stages(config: Config) -> bool:
     return is_from_raw(config)
 
 
-def prepare(config: Config, task: Task) -> tuple[Selection, Contract]:
-    """What a run of these settings trains on, with its validation data held against that."""
+def prepare(config: Config, task: Task, built: bool = False) -> tuple[Selection, Contract]:
+    """Open what a run trains on, which it may have `built`, and check its validation data."""
     RunFolder(config.output.dir or ".", writes=True)  # refused now, if it cannot be named so
     if is_from_raw(config):
         config = with_built_graphs(config)
@@ -60,7 +60,7 @@ def prepare(config: Config, task: Task) -> tuple[Selection, Contract]:
             cut,
         )
     if data.valid is not data.train:
-        contract.admit(data.valid, config.data, built=config.model.task == "triplet")
+        contract.admit(data.valid, config.data, built=built)
     return selection, contract
 
 

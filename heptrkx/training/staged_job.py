@@ -207,7 +207,7 @@ class StagedJob:
     def _run_job(self, config: Config, on_graphs: Config, folder: RunFolder) -> Summary:
         backend, task = self._backend, make_task(config)
         selection, contract = backend.together(
-            lambda: verified(*prepare(on_graphs, task), backend.rank, backend.size)
+            lambda: verified(*prepare(on_graphs, task, built=True), backend.rank, backend.size)
         )
         watchers = self._watchers
         if folder is not self._stages.folder:  # the user's callbacks are for the network

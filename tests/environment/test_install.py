@@ -47,7 +47,8 @@ def test_an_install_from_git_gets_the_files_of_the_wheel(tmp_path):
         for path in (next((tmp_path / "git").glob("*.whl")), wheel(tmp_path))
     )
     assert from_git == from_tree
-    assert {str(path.relative_to(ROOT)) for path in ROOT.glob("heptrkx/*/src/*")} <= set(from_git)
+    native = [ROOT / "native/CMakeLists.txt", *ROOT.glob("native/*/*")]
+    assert {f"heptrkx/{path.relative_to(ROOT)}" for path in native} <= set(from_git)
 
 
 def test_a_new_environment_trains_with_and_without_a_compiler_and_horovod(tmp_path, request):
