@@ -86,7 +86,7 @@ def test_a_new_stage_reaches_every_command(raw_events, tmp_path, monkeypatch):
     stage = sys.modules["heptrkx.reconstruction.building.holes"].leave_out_holes
     monkeypatch.setattr(chain, "TRACK_STAGES", [*chain.TRACK_STAGES, stage])
     after = heptrkx.load(model).reconstruct(hits)
-    assert widest_gap(after) <= 100 < widest_gap(before)
+    assert widest_gap(after) <= 60 < widest_gap(before)
     assert heptrkx.reconstruct(model, file, tmp_path / "t.csv")["tracks"] == after.max()
     assert heptrkx.evaluate(model, file)["tracks"]["candidates"] == after.max()
 

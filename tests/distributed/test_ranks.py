@@ -146,5 +146,7 @@ def test_evaluation_on_two_ranks_equals_one(ranks, events):
     found, expected = json.loads(done.stdout), heptrkx.evaluate(run, events)
     assert found.pop("track_bins") == expected.pop("track_bins")
     assert found["tracks"].pop("stages") == expected["tracks"].pop("stages")
+    for part in (lambda x: x["tracks"], lambda x: x["tracks"]["ceiling"]):
+        assert part(found).pop("by_pt") == part(expected).pop("by_pt")
     found, expected = (json_normalize(each).iloc[0].to_dict() for each in (found, expected))
     assert found == pytest.approx(expected)

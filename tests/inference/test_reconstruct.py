@@ -214,8 +214,11 @@ def test_a_table_without_ids_in_other_units(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda t: t.assign(x=t["x"] * 1.6, y=t["y"] * 1.6), "not where the layers with their ids"),
-        (lambda t: t.assign(volume_id=3), "none of its 40 hits is on a layer that the model"),
+        (
+            lambda t: t.assign(x=t["x"] * 1.6, y=t["y"] * 1.6),
+            "not where the layers were in training",
+        ),
+        (lambda t: t.assign(volume_id=3), "100% of its 40 hits are on none of the layers"),
         (lambda t: t[["x", "y", "z"]], "have no layer ids"),
     ],
 )

@@ -21,6 +21,7 @@ from heptrkx.reconstruction.graphs.learned.embedding import (
     inputs_of,
     pair_features,
 )
+from heptrkx.reconstruction.graphs.learned.search import local_of, table_by_depth
 from heptrkx.runs.folder import RunFolder
 from heptrkx.runs.stages import Stages
 from tests.support import (
@@ -186,9 +187,10 @@ def test_the_search_uses_the_embedding_that_was_trained_and_exported(trained, us
     stages = Stages(RunFolder(trained))
     construction = stages.fitted()
     detector, weights = construction.detector, construction.weights[1]
-    hits = detector.place(read_raw(usual["data.train"])[0])
+    hits = table_by_depth(read_raw(usual["data.train"])[0].hits, detector)
+    local = local_of(hits)
     pairs = np.random.default_rng(0).integers(len(hits.rows), size=(200, 2))
-    aim, place, zoom = embedded(weights, inputs := inputs_of(hits, detector), circle_of(hits))
+    aim, place, zoom = embedded(weights, inputs := inputs_of(local, detector), circle_of(local))
     distance = np.linalg.norm(aim[pairs[:, 0]] - place[pairs[:, 1]], axis=1) * zoom[pairs[:, 0]]
     features, none = pair_features(hits, detector, pairs), tf.zeros([0], tf.int32)
     settings = stages.run("embedding").manifest().config.model
@@ -230,7 +232,7 @@ def test_a_real_barrel_of_mostly_fake_hits(real_data, tmp_path):
     given = {"data.train": tmp_path / "train.txt", "data.columns": columns, "data.noise_id": -1}
     run = heptrkx.train(CONFIG, given | {"output.dir": tmp_path / "run"})["dir"]
     assert heptrkx.evaluate(run, tmp_path / "test.txt")["tracks"]["efficiency"] > 0.8
-    with pytest.raises(heptrkx.InputError, match="no layer_id, which those of training had"):
+    with pytest.raises(heptrkx.InputError, match="no layer ids, which these graphs are built from"):
         heptrkx.evaluate(run, tmp_path / "test.txt", overrides={"data.columns.layer_id": None})
 
 

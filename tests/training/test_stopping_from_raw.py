@@ -48,7 +48,7 @@ def assert_same_bits(folder, undisturbed):
 def test_a_signal_in_each_piece_of_work(settings, undisturbed, monkeypatch):
     rng = random.Random(0)
     moments = [  # in which function, within how many calls, and the stage that this stops
-        (cache, "_produce", 4, "data"),
+        (cache, "_without_edges", 4, "data"),
         (TripletBuilder, "fitted", 1, "detector"),
         (TripletBuilder, "examples", 4, "filter"),
         (Validation, "on_step", 4, "filter"),

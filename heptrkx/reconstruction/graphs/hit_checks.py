@@ -23,7 +23,7 @@ def check_hits(detector: Detector, hits: Hits) -> tuple[str, ...]:
     ):
         if is_missing:
             raise InputError(
-                f"its hits have no {kind} ids, which the first events had. Name their column: "
+                f"its hits have no {kind} ids, which these graphs are built from. Name their column: "
                 f"--set data.columns.{kind}_id=NAME"
             )
     if len(hits) < ENOUGH_HITS or not detector.transitions:
