@@ -23,8 +23,8 @@ def check_hits(detector: Detector, hits: Hits) -> tuple[str, ...]:
     ):
         if is_missing:
             raise InputError(
-                f"its hits have no {kind} ids, which these graphs are built from. Name their column: "
-                f"--set data.columns.{kind}_id=NAME"
+                f"its hits have no {kind} ids, which these graphs are built from. Name their "
+                f"column: --set data.columns.{kind}_id=NAME"
             )
     if len(hits) < ENOUGH_HITS or not detector.transitions:
         return ()
