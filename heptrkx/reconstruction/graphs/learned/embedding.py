@@ -8,6 +8,7 @@ pair is that from aim to place, times the zoom. models/embedding.py trains the s
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from heptrkx.event.detector import Detector
 from heptrkx.reconstruction.graphs.builder import Weights
@@ -80,8 +81,6 @@ def neighbours(
     table: HitTable, detector: Detector, weights: Weights, reach: Reach, threads: int
 ) -> Pairs:
     """Pair each hit with those near its aim that lie deeper than it, and not just beside it."""
-    from scipy.spatial import KDTree  # slow to import
-
     usable, geometry = np.flatnonzero(table.is_original).astype(np.int32), frame_of(detector)[0]
     local, columns = local_of(table)[usable], [table.values[name].copy() for name in "uvw"]
     aim, place, zoom = embedded(weights, inputs_of(local, detector), circle_of(local))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from heptrkx.event.detector import Detector
 from heptrkx.event.graph import EventGraph
@@ -50,8 +51,6 @@ def _with_wrong_ends(
     segments: np.ndarray, local: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """Replace each segment's later hit by one that is near in space, or in angle, or by any."""
-    from scipy.spatial import KDTree
-
     count, (earlier, later) = len(local), segments
     way, most = rng.integers(5, size=len(later)), min(_NEAREST, count)
     distinct, which = np.unique(segments, return_inverse=True)
