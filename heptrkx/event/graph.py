@@ -166,7 +166,7 @@ class EventGraph:
         return np.stack([self.senders, self.receivers])
 
     def take_edges(self, rows: np.ndarray) -> "EventGraph":
-        """The same nodes with these edges, in this order."""
+        """Keep all the nodes and only these edges, in this order."""
         return replace(
             self,
             senders=self.senders[rows],

@@ -48,7 +48,7 @@ class Truth:
         return np.bincount(self.particle_rows + 1, minlength=self.n_particles + 1)[1:]
 
     def rows_above(self, pt: float | None) -> np.ndarray:
-        """As `particle_rows`, with -1 also for particles below `pt` GeV, where pT is known."""
+        """Return `particle_rows`, with -1 also for particles known to be below `pt` GeV."""
         if pt is None or "pt" not in self.particles:
             return self.particle_rows
         is_above = np.append(self.particles["pt"] >= pt, False)[self.particle_rows]

@@ -106,7 +106,7 @@ class EdgeSort(NamedTuple):
         self.advance(count)
 
     def _sort_again(self, run: _Run) -> None:
-        """A bin that holds a hub, from a copy and in finer bins."""
+        """Sort a bin that holds a hub, from a copy and in finer bins."""
         with tempfile.TemporaryFile(dir=self.scratch) as file:
             copies: list[Region] = []
             for target in self.targets:
@@ -120,7 +120,7 @@ class EdgeSort(NamedTuple):
 
 
 def _first_bins(counts: np.ndarray, most_rows: int, most_bins: int) -> np.ndarray:
-    """Where each run of bins starts, and then their number. Only a lone bin has more rows."""
+    """Return where each run of bins starts, and then their number. A lone bin may be overfull."""
     before, firsts = np.append(0, np.cumsum(counts)), [0]
     while (first := firsts[-1]) < len(counts):
         fitting = int(np.searchsorted(before, before[first] + most_rows, side="right")) - 1
@@ -129,7 +129,7 @@ def _first_bins(counts: np.ndarray, most_rows: int, most_bins: int) -> np.ndarra
 
 
 def stable_order(keys: np.ndarray) -> np.ndarray:
-    """As a stable argsort, through NumPy's plain sort, which is vectorised and far faster."""
+    """Do a stable argsort through NumPy's plain sort, which is vectorised and far faster."""
     bits = max(1, (len(keys) - 1).bit_length())
     if (width := bits + int(keys.max(initial=0)).bit_length()) > 63:
         return np.argsort(keys, kind="stable")

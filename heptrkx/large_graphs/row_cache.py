@@ -21,7 +21,7 @@ class RowCache:
         self._used = 0
 
     def slots(self, rows: np.ndarray) -> np.ndarray:
-        """Where each is in `values`, or a negative number."""
+        """Return each row's place in `values`, or a negative number if it is not held."""
         slots = self._state.take(rows) - 1
         if self._used < len(self.values):
             self._state[rows] = np.where(slots < 0, slots, slots + 1)

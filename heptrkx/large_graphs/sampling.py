@@ -27,7 +27,7 @@ class Sample(NamedTuple):
     inner: int  # how many of the nodes were reached before the last hop
 
     def merged(self, seeds: int) -> "Sample":
-        """With each edge once. The first `seeds` edges keep their places."""
+        """Keep each edge once. The first `seeds` edges keep their places."""
         _, first, which = np.unique(self.edges, return_index=True, return_inverse=True)
         drawn_by = np.zeros((2, len(first)), bool)
         for end in (0, 1):
@@ -85,7 +85,7 @@ class Sampler(NamedTuple):
     def _hop(
         self, nodes: np.ndarray, first: int, most: int, rng: np.random.Generator
     ) -> Reading[tuple[np.ndarray, _Drawn]]:
-        """The nodes from `first` on draw. Returns all nodes so far too."""
+        """Draw edges for the nodes from `first` on, and return all the nodes so far too."""
         found = yield self._asking(dict.fromkeys((paths.INCOMING, paths.OUTGOING), nodes[first:]))
         drawers, rows, inward = draw_edges(*self._ranges(found, most), most, rng)
         edges = rows[: inward if self.lists_edges else 0].copy()

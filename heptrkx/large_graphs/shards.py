@@ -133,7 +133,7 @@ class ShardedTable:
         return np.concatenate([[self._number, kind], rows], dtype=np.int64)
 
     def _stretches(self, ends: np.ndarray) -> list[tuple[int, int, int]]:
-        """Each owner's stretch between `ends`, cut to the size of a message."""
+        """Cut each owner's stretch between `ends` to the size of a message."""
         return [
             (owner, low, min(low + self._most, int(ends[owner + 1])))
             for owner in np.flatnonzero(np.diff(ends)).tolist()

@@ -95,7 +95,7 @@ def write_large_store(
 
 
 def _capacity(sizes: Sizes, budget: int) -> int:
-    """How many edges are sorted at a time. More than is needed would only miss the CPU's cache."""
+    """Choose how many edges to sort at a time. More than is needed would miss the CPU's cache."""
     fixed, each = PROCESS_BYTES + sizes.nodes, _SORTING_BYTES + 8 * sizes.edge_features
     if (least := fixed + _FEWEST_SORTED * each) > budget:
         raise InputError(
@@ -121,7 +121,7 @@ class _Job:
         self._unsorted: dict[str, Region] = {}  # the edges in the input's order
 
     def run(self, notes: Mapping[str, Any]) -> Path:
-        """Returns the finished store."""
+        """Run the steps that are left, and return the path of the finished store."""
         steps: dict[str, Callable[[], None]] = {
             "reading edges": self._read_edges,
             "reading nodes": self._read_nodes,
@@ -167,7 +167,7 @@ class _Job:
         return layout
 
     def _room(self) -> tuple[int, int]:
-        """The bytes of disk that the whole job needs, and how many of them it gives back."""
+        """Return the bytes of disk that the whole job needs, and how many of them it gives back."""
         size = {
             name: math.prod(shape) * np.dtype(kind).itemsize
             for name, (shape, kind) in self._layout().items()
@@ -176,7 +176,7 @@ class _Job:
         return sum(size.values()) + scratch, scratch
 
     def _check_room_for_the_rest(self) -> None:
-        """The files are sparse until they are written. An OSError keeps the finished steps."""
+        """Check that the sparse files can be filled. An OSError keeps the finished steps."""
         taken = sum(512 * path.stat().st_blocks for path in self._work.iterdir())
         if (needed := self._room()[0] - taken) > (free := shutil.disk_usage(self._work).free):
             raise OSError(
@@ -257,7 +257,7 @@ class _Job:
         self._sort([self._arrays[name] for name in columns], list(columns.values()), paths.INCOMING)
 
     def _sort_by_sender(self) -> None:
-        """The sorted senders are not kept, so they go where the unsorted edges were."""
+        """Sort by sender. The senders are not kept, so they go where the unsorted edges were."""
         arrays = self._arrays
         rows = RowNumbers(arrays[paths.BY_SENDER].dtype)
         kept = arrays[paths.RECEIVERS_BY_SENDER], arrays[paths.BY_SENDER]
@@ -273,7 +273,7 @@ class _Job:
         EdgeSort(targets, self._arrays[ranges], self._capacity, self._work, advance).run(sources)
 
     def _take_digest(self) -> None:
-        """The one that `encode` would give, so a run knows its data however it was converted."""
+        """Store the digest that `encode` would, so a run knows its data however it came."""
         found = hashlib.blake2b(digest_size=8)
         arrays = {name: self._arrays[name] for name in DIGESTED if name in self._arrays}
         self._bar.total = _bytes(arrays.values())

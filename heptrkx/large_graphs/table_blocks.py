@@ -25,7 +25,7 @@ class Blocks(Protocol):
         """Its rows. This may take a pass over them."""
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        """Each is [rows, width]."""
+        """Yield blocks of [rows, width]."""
 
 
 class CsvBlocks:

@@ -46,7 +46,7 @@ def check_hits(detector: Detector, hits: Hits) -> tuple[str, ...]:
 
 
 def is_misplaced(detector: Detector, hits: Hits) -> np.ndarray:
-    """Of the hits whose right place is known, mark those that are far from it."""
+    """Mark the hits that are far from their right place, among those for which it is known."""
     if detector.geometry and detector.extent:
         return _is_outside(detector.geometry, detector.extent, hits)
     offsets = detector.offsets(hits)
@@ -54,7 +54,7 @@ def is_misplaced(detector: Detector, hits: Hits) -> np.ndarray:
 
 
 def _is_outside(geometry: Geometry, extent: Extent, hits: Hits) -> np.ndarray:
-    """All hits count as outside if together they fill only a small corner of the detector."""
+    """Mark the hits beyond the training hits, or all if they fill only a corner of the detector."""
     local, outside, shrunk = geometry.local(hits.position), np.zeros(len(hits), bool), True
     for values, known in (
         (depth_of(local, "radius"), extent.radii),
@@ -68,7 +68,7 @@ def _is_outside(geometry: Geometry, extent: Extent, hits: Hits) -> np.ndarray:
 
 
 def _check_layers_are_known(detector: Detector, hits: Hits) -> None:
-    """Without a fitted geometry the event check reports a share of unknown layers below all."""
+    """Refuse an event on unknown layers. Lesser shares of those are left to the event check."""
     if any(len(detector.layers) in each[:2] for each in detector.transitions):
         return  # training had hits on layers that it does not list
     unknown = (detector.places(hits) < 0).mean()

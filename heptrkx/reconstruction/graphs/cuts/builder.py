@@ -91,7 +91,7 @@ class CutBuilder(GraphBuilder):
         return replace(findings, graph=graph, graph_hits=rows)
 
     def labels(self, findings: Findings, truth: Truth) -> np.ndarray:
-        """Only a particle's hits on layers that it crossed in turn make a true edge."""
+        """Mark the edges that join a particle's hits on layers that it crossed in turn."""
         labels, ends = super().labels(findings, truth), findings.graph_hits[findings.graph.ends]
         segments = _segments(findings, truth, findings.graph_hits)
         labels[labels] = among(ends[:, labels], segments, len(findings.hits))

@@ -61,7 +61,7 @@ def connect(hits: Hits, pairs: Sequence[Sequence[int]], cuts: Cuts) -> np.ndarra
 def connect_some(
     hits: Hits, pairs: Sequence[Sequence[int]], cuts: Cuts, most: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """As `connect`, but a uniform sample of about `most` edges if there would be more."""
+    """Connect as above, but sample about `most` edges evenly if there would be more."""
     every = list(_windows(hits, pairs, cuts))
     totals = [int(windows.length.sum()) for windows in every]
 

@@ -182,7 +182,7 @@ def _kept_shares(sample: TrueTriplets, detector: Detector, passes: Sequence[Wind
 
 
 def _with_unused_layers(detector: Detector, settings: BuildSettings) -> Detector:
-    """In TrackML's detector the layers that the settings leave out are known all the same."""
+    """If this is TrackML's detector, list the layers that the settings leave out."""
     usual = {layer.number: layer.at for layer in trackml_layers()}
     if not all(abs(x.at / usual.get(x.number, np.nan) - 1) < NEAR for x in detector.layers):
         return detector
