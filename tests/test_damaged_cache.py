@@ -6,6 +6,7 @@ import os
 import pytest
 
 import heptrkx
+from heptrkx.system.cache import graph_code_digest
 from heptrkx.system.cached_file import made_once
 from heptrkx.system.compiler import load_target
 
@@ -46,3 +47,14 @@ def test_a_library(tmp_path, cache, fault, monkeypatch):
         with pytest.raises(OSError, match="answer"):
             ctypes.CDLL(str(library))
     assert load_target("answer", "it", ctypes.CDLL, {}).answer() == 42
+
+
+@pytest.mark.parametrize("name", ["chain.py", "labelled_graphs.py", "graphs/truth.py"])
+def test_graphs_are_outdated_by_a_change_to_the_chain(tmp_path, monkeypatch, name):
+    monkeypatch.setattr("heptrkx.system.cache._PACKAGE", tmp_path)
+    (path := tmp_path / "reconstruction" / name).parent.mkdir(parents=True)
+    digests = set()
+    for code in ("before", "after"):
+        path.write_text(code)
+        digests.add(graph_code_digest.__wrapped__())
+    assert len(digests) == 2

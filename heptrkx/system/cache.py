@@ -20,7 +20,7 @@ _REMEDY = "Set HEPTRKX_CACHE to a folder that you can write."
 _PACKAGE = Path(__file__).parent.parent
 # The C++ sources lie within an installed package, and beside a checkout's.
 NATIVE = _PACKAGE / "native" if (_PACKAGE / "native").exists() else _PACKAGE.parent / "native"
-_MAKERS_OF_GRAPHS = ("event", "data", "large_graphs", "reconstruction/graphs", "simulation")
+_MAKERS_OF_GRAPHS = ("event", "data", "large_graphs", "reconstruction", "simulation")
 
 
 def cache_dir(kind: str) -> Path:
