@@ -1,9 +1,7 @@
 """The moments of a job at which a callback is called."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar, cast
-
-_Method = TypeVar("_Method", bound=Callable[..., None])
+from collections.abc import Mapping
+from typing import Any
 
 
 class Callback:
@@ -38,28 +36,43 @@ class Callback:
         """However the job has ended."""
 
 
-def _for_each(method: _Method) -> _Method:
-    def call(self: "Callbacks", *arguments: Any) -> None:
-        for callback in self.each:
-            getattr(callback, method.__name__)(*arguments)
-
-    return cast(_Method, call)
-
-
 class Callbacks(Callback):
     """Several, called in order. Those that validate or save tell the others through it."""
 
     def __init__(self) -> None:
         self.each: list[Callback] = []
 
-    on_start = _for_each(Callback.on_start)
-    on_step = _for_each(Callback.on_step)
-    on_figures = _for_each(Callback.on_figures)
-    before_validation = _for_each(Callback.before_validation)
-    on_validation = _for_each(Callback.on_validation)
-    before_checkpoint = _for_each(Callback.before_checkpoint)
-    on_rank_lost = _for_each(Callback.on_rank_lost)
-    close = _for_each(Callback.close)
+    def on_start(self) -> None:
+        for callback in self.each:
+            callback.on_start()
+
+    def on_step(self) -> None:
+        for callback in self.each:
+            callback.on_step()
+
+    def on_figures(self, step: int, values: Mapping[str, float]) -> None:
+        for callback in self.each:
+            callback.on_figures(step, values)
+
+    def before_validation(self) -> None:
+        for callback in self.each:
+            callback.before_validation()
+
+    def on_validation(self, metrics: Mapping[str, Any]) -> None:
+        for callback in self.each:
+            callback.on_validation(metrics)
+
+    def before_checkpoint(self) -> None:
+        for callback in self.each:
+            callback.before_checkpoint()
+
+    def on_rank_lost(self) -> None:
+        for callback in self.each:
+            callback.on_rank_lost()
 
     def stop_reason(self) -> str | None:
         return next(filter(None, (callback.stop_reason() for callback in self.each)), None)
+
+    def close(self) -> None:
+        for callback in self.each:
+            callback.close()
