@@ -61,6 +61,6 @@ def beside_the_peak(
 
 
 def _bfloat16_method() -> str:
-    from heptrkx.engines.fused import bfloat16_method
+    from heptrkx.programs.running import bfloat16_method
 
     return bfloat16_method()

@@ -1,5 +1,5 @@
-# `heptrkx` is the library behind include/heptrkx.h. Given TensorFlow's flags there is also
-# `heptrkx_op`, which offers the kernels in network/ to TensorFlow.
+# `heptrkx` is the library behind include/heptrkx.h, for one set of instructions. Given TensorFlow's
+# flags there is also `heptrkx_op`, which offers TensorFlow the functions of whichever is loaded.
 cmake_minimum_required(VERSION 3.18)
 project(heptrkx CXX)
 
@@ -10,22 +10,20 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 find_package(Threads REQUIRED)
 
-# Multiplications and additions may be fused, but no sum is reordered as -ffast-math would.
-set(arithmetic -O3 -ffp-contract=fast -fno-math-errno ${HEPTRKX_CPU_FLAGS})
-
-file(GLOB sources CONFIGURE_DEPENDS graphs/*.cc tracks/*.cc sampling/*.cc)
+file(GLOB sources CONFIGURE_DEPENDS graphs/*.cc network/*.cc sampling/*.cc tracks/*.cc)
 add_library(heptrkx SHARED ${sources})
 target_include_directories(heptrkx PUBLIC include)
-target_compile_options(heptrkx PRIVATE ${arithmetic} -fno-trapping-math)
+# Multiplications and additions may be fused, but no sum is reordered as -ffast-math would.
+target_compile_options(heptrkx PRIVATE
+  -O3 -ffp-contract=fast -fno-math-errno -fno-trapping-math ${HEPTRKX_CPU_FLAGS})
 target_link_libraries(heptrkx PRIVATE Threads::Threads ${HEPTRKX_CPU_FLAGS})
+# No other library may pick up this one's copy of a standard template, with its instructions.
+file(WRITE ${CMAKE_BINARY_DIR}/exported "{ global: heptrkx_*; local: *; };")
+target_link_options(heptrkx PRIVATE "LINKER:--version-script=${CMAKE_BINARY_DIR}/exported")
 
-file(GLOB sources CONFIGURE_DEPENDS network/*.cc)
-add_library(heptrkx_network STATIC EXCLUDE_FROM_ALL ${sources})
-target_include_directories(heptrkx_network PUBLIC include network)
-target_compile_options(heptrkx_network PRIVATE ${arithmetic} PUBLIC ${TENSORFLOW_ABI})
-
-if(TENSORFLOW_COMPILE_FLAGS)  # Its headers must not see the CPU's flags.
-  add_library(heptrkx_op MODULE tensorflow/ops.cc tensorflow/hop_ops.cc)
+if(TENSORFLOW_COMPILE_FLAGS)
+  add_library(heptrkx_op MODULE tensorflow/ops.cc)
+  target_include_directories(heptrkx_op PRIVATE include)
   target_compile_options(heptrkx_op PRIVATE -O1 -w -DNDEBUG ${TENSORFLOW_COMPILE_FLAGS})
-  target_link_libraries(heptrkx_op PRIVATE heptrkx_network ${TENSORFLOW_LINK_FLAGS})
+  target_link_libraries(heptrkx_op PRIVATE ${TENSORFLOW_LINK_FLAGS})
 endif()

@@ -4,10 +4,9 @@ import functools
 import itertools
 import logging
 import shutil
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +18,7 @@ from heptrkx.data.ingest import Input, Report, ingest
 from heptrkx.data.messages import tell
 from heptrkx.data.sources import expand, label_of
 from heptrkx.data.store.encoding import encode
-from heptrkx.data.store.reader import Store, is_store
-from heptrkx.data.store.writer import write_store
+from heptrkx.data.store.reader import HeldStore, Store, is_store
 from heptrkx.errors import InputError
 from heptrkx.event.graph import EventGraph
 from heptrkx.settings.data import DataSettings
@@ -51,13 +49,9 @@ def open_dataset(data: DataSource, settings: DataSettings, key: str | None = Non
     return Dataset(stores, key or label_of(data))
 
 
-@contextmanager
-def as_dataset(graph: EventGraph, label: str, notes: Report | None = None) -> Iterator[Dataset]:
+def as_dataset(graph: EventGraph, label: str, notes: Report | None = None) -> Dataset:
     """Of one graph in memory, for what checks and converts data."""
-    with tempfile.TemporaryDirectory() as folder:
-        write_store([encode(graph)], Path(folder, "graph.h5"), notes)
-        with closing(Dataset([Store(Path(folder, "graph.h5"))], label)) as dataset:
-            yield dataset
+    return Dataset([HeldStore(encode(graph), label, notes or {})], label)
 
 
 def convert_files(

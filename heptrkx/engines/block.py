@@ -11,40 +11,23 @@ ends, so models multiply the nodes first and the block gathers the products:
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Literal, NamedTuple, Protocol
-
-import tensorflow as tf
-
-from heptrkx.engines.hops import Hop
-from heptrkx.planning.execution import Execution
+from typing import Any, Literal, NamedTuple, Protocol
 
 NORM_EPSILON = 1e-5
 
-Tensors = Sequence[tf.Tensor]
-Weights = Mapping[str, tf.Tensor]
-# Columns of an edge from those of its receiver and its sender. formula.py lists the ops it may use.
+Tensor = Any  # TensorFlow's, or whatever stands for one while a model is recorded
+Tensors = Sequence[Tensor]
+Weights = Mapping[str, Tensor]
+# Columns of an edge from those of its receiver and its sender. It may use programs/formulas.py.
 Formula = Callable[[Tensors, Tensors], Tensors]
 
 
 class Links(NamedTuple):
     """A graph's structure."""
 
-    ends: tuple[tf.Tensor, tf.Tensor]  # int32 [E] receivers, then senders
-    n_nodes: tf.Tensor | int
-    real: tf.Tensor | None = None  # bool [E], false on padding; None where there is none
-
-
-class Permutation(NamedTuple):
-    rows: tf.Tensor  # int32, the given index of each new one
-    places: tf.Tensor  # int32, the reverse
-
-
-class Arrangement(NamedTuple):
-    """The same graph under other numbers."""
-
-    links: Links
-    nodes: Permutation
-    edges: Permutation
+    ends: Tensors  # int32 [E] receivers, then senders
+    n_nodes: Tensor | int
+    real: Tensor | None = None  # bool [E], false on padding; None where there is none
 
 
 class BlockOptions(NamedTuple):
@@ -59,10 +42,10 @@ class Operands(NamedTuple):
     """A block's tensors, or their gradients. Each optional one is a sequence that may be empty."""
 
     inputs: Tensors  # each [R, any]
-    w1: tf.Tensor  # [all inputs, H]
-    b1: tf.Tensor
-    w2: tf.Tensor  # [H, W]
-    b2: tf.Tensor
+    w1: Tensor  # [all inputs, H]
+    b1: Tensor
+    w2: Tensor  # [H, W]
+    b2: Tensor
     norm: Tensors = ()  # gain and shift
     head: Tensors = ()  # one [W]
     addend: Tensors = ()  # one [R, H]
@@ -78,7 +61,7 @@ class Operands(NamedTuple):
 
 
 class Results(NamedTuple):
-    out: tf.Tensor  # [R, W]
+    out: Tensor  # [R, W]
     sums: Tensors = ()  # two [N, W]
     scores: Tensors = ()  # one [R]
     # The addend again. A later block that shares it takes this one, so that one buffer collects
@@ -87,61 +70,57 @@ class Results(NamedTuple):
 
 
 class Engine(Protocol):
-    """Runs blocks, differentiably."""
-
-    recompute: bool  # whether hidden values are computed again for the backward pass, and not kept
-
-    @classmethod
-    def of(cls, execution: Execution, recompute: bool) -> "Engine": ...
+    """Runs blocks, differentiably. A model that calls nothing else needs no TensorFlow."""
 
     def run(self, options: BlockOptions, operands: Operands, links: Links) -> Results: ...
 
-    def rewind(
-        self, options: BlockOptions, operands: Operands, links: Links, upstream: Results
-    ) -> tuple[tf.Tensor, Operands]:
-        """Given a block's `out` as its `base`: the base it really had, and all gradients."""
-
-    def project(self, values: tf.Tensor, weights: Tensors) -> Tensors:
+    def project(self, values: Tensor, weights: Tensors) -> Tensors:
         """`values` times each matrix."""
 
     def dense(
-        self, inputs: Tensors, weights: Tensors, bias: tf.Tensor | None, fixed_inputs: bool = False
-    ) -> tf.Tensor:
+        self, inputs: Tensors, weights: Tensors, bias: Tensor | None, fixed_inputs: bool = False
+    ) -> Tensor:
         """The sum of each input times its matrix. With a bias, the ReLU of that plus the bias."""
 
-    def hops(self, links: Links, passed: tf.Tensor, needed: tf.Tensor, layers: int) -> list[Hop]:
-        """A convolution's, as `hops.trimmed_hops` gives them."""
-
-    def sum(self, values: tf.Tensor, links: Links) -> Tensors:
+    def sum(self, values: Tensor, links: Links) -> Tensors:
         """Edge values summed by receiver and by sender."""
 
-    def on_edges(self, formula: Formula, columns: Tensors, links: Links) -> tf.Tensor:
+    def on_edges(self, formula: Formula, columns: Tensors, links: Links) -> Tensor:
         """[E, results] from [N] columns of data, which get no gradient."""
 
-    def arrange(self, links: Links, angles: Tensors, n_node: tf.Tensor) -> Arrangement | None:
-        """An order in which this engine is faster, if any. `angles` is one [N], or none."""
+    def add_bias(self, values: Tensor, bias: Tensor) -> Tensor: ...
+
+    def scale_and_shift(self, values: Tensor, raw: Tensor, shift: Tensor, bound: float) -> Tensor:
+        """values exp(bound tanh(raw)) + shift."""
+
+    def concat(self, parts: Tensors) -> Tensor:
+        """Their columns, side by side."""
+
+    def halves(self, values: Tensor) -> Tensors:
+        """The left and the right half of the columns."""
+
+    def squeeze(self, values: Tensor) -> Tensor:
+        """[R] from [R, 1]."""
+
+    def zero_for_each_edge(self, links: Links) -> Tensor:
+        """[E, 1]."""
+
+    def unstack(self, weight: Tensor) -> Tensors:
+        """Along the first axis."""
+
+    def columns(self, values: Tensor) -> list[Tensor]:
+        """Each [N] of [N, F], for the arithmetic of programs/formulas.py."""
+
+    def side_by_side(self, columns: Tensors) -> Tensor:
+        """[N, F] from such columns."""
 
 
-def at_ends(engine: Engine, weights: Weights, name: str, nodes: tf.Tensor) -> Tensors:
+def at_ends(engine: Engine, weights: Weights, name: str, nodes: Tensor) -> Tensors:
     """The `gathered` operand of the edge block `name`."""
     return engine.project(nodes, [weights[f"{name}/receiver"], weights[f"{name}/sender"]])
 
 
-def edge_gradient(upstream: Results, links: Links) -> tf.Tensor:
-    """The whole gradient of a block's `out`: its own, and what comes through its sums."""
-    total = upstream.out
-    for d_sum, end in zip(upstream.sums, links.ends, strict=False):
-        spread = tf.gather(d_sum, end)
-        total += spread if links.real is None else tf.where(links.real[:, None], spread, 0.0)
-    return total
-
-
-def side_by_side(columns: Tensors) -> tf.Tensor:
-    return tf.transpose(tf.stack(columns))  # far faster on a CPU than stacking along axis 1
-
-
-def shaped_like(values: Tensors, models: Tensors) -> list[tf.Tensor]:
-    """Give tensors the static shapes that TensorFlow could not infer."""
-    for value, model in zip(values, models, strict=True):
-        value.set_shape(model.shape)
-    return list(values)
+def layer_weights(engine: Engine, weights: Weights, prefix: str) -> list[Weights]:
+    """The stacked weights under `prefix`, layer by layer."""
+    parts = {name: engine.unstack(x) for name, x in weights.items() if name.startswith(prefix)}
+    return [dict(zip(parts, layer, strict=True)) for layer in zip(*parts.values(), strict=True)]

@@ -6,8 +6,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from heptrkx.engines.block import Links, Tensors, shaped_like
+from heptrkx.engines.block import Links, Tensors
 from heptrkx.engines.hops import Hop
+from heptrkx.engines.tensor_engine import shaped_like
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +58,7 @@ class FusedHop(Hop):
 def fused_hops(
     ops: Any, links: Links, passed: tf.Tensor, needed: tf.Tensor, layers: int
 ) -> list[Hop]:
-    found = ops.heptrkx_trim(links.ends, links.n_nodes, passed, needed, layers=layers)
+    found = ops.heptrkx_trim(links.ends, passed, needed, layers=layers)
     for indices in tf.nest.flatten(found):
         indices.set_shape([None])
     return [

@@ -13,11 +13,9 @@ from heptrkx.engines.block import (
     Operands,
     Results,
     Tensors,
-    edge_gradient,
-    shaped_like,
-    side_by_side,
 )
 from heptrkx.engines.hops import Hop, trimmed_hops
+from heptrkx.engines.tensor_engine import TensorEngine, shaped_like
 from heptrkx.planning.execution import Execution
 
 CHUNK_ROWS = 4096  # on a CPU: a chunk's hidden values stay in cache
@@ -27,7 +25,7 @@ _ROW_OPERANDS = ("inputs", "addend", "gathered", "base")
 _WEIGHTS = tuple(name for name in Operands._fields if name not in _ROW_OPERANDS)
 
 
-class PlainEngine:
+class PlainEngine(TensorEngine):
     def __init__(
         self, recompute: bool = False, dtype: tf.DType = tf.float32, chunk_rows: int = CHUNK_ROWS
     ) -> None:
@@ -55,12 +53,9 @@ class PlainEngine:
         return [sum_rows(values, end, links) for end in links.ends]
 
     def on_edges(self, formula: Formula, columns: Tensors, links: Links) -> tf.Tensor:
-        rows = side_by_side(columns)  # a gather costs as much for a row as for one value
+        rows = self.side_by_side(columns)  # a gather costs as much for a row as for one value
         ends = [tf.unstack(tf.transpose(tf.gather(rows, end))) for end in links.ends]
-        return side_by_side(formula(*ends))
-
-    def arrange(self, links: Links, angles: Tensors, n_node: tf.Tensor) -> None:
-        return None
+        return self.side_by_side(formula(*ends))
 
     def run(self, options: BlockOptions, operands: Operands, links: Links) -> Results:
         if self.recompute:
@@ -75,6 +70,7 @@ class PlainEngine:
     def rewind(
         self, options: BlockOptions, operands: Operands, links: Links, upstream: Results
     ) -> tuple[tf.Tensor, Operands]:
+        """Given a block's `out` as its `base`: the base it really had, and all gradients."""
         d_out = edge_gradient(upstream, links)
         (base,), gradients = self._backward(options, operands, links, Results(d_out), operands.base)
         return base, gradients
@@ -184,6 +180,15 @@ class PlainEngine:
             return start + size, changed
 
         return tf.while_loop(lambda at, _: at < count, one, (0, state), parallel_iterations=1)[1]
+
+
+def edge_gradient(upstream: Results, links: Links) -> tf.Tensor:
+    """The whole gradient of a block's `out`: its own, and what comes through its sums."""
+    total = upstream.out
+    for d_sum, end in zip(upstream.sums, links.ends, strict=False):
+        spread = tf.gather(d_sum, end)
+        total += spread if links.real is None else tf.where(links.real[:, None], spread, 0.0)
+    return total
 
 
 def take_rows(table: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:

@@ -11,8 +11,8 @@ from heptrkx.environment.check import Check
 from heptrkx.errors import InputError
 from heptrkx.system import probes
 from heptrkx.system.cache import cache_dir
-from heptrkx.system.compiler import compiler
 from heptrkx.system.machine import cores_per_rank, memory_limit
+from heptrkx.system.native_build import compiler
 from heptrkx.system.progress import progress
 from heptrkx.system.tpus import local_tpu
 

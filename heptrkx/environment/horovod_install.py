@@ -20,9 +20,9 @@ from heptrkx.errors import InputError
 from heptrkx.system import probes
 from heptrkx.system.atomic import replacing
 from heptrkx.system.cache import cache_dir, digest
-from heptrkx.system.compiler import compiler
 from heptrkx.system.locks import making
 from heptrkx.system.machine import cores_per_rank
+from heptrkx.system.native_build import compiler
 from heptrkx.system.progress import progress
 
 log = logging.getLogger(__name__)

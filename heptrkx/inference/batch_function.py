@@ -44,7 +44,8 @@ class BatchFunction:
         try:
             results = self._traced(activations)(list(batches))
         except tf.errors.ResourceExhaustedError:
-            raise OutOfMemory(self._no_room(*size, activations)) from None
+            device = self._runtime.execution.device
+            raise OutOfMemory(self._runtime.memory.no_room(device, *size, activations)) from None
         except tf.errors.NotFoundError as error:
             if "transfer manager for platform Host" not in error.message:
                 raise
@@ -84,14 +85,6 @@ class BatchFunction:
             return batch._replace(nodes=_lent(batch.nodes))
         senders, receivers = batch.senders.view(np.uint32), batch.receivers.view(np.uint32)
         return batch._replace(senders=senders, receivers=receivers)
-
-    def _no_room(self, nodes: int, edges: int, activations: str) -> str:
-        return (
-            f"the {self._runtime.execution.device} ran out of memory on {nodes:,} nodes and "
-            f"{edges:,} edges with activations={activations}, though the budget is "
-            f"{self._runtime.memory.budget / 1e6:,.0f} MB. Another program may be using it. Set a "
-            "lower runtime.memory_budget, and `heptrkx plan` says what then fits."
-        )
 
 
 def _lent(array: np.ndarray) -> Any:

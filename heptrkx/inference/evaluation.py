@@ -38,7 +38,7 @@ def evaluate(run: TrainedRun, data: DataSource, visit: Visitor | None = None) ->
         with run.scoring(data, "test") as scorer:
             check = run.event_check(stops=False)
             result = task.measure(scorer, check_and_visit)
-    if odd := check.finish(run.runtime.backend):
+    if odd := check.finish(run.predictor.team):
         result.metrics["odd_events"] = odd
     return result
 
@@ -56,7 +56,7 @@ def _labelled(
         graph, labels = findings.graph, builder.labels(findings, truth)
         pt = np.append(truth.column("pt"), np.nan)[truth.particle_rows[findings.graph_hits]]
         weights = task.weights(graph, labels, pt)
-        losses = np.mean(run.runtime.loss(findings.outputs, labels.astype(np.float32)), axis=0)
+        losses = np.mean(run.predictor.losses(findings.outputs, labels.astype(np.float32)), axis=0)
         digests = np.array([[encode(replace(graph, labels=labels)).digest, digest_of(hits)]], "u8")
         sums = float((losses * weights).sum()), float(weights.sum())
         truth = with_hit_counts(builder, findings, truth)

@@ -4,13 +4,11 @@ import logging
 from dataclasses import replace
 
 import numpy as np
-import tensorflow as tf
 
 from heptrkx.errors import InputError, about
 from heptrkx.event.graph import EventGraph
-from heptrkx.inference.batch_function import BatchFunction
-from heptrkx.inference.runtime import Runtime
-from heptrkx.loading.batch import Batch, Layout, assemble_for_replicas
+from heptrkx.inference.predictor import Predictor
+from heptrkx.loading.batch import Layout, assemble_for_replicas
 from heptrkx.loading.scoring_cuts import pieces_that_fit
 from heptrkx.loading.splitting import Splitter
 from heptrkx.loading.subgraph import Subgraph
@@ -26,12 +24,13 @@ _LEAST_FOR_PIECES = 50_000_000  # bytes; smaller pieces would be mostly halo
 
 
 class GraphScorer:
-    def __init__(self, runtime: Runtime, halo: int | None) -> None:
+    def __init__(self, predictor: Predictor, halo: int | None) -> None:
         """`halo` is data.halo, which only a model of unknown reach needs."""
-        self._runtime, self._footprint = runtime, runtime.memory.footprint
-        self._halo = runtime.model.reach or halo
-        self._layout = Layout.of(self._footprint.signature, runtime.model.spec, graphs=1)
-        self._function = BatchFunction(runtime, self._layout, self._logits)
+        self._memory, self._replicas = predictor.memory, predictor.local_replicas
+        self._footprint = footprint = predictor.memory.footprint
+        self._halo = footprint.model.reach or halo
+        self._layout = Layout.of(footprint.signature, footprint.model.spec, graphs=1)
+        self._score = predictor.scorer(self._layout, with_loss=False, all_outputs=True)
         self._shapes: list[Shape] = []
         self._has_split = self._has_warned = False
 
@@ -57,7 +56,7 @@ class GraphScorer:
 
     def _beside_the_event(self, graph: EventGraph, event_hits: int) -> MemoryPlan:
         """What is left for the network, while the host holds the event's hits and its graph."""
-        memory = self._runtime.memory
+        memory = self._memory
         if not self._footprint.on_host:
             return memory
         held = _BYTES_A_HIT * event_hits + _BYTES_AN_EDGE * graph.n_edges
@@ -74,7 +73,7 @@ class GraphScorer:
     def _in_pieces(self, graph: EventGraph, memory: MemoryPlan) -> np.ndarray:
         problem = (
             f"{graph.name} has {graph.n_edges:,} edges, too many to score whole in "
-            f"runtime.memory_budget={self._runtime.memory.budget / 1e6:.0f}MB"
+            f"runtime.memory_budget={self._memory.budget / 1e6:.0f}MB"
         )
         if self._halo is None:
             raise InputError(f"{problem}, and splitting it needs data.halo")
@@ -100,12 +99,7 @@ class GraphScorer:
         no_targets = np.zeros(self._shape_of_logits(graph)[0], np.float32)
         if self._footprint.engine.static_shapes and not any(x.holds(*sizes) for x in self._shapes):
             self._shapes.append(Shape(*(int(size * _ROOM) + 1 for size in sizes)))
-        idle: list[list[Subgraph]] = [[]] * (self._runtime.backend.local_replicas - 1)
+        idle: list[list[Subgraph]] = [[]] * (self._replicas - 1)
         each = [[Subgraph(graph, no_targets, no_targets, degrees=degrees)], *idle]
-        batches = self._function.send(assemble_for_replicas(each, self._layout, self._shapes)[0])
-        return self._function(batches, self._footprint.scoring_mode)[0].numpy()[
-            :, : len(no_targets)
-        ]
-
-    def _logits(self, batch: Batch, activations: str) -> tf.Tensor:
-        return tf.stack(list(self._runtime.network(batch, activations, training=False)))
+        batches = self._score.send(assemble_for_replicas(each, self._layout, self._shapes)[0])
+        return self._score(batches)[0].logits[:, : len(no_targets)]

@@ -47,13 +47,12 @@ class LoadedModel:
         graphs = list(graphs_from([graph], reading))
         if len(graphs) != 1:
             raise InputError(f"the batch has {len(graphs)} graphs; give them one by one")
-        with as_dataset(graphs[0], "the graph") as dataset:
-            run.admit(dataset)
-            logits = run.graph_scorer(graph := dataset.read(0, ()), 0)[-1]
-            if not run.task.on_nodes:
-                self._check.add_scored(Findings.of_graph(graph, run.signature, logits), None)
-                self._check.conclude_so_far()
-            return run.task.scores(dataset, ScoredGraph(0, logits, 0.0, 0.0))
+        run.admit(dataset := as_dataset(graphs[0], "the graph"))
+        logits = run.graph_scorer(graph := dataset.read(0, ()), 0)[-1]
+        if not run.task.on_nodes:
+            self._check.add_scored(Findings.of_graph(graph, run.signature, logits), None)
+            self._check.conclude_so_far()
+        return run.task.scores(dataset, ScoredGraph(0, logits, 0.0, 0.0))
 
     def reconstruct(self, hits: Any, cells: Any = None) -> np.ndarray:
         """Return [N] each hit's track from 1, or 0 for none, in the order of the rows.

@@ -3,13 +3,14 @@
 import zipfile
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from heptrkx.data.dataset import Dataset
 from heptrkx.data.track_files import check_submission, write_submission
 from heptrkx.errors import InputError, writing_to
+from heptrkx.inference.scorer import Scorer
 from heptrkx.inference.trained_run import TrainedRun
 from heptrkx.performance.event_check import EventCheck
 from heptrkx.settings.values import DataSource
@@ -17,9 +18,6 @@ from heptrkx.specs.tasks import TASKS
 from heptrkx.system.atomic import writing
 from heptrkx.system.progress import progress
 from heptrkx.tasks.task import Task
-
-if TYPE_CHECKING:
-    from heptrkx.inference.scorer import Scorer
 
 
 def predict(
@@ -70,7 +68,7 @@ def _is_prediction(path: Path) -> bool:
     return any(arrays == set(spec.outputs) for spec in TASKS.values())
 
 
-def _write(task: Task, scorer: "Scorer", check: EventCheck, folder: Path) -> int:
+def _write(task: Task, scorer: Scorer, check: EventCheck, folder: Path) -> int:
     """Returns how many tracks this rank found."""
     tracks, count = 0, len(scorer.own_events)
     for event in progress(scorer.events(), "predicting", "event", total=count):

@@ -14,6 +14,7 @@ from heptrkx.data.opening import as_dataset
 from heptrkx.errors import InputError, about, shared
 from heptrkx.event.graph import EventGraph
 from heptrkx.event.hits import Hits
+from heptrkx.inference.native_predictor import NativePredictor
 from heptrkx.inference.trained_run import TELLING_EDGES, TrainedRun
 from heptrkx.reconstruction.chain import Chain
 from heptrkx.reconstruction.findings import Findings
@@ -27,14 +28,15 @@ class ChainNetwork:
         self._run, self._builder = run, builder
         settings = run.config.tracks.at_cut(run.task.score_cut)
         self.chain = Chain(builder, self, run.signature, settings)
-        self.startup_seconds = 0.0  # of that check, and of tracing the network
+        self.startup_seconds = 0.0  # of that check, and of starting the network
 
     def __call__(self, graph: EventGraph, event_hits: int) -> np.ndarray:
         if not self.startup_seconds and graph.n_edges >= TELLING_EDGES:
             began, notes = time.perf_counter(), {"build": self._builder.settings.model_dump()}
-            with as_dataset(graph, graph.name, notes) as dataset:
-                self._run.check(dataset, None, built=True)
-            self._run.graph_scorer(graph, event_hits)
+            self._run.check(as_dataset(graph, graph.name, notes), None, built=True)
+            scorer = self._run.graph_scorer
+            if not isinstance(self._run.predictor, NativePredictor):  # TensorFlow has to trace it
+                scorer(graph, event_hits)
             self.startup_seconds = time.perf_counter() - began
         return self._run.graph_scorer(graph, event_hits)
 
@@ -48,7 +50,7 @@ class RawEvents:
 
         raw, builder = run.after(prepare)
         self.raw = builder.needed(raw)
-        self.team, self._reading = run.runtime.backend, run.config.data
+        self.team, self._reading = run.predictor.team, run.config.data
         self._network = ChainNetwork(run, builder)
         self.chain, self._seconds, self._count = self._network.chain, 0.0, 0
         self._said, self._skipped = dict[Message, list[str]](), list[str]()

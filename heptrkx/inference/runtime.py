@@ -1,7 +1,6 @@
 """A network made ready to run here, as the plan has settled it."""
 
 import functools
-import logging
 import os
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,10 +9,11 @@ import tensorflow as tf
 
 from heptrkx.distributed.backend import HOST, Backend
 from heptrkx.distributed.devices import visible_gpus
-from heptrkx.engines.fused import bfloat16_method, op_library
+from heptrkx.engines.op import op_library
 from heptrkx.errors import InputError
 from heptrkx.event.graph import Signature
 from heptrkx.inference.losses import Loss, loss_of
+from heptrkx.inference.predictor import announce_bfloat16, describe_execution
 from heptrkx.models.network import Network, build_network
 from heptrkx.models.user_module import try_user_module
 from heptrkx.planning.execution import Execution, engines_for
@@ -23,10 +23,7 @@ from heptrkx.settings.sections import ModelSettings, RuntimeSettings
 from heptrkx.system.gpus import gpu_sharers, own_gpu
 from heptrkx.system.launch import detect
 from heptrkx.system.machine import memory_limit
-from heptrkx.system.text import count
 from heptrkx.tasks.task import Task
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -76,13 +73,11 @@ def start_runtime(
     return Runtime(backend, execution, memory, task, network)
 
 
-def describe_execution(execution: Execution, backend: Backend) -> str:
-    device = f"the {backend.hardware.kind} ({backend.hardware.name})"
-    ranks = count(backend.replicas, "rank")
+def describe_runtime(execution: Execution, backend: Backend) -> str:
+    under = ""
     if backend.mode != Backend.mode:
-        ranks += f" under {backend.mode}" + (f", since {backend.why}" if backend.why else "")
-    engine = f"the {execution.engine.name} engine in {execution.precision}"
-    return f"the network runs on {device} with {engine}, on {ranks}"
+        under = f" under {backend.mode}" + (f", since {backend.why}" if backend.why else "")
+    return describe_execution(execution, backend.hardware.name, backend.replicas, under)
 
 
 def reserve_memory(runtime: Runtime, peak: int) -> None:
@@ -96,16 +91,6 @@ def reserve_memory(runtime: Runtime, peak: int) -> None:
             tf.raw_ops.Empty(shape=[megabytes, 1 << 18], dtype=tf.float32, init=False)
 
 
-def _announce_bfloat16(method: str) -> None:
-    if method == "emulation":
-        log.warning(
-            "runtime.precision=bfloat16 is emulated, which is slower than float32: this CPU, or "
-            "the compiler's target, has no AVX512-BF16"
-        )
-    else:
-        log.info("runtime.precision=bfloat16 multiplies by %s", method)
-
-
 def _try_model(
     model: ModelSettings, settings: RuntimeSettings, signature: Signature, device: str
 ) -> str | None:
@@ -117,7 +102,7 @@ def _try_model(
         if first.needs_kernel:
             op_library()
             if settings.precision == "bfloat16":
-                _announce_bfloat16(bfloat16_method())
+                announce_bfloat16()
     except InputError as error:
         if not others:
             raise InputError(f"runtime.engine={first.name}: {error}") from None

@@ -7,17 +7,12 @@ from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
-import tensorflow as tf
 
 from heptrkx.data.dataset import Dataset
 from heptrkx.data.stored_event import StoredEvent, hit_id_problem
 from heptrkx.errors import InputError
 from heptrkx.event.graph import unchecked_graph
-from heptrkx.inference.batch_function import BatchFunction
-from heptrkx.inference.layered_graphs import LayeredGraphs
-from heptrkx.inference.losses import weighted_loss
-from heptrkx.inference.overlap import LEAST_GRAPHS, can_overlap, two_at_a_time
-from heptrkx.inference.runtime import Runtime
+from heptrkx.inference.predictor import Predictor
 from heptrkx.large_graphs.read_ahead import read_in_order
 from heptrkx.loading.batch import Batch, Layout, assemble_for_replicas
 from heptrkx.loading.loader import prefetched
@@ -25,7 +20,6 @@ from heptrkx.loading.placement import on_disk, placements_of
 from heptrkx.loading.reader import SubgraphReader
 from heptrkx.loading.scoring_cuts import cut_for_scoring
 from heptrkx.loading.subgraph import Loading, Subgraph
-from heptrkx.models.graph_tensors import TargetLogits
 from heptrkx.planning import steps
 from heptrkx.planning.footprint import Samples
 from heptrkx.planning.ladder import fit_ladder
@@ -47,34 +41,35 @@ class Scorer:
 
     def __init__(
         self,
-        runtime: Runtime,
+        predictor: Predictor,
         loading: Loading,
         dataset: Dataset,
         graph_ids: np.ndarray,
         one_shape: bool,
-        room: int,
         taken: int = 0,
     ) -> None:
-        """To be faster the process may grow to `room` bytes, of which training keeps `taken`."""
-        self._runtime, self._loading, self.dataset = runtime, loading, dataset
-        self.team: Team = runtime.backend
+        """`taken` is the bytes of this process that training keeps meanwhile."""
+        self._memory, self._replicas = predictor.memory, predictor.local_replicas
+        self._loading, self.dataset = loading, dataset
+        self.team: Team = predictor.team
         self.split, self._warned = loading.split, False
-        self._taken = max(taken, runtime.memory.footprint.fixed(SCORING))
-        self._layered = LayeredGraphs(runtime, loading, dataset, graph_ids)
+        self._taken = max(taken, self._memory.footprint.fixed(SCORING))
+        self._layered = predictor.by_layers(loading, dataset, graph_ids)
+        self._layered_ids = self._layered.graph_ids if self._layered else []
 
         def cut() -> Subgraphs:
-            if self._layered.graph_ids:
+            if self._layered:
                 return Subgraphs.of(dataset, graph_ids, {}, halo=0)
-            return cut_for_scoring(loading, runtime.memory, dataset, graph_ids)
+            return cut_for_scoring(loading, self._memory, dataset, graph_ids)
 
         self._table = table = self.team.together(cut)
-        self._loss = self.team.together(lambda: runtime.loss if self.split else runtime.task.loss)
-        self._can_overlap = can_overlap(runtime, table, room)
         self._layout = Layout.of(loading.signature, loading.model.spec, graphs=1)
-        self._function = BatchFunction(runtime, self._layout, self._logits_and_loss)
+        self._network = self.team.together(
+            lambda: predictor.scorer(self._layout, bool(self.split), all_outputs=False)
+        )
         self._shapes = []
         padded = ~self._are_layered(np.arange(len(table.n_edges)))
-        if runtime.execution.engine.static_shapes and padded.any():
+        if self._memory.footprint.engine.static_shapes and padded.any():
             most = 1 if one_shape else _SHAPES
             self._shapes = fit_ladder(table.n_nodes[padded], table.n_edges[padded], most)
         # Tracks cross sectors, so one rank scores all those of an event.
@@ -102,7 +97,7 @@ class Scorer:
         table, places = self._table, list(itertools.chain(*self.own_events))
         with closing(self._score(table.rows_of(places))) as scored:
             for at in places:
-                if (graph_id := int(table.graph_ids[at])) in self._layered.graph_ids:
+                if (graph_id := int(table.graph_ids[at])) in self._layered_ids:
                     yield self._stitched(graph_id, self._by_layers(graph_id))
                 else:
                     own = itertools.islice(scored, table.starts[at + 1] - table.starts[at])
@@ -130,15 +125,16 @@ class Scorer:
             )
 
     def _are_layered(self, rows: np.ndarray) -> np.ndarray:
-        if not self._layered.graph_ids:
+        if not self._layered:
             return np.zeros(len(rows), bool)
-        return np.isin(self._table.graph_ids[rows], self._layered.graph_ids)  # a row is a graph
+        return np.isin(self._table.graph_ids[rows], self._layered_ids)  # a row is a graph
 
     def _by_layers(self, graph_id: int) -> Iterator[ScoredSubgraph]:
-        return self._layered.score(graph_id, self._runtime.memory.host.budget - self._taken)
+        assert self._layered
+        return self._layered.score(graph_id, self._memory.host.budget - self._taken)
 
     def _read_ahead(self) -> ReadAhead:
-        table, loading, memory = self._table, self._loading, self._runtime.memory
+        table, loading, memory = self._table, self._loading, self._memory
         if table.samples is None:
             return ReadAhead()
         samples = Samples(table.inner_share, are_packed=False)
@@ -169,28 +165,28 @@ class Scorer:
     def _score(self, rows: np.ndarray) -> Generator[ScoredSubgraph, None, None]:
         rows = rows[~self._are_layered(rows)]
         with closing(prefetched(self._batches(rows.tolist()))) as loaded:
-            overlaps = self._can_overlap and len(rows) >= LEAST_GRAPHS
-            for scored in (two_at_a_time if overlaps else map)(self._score_batches, loaded):
-                yield from scored
+            for subgraphs, batches in loaded:
+                yield from self._score_batches(subgraphs, batches)
 
-    def _score_batches(self, loaded: tuple[list[Subgraph], list[Batch]]) -> list[ScoredSubgraph]:
-        (subgraphs, batches), scored = loaded, []
-        results = self._function(batches, self._runtime.memory.footprint.scoring_mode)
-        for subgraph, (padded, loss, *rows) in zip(subgraphs, results, strict=False):
-            logits, weight = padded.numpy()[: len(subgraph.labels)], float(subgraph.weights.sum())
+    def _score_batches(
+        self, subgraphs: list[Subgraph], batches: list[Batch]
+    ) -> list[ScoredSubgraph]:
+        scored = []
+        for subgraph, (padded, loss, rows) in zip(subgraphs, self._network(batches), strict=False):
+            logits, weight = padded[-1, : len(subgraph.labels)], float(subgraph.weights.sum())
             self._check_finite(subgraph, logits)
-            if rows:  # only the pages that are written take memory
+            if rows is not None:  # only the pages that are written take memory
                 logits, few = (
                     np.zeros((len(subgraph.labels), *logits.shape[1:]), np.float32),
                     logits,
                 )
-                logits[rows[0].numpy()] = few
+                logits[rows] = few
             if (
                 self._layout.on_nodes and subgraph.drawn_by is not None
             ):  # let a sample's features go
                 ends = subgraph.graph.senders, subgraph.graph.receivers
                 subgraph = subgraph._replace(graph=unchecked_graph(logits[:, :0], *ends))
-            scored.append(ScoredSubgraph(subgraph, logits, float(loss), weight))
+            scored.append(ScoredSubgraph(subgraph, logits, loss, weight))
         return scored
 
     def _check_finite(self, subgraph: Subgraph, logits: np.ndarray) -> None:
@@ -208,17 +204,9 @@ class Scorer:
         """A subgraph for each local replica, as far as they last."""
         read = SubgraphReader(self._loading, self._table)
         readings = (read.reading(row, epoch=0) for row in rows)
-        replicas = self._runtime.backend.local_replicas
+        replicas = self._replicas
         with closing(read_in_order(readings, self._read_ahead(), self.dataset)) as coming:
             while subgraphs := list(itertools.islice(coming, replicas)):
                 each = [subgraphs[at : at + 1] for at in range(replicas)]
                 batches = assemble_for_replicas(each, self._layout, self._shapes)[0]
-                yield subgraphs, self._function.send(batches)
-
-    def _logits_and_loss(self, batch: Batch, activations: str) -> list[tf.Tensor]:
-        """Return the logits, the loss and, for a partial result, its row indices."""
-        logits = self._runtime.network(batch, activations, training=False)
-        loss = weighted_loss(self._loss, logits, batch)
-        if isinstance(logits, TargetLogits):
-            return [logits.values, loss, logits.rows]
-        return [logits[-1], loss]
+                yield subgraphs, self._network.send(batches)

@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,11 +17,14 @@ from heptrkx.data.sources import label_of
 from heptrkx.data.store.reader import Store
 from heptrkx.distributed.startup import connect_after
 from heptrkx.errors import InputError
+from heptrkx.inference.graph_scorer import GraphScorer
+from heptrkx.inference.native_predictor import NativePredictor, team_without_tensorflow
+from heptrkx.inference.predictor import Predictor
+from heptrkx.inference.scorer import Scorer
 from heptrkx.loading.subgraph import Loading
 from heptrkx.performance.event_check import EventCheck
 from heptrkx.performance.reference import Counts, Reference, ReferenceTally
 from heptrkx.planning.graph_filter import hold_out
-from heptrkx.planning.plan import settle
 from heptrkx.reconstruction.graphs.builder import GraphBuilder
 from heptrkx.reconstruction.labelled_graphs import cached_graphs
 from heptrkx.runs.checkpoints import Checkpoint
@@ -40,12 +43,6 @@ from heptrkx.system.user_code import refuse_code_in
 from heptrkx.tasks.edges import EdgeTask
 from heptrkx.tasks.task import Task, make_task
 
-if TYPE_CHECKING:
-    from heptrkx.distributed.backend import Backend
-    from heptrkx.inference.graph_scorer import GraphScorer
-    from heptrkx.inference.runtime import Runtime
-    from heptrkx.inference.scorer import Scorer
-
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
@@ -59,7 +56,7 @@ _ADJUSTABLE = ("tracks.", *_EXECUTION, *_READING)
 
 
 class TrainedRun:
-    """TensorFlow starts with the first scorer, once that one's data has been read and checked."""
+    """The network starts with the first scorer, once that one's data has been read and checked."""
 
     def __init__(
         self, path: str | os.PathLike[str], which: str | None, overrides: Overrides
@@ -79,7 +76,7 @@ class TrainedRun:
             refuse_code_in(self.folder.path, "model.name", self.config.model.name)
         if self.config.train.loss not in LOSSES:
             refuse_code_in(self.folder.path, "train.loss", self.config.train.loss)
-        self._runtime: Runtime | None = None
+        self._predictor: Predictor | None = None
 
     @functools.cached_property
     def which(self) -> str:
@@ -101,7 +98,7 @@ class TrainedRun:
     @contextmanager
     def scoring(
         self, data: DataSource, split: str | None, check: Callable[[Dataset], None] = lambda _: None
-    ) -> Iterator["Scorer"]:
+    ) -> Iterator[Scorer]:
         """Yield a scorer of all graphs of `data`, with the labels of `split` or with none.
 
         `check` may refuse the data early. Under a launcher every rank calls this.
@@ -138,7 +135,7 @@ class TrainedRun:
 
     def _reference_from_stages(self) -> dict[str, Any] | None:
         """Measure a run from raw hits that has no record on the validation graphs that it keeps."""
-        stages, team = Stages(self.folder), self.runtime.backend
+        stages, team = Stages(self.folder), self.predictor.team
         path = stages.graphs("data.valid" if self.config.data.valid else "data.train")
         if not all(team.allgather(path.exists())):
             return None
@@ -178,20 +175,18 @@ class TrainedRun:
         return builder_of(self.folder, self.config, first_events, threads)
 
     @functools.cached_property
-    def graph_scorer(self) -> "GraphScorer":
-        from heptrkx.inference.graph_scorer import GraphScorer
-
-        return GraphScorer(self.runtime, self.config.data.halo)
+    def graph_scorer(self) -> GraphScorer:
+        return GraphScorer(self.predictor, self.config.data.halo)
 
     @property
-    def runtime(self) -> "Runtime":
+    def predictor(self) -> Predictor:
         """Once `after` has started it."""
-        assert self._runtime
-        return self._runtime
+        assert self._predictor
+        return self._predictor
 
     def scorer_of(
         self, dataset: Dataset, graph_ids: np.ndarray, split: str | None, checked: bool = True
-    ) -> "Scorer":
+    ) -> Scorer:
         """The same for data that is open already. Only made-up graphs are not `checked`."""
         self.after(lambda: self.check(dataset, split) if checked else None)
         return self._scorer(dataset, graph_ids, split)
@@ -214,35 +209,30 @@ class TrainedRun:
 
     def after(self, prepare: Callable[[], T], launch: Launch | None = None) -> T:
         """Run `prepare`, and start the network unless it is running."""
-        if self._runtime:
-            return self._runtime.backend.together(prepare)
+        if self._predictor:
+            return self._predictor.team.together(prepare)
+        config, launch = self.config, launch or detect()
+
+        def prepare_all() -> tuple[Checkpoint, Task, T]:
+            return self.checkpoint, self.task, prepare()
+
+        if team := team_without_tensorflow(config, launch):
+            checkpoint, task, prepared = team.together(prepare_all)
+            given = config, self.signature, task, checkpoint.weights
+            self._predictor = NativePredictor(*given, team, launch)
+            return prepared
         (checkpoint, task, prepared), backend = connect_after(
-            lambda: (self.checkpoint, self.task, prepare()),
-            self.config.distributed,
-            self.config.runtime,
-            launch or detect(),
+            prepare_all, config.distributed, config.runtime, launch
         )
-        self._runtime = self._start(backend, checkpoint, task)
+        from heptrkx.inference.traced_predictor import start_predictor
+
+        self._predictor = start_predictor(config, self.signature, task, checkpoint.weights, backend)
         return prepared
 
-    def _start(self, backend: "Backend", checkpoint: Checkpoint, task: Task) -> "Runtime":
-        from heptrkx.inference.runtime import describe_execution, start_runtime, survey
-        from heptrkx.models.network import assign_variables
-
-        config, signature = self.config, self.signature
-        machines = survey(config.model, config.runtime, signature, backend)
-        execution, memory = settle(config, signature, {}, machines, backend.rank)
-        runtime = start_runtime(backend, execution, memory, task, config.train.seed)
-        log.info("%s", describe_execution(execution, backend))
-        assign_variables(runtime.network.variables, checkpoint.weights)
-        return runtime
-
-    def _scorer(self, dataset: Dataset, graph_ids: np.ndarray, split: str | None) -> "Scorer":
-        from heptrkx.inference.scorer import Scorer
-
+    def _scorer(self, dataset: Dataset, graph_ids: np.ndarray, split: str | None) -> Scorer:
         loading = Loading.of(self.config, self.task, self.signature, split)
-        one_shape, room = self.config.batching.mode == "pad", self.runtime.memory.budget
-        return Scorer(self.runtime, loading, dataset, graph_ids, one_shape, room)
+        one_shape = self.config.batching.mode == "pad"
+        return Scorer(self.predictor, loading, dataset, graph_ids, one_shape)
 
     def _fitted_cut(self) -> float:
         tracks = (self.checkpoint.progress.get("valid") or {}).get("tracks") or {}

@@ -7,68 +7,47 @@ All of it is inside the model, so an export does it too.
 import tensorflow as tf
 
 from heptrkx.engines.block import Engine, Tensors
-from heptrkx.event.graph import Cartesian, Coordinates, Signature
-from heptrkx.models.features import in_geometry
+from heptrkx.event.graph import Signature
 from heptrkx.models.graph_tensors import GraphTensors
-
-_STANDARD = Coordinates()
-
-
-def standard_signature(signature: Signature) -> Signature:
-    """What is left for the architecture to read."""
-    if not (signature.standard_units and signature.coordinates):
-        return signature
-    return signature._replace(coordinates=Coordinates(*signature.coordinates.columns))
+from heptrkx.models.positions import (
+    in_standard_units,
+    ordering_keys,
+    signs_when_turned,
+    standard_signature,
+)
+from heptrkx.programs.formulas import is_greater, sign
 
 
 def canonical(graph: GraphTensors, signature: Signature, engine: Engine) -> GraphTensors:
     standard = standard_signature(signature)
     if standard != signature:
-        graph = graph._replace(nodes=_in_standard_units(graph.nodes, signature))
+        columns = in_standard_units(engine.columns(graph.nodes), signature)
+        graph = graph._replace(nodes=tf.stack(columns, axis=1))
     return _turned_outwards(graph, standard, engine) if signature.turns_edges else graph
 
 
-def _in_standard_units(nodes: tf.Tensor, signature: Signature) -> tf.Tensor:
-    frame, columns = signature.coordinates, tf.unstack(nodes, axis=1)
-    assert frame is not None
-    values, scales = [columns[at] for at in frame.columns], frame.scales
-    if isinstance(frame, Cartesian):
-        x, y, z = values
-        values, scales = [tf.sqrt(x * x + y * y), tf.atan2(y, x), z], (frame.scale, 1, frame.scale)
-    for at, value, own, wanted in zip(frame.columns, values, scales, _STANDARD.scales, strict=True):
-        columns[at] = value / (wanted / own)
-    return tf.stack(columns, axis=1)
-
-
 def _compare(receiver: Tensors, sender: Tensors) -> Tensors:
-    """1 where the sender comes later, -1 where the receiver does, or 0. The last key leads."""
+    """1 where the sender comes later, -1 where the receiver does, or 0. The first key leads."""
     order = 0.0
-    for second, first in zip(receiver, sender, strict=True):
-        own = tf.cast(first > second, tf.float32) - tf.cast(second > first, tf.float32)
-        order = tf.sign(2 * own + order)
+    for second, first in zip(receiver[::-1], sender[::-1], strict=True):
+        order = sign(2 * (is_greater(first, second) - is_greater(second, first)) + order)
     return [order]
 
 
 def _turned_outwards(graph: GraphTensors, signature: Signature, engine: Engine) -> GraphTensors:
-    """In a barrel the order of two hits comes from comparisons alone, so every engine finds the
-    same. In a fitted geometry rounding can decide it for two hits at one depth."""
     receivers, senders = graph.links.ends
-    keys = [graph.nodes[:, column] for column in reversed(signature.ordering_columns)]
-    if signature.geometry and signature.coordinates:
-        position = [graph.nodes[:, column] for column in signature.coordinates.columns]
-        u, v, w = in_geometry(position, signature.coordinates, signature.geometry)
-        depths = {"axis": w, "radius": u * u + v * v, "distance": u * u + v * v + w * w}
-        keys.append(depths[signature.geometry.order])
-    order = tf.reshape(engine.on_edges(_compare, keys, graph.links), [-1])
+    read = {*signature.ordering_columns}  # a huge graph's nodes may have hundreds of others
+    columns = [graph.nodes[:, at] if at in read else None for at in range(max(read) + 1)]
+    order = engine.on_edges(_compare, ordering_keys(columns, signature), graph.links)
+    order = tf.reshape(order, [-1])
     # Only two hits with the same features are left to their numbers. Comparisons and tf.where would
     # be far slower than this arithmetic.
     apart = senders - receivers
     turns = tf.maximum(tf.sign(2 * tf.cast(order, apart.dtype) + tf.sign(apart)), 0)
     swap, inward = turns * apart, turns > 0
     graph = graph._replace(links=graph.links._replace(ends=(receivers + swap, senders - swap)))
-    if odd := signature.odd_edge_features:
-        signs = [-1.0 if at in odd else 1.0 for at in range(signature.edge_features)]
-        features = graph.edge_features
+    if signature.odd_edge_features:
+        features, signs = graph.edge_features, signs_when_turned(signature)
         graph = graph._replace(edge_features=tf.where(inward[:, None], features * signs, features))
     if graph.neighbours:
         mask = graph.neighbours.message_mask

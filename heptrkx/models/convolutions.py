@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from heptrkx.engines.block import BlockOptions, Engine, Links, Operands, Tensors, Weights, at_ends
 from heptrkx.engines.hops import Hop, among, places, rows_where, whole_hop
+from heptrkx.engines.tensor_engine import TensorEngine
 from heptrkx.event.graph import Signature
 from heptrkx.models.features import derive, derived_widths
 from heptrkx.models.graph_tensors import GraphTensors, TargetLogits
@@ -70,6 +71,7 @@ class Convolution:
                 receivers, senders = (tf.gather(places(needed), end) for end in ends)
                 count = tf.math.count_nonzero(needed, dtype=tf.int32)
                 links, edges = Links((receivers, senders), count), tf.gather(edges, wanted)
+            assert isinstance(engine, TensorEngine), "a convolution is not recorded"
             hops = engine.hops(graph.links, neighbours.message_mask, needed, self._hops)
         else:
             passed = neighbours and neighbours.message_mask
@@ -87,7 +89,8 @@ class Convolution:
             logits = tf.squeeze(engine.run(BlockOptions("silu", "linear"), score, links).out, 1)
         if wanted is None or neighbours is None:
             return [logits]
-        return TargetLogits.of(logits, wanted, tf.size(neighbours.target_mask))
+        whole = tf.math.unsorted_segment_sum(logits, wanted, tf.size(neighbours.target_mask))
+        return TargetLogits(whole, logits, wanted)
 
     def classify(self, weights: Weights, nodes: tf.Tensor, engine: Engine) -> tf.Tensor:
         return engine.project(nodes, [weights["classify/w"]])[0] + weights["classify/b"]
@@ -124,7 +127,8 @@ class Convolution:
                 nodes = graph.dropout._replace(keys=hop.of_inputs(graph.dropout.keys))(nodes, index)
             return self._layer(given, nodes, hop, degrees)
 
-        return (tf.recompute_grad(run) if engine.recompute else run)(nodes, *layer.weights.values())
+        recomputes = isinstance(engine, TensorEngine) and engine.recompute
+        return (tf.recompute_grad(run) if recomputes else run)(nodes, *layer.weights.values())
 
     def _layer_weights(self, rng: np.random.Generator, inputs: int) -> Arrays:
         return {"w": matrix(rng, (inputs, self._width), inputs)}

@@ -8,6 +8,7 @@ import tensorflow as tf
 from heptrkx.engines.block import Links
 from heptrkx.errors import InputError
 from heptrkx.models.coupling import Coupling, CouplingContext, Half
+from heptrkx.models.inversion import inverse
 from heptrkx.models.surroundings import fastest_engine
 
 
@@ -72,10 +73,12 @@ class GraphCoupling(tf.Module):
         )
         first, second = map(Half, tf.split(nodes, 2, axis=1), tf.split(edges, 2, axis=1))
         if backwards:
-            second, log_det = self._coupling.inverse(two, second, first)
-            first, more = self._coupling.inverse(one, first, second)
+            second, raw = inverse(self._coupling, two, second, first)
+            first, more = inverse(self._coupling, one, first, second)
         else:
-            first, log_det = self._coupling.forward(one, first, second)
+            first, raw = self._coupling.forward(one, first, second)
             second, more = self._coupling.forward(two, second, first)
         nodes, edges = (tf.concat(both, axis=1) for both in zip(first, second, strict=True))
-        return graph.replace(nodes=nodes, edges=edges), log_det + more
+        total = sum((tf.reduce_sum(tf.tanh(each)) for each in (*raw, *more)), tf.constant(0.0))
+        log_det = self._coupling.scale_bound * total
+        return graph.replace(nodes=nodes, edges=edges), -log_det if backwards else log_det

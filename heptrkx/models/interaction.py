@@ -3,15 +3,21 @@
 from collections.abc import Sequence
 
 import numpy as np
-import tensorflow as tf
 
-from heptrkx.engines.block import BlockOptions, Engine, Operands, Weights, at_ends
+from heptrkx.engines.block import (
+    BlockOptions,
+    Engine,
+    Operands,
+    Tensor,
+    Weights,
+    at_ends,
+    layer_weights,
+)
 from heptrkx.event.graph import Signature
-from heptrkx.models.architecture import layer_weights
 from heptrkx.models.coupling import Coupling, Half
 from heptrkx.models.features import derive, derived_widths
 from heptrkx.models.graph_tensors import GraphTensors
-from heptrkx.models.reversible import run_couplings
+from heptrkx.models.reversible import Stack
 from heptrkx.models.weights import Arrays, perceptron, stacked
 from heptrkx.settings.sections import ModelSettings
 
@@ -55,17 +61,22 @@ class Interaction:
             )
         )
 
-    def __call__(
-        self, weights: Weights, graph: GraphTensors, engine: Engine
-    ) -> Sequence[tf.Tensor]:
+    def __call__(self, weights: Weights, graph: GraphTensors, engine: Engine) -> Sequence[Tensor]:
         nodes, edges = self._encode(weights, graph, engine)
         if self._coupling:
-            halves = list(map(Half, tf.split(nodes, 2, axis=1), tf.split(edges, 2, axis=1)))
-            first, second = run_couplings(self._coupling, weights, halves, graph, engine)
-            nodes = tf.concat([first.nodes, second.nodes], axis=1)
+            first, second = map(Half, engine.halves(nodes), engine.halves(edges))
+            stack = Stack(self._coupling, graph, engine)
+            if graph.invert:
+                from heptrkx.models.inversion import run_invertibly
+
+                stacked = {name: x for name, x in weights.items() if name.startswith("steps/")}
+                first, second = run_invertibly(stack, stacked, (first, second))
+            else:
+                first, second = stack.run(weights, (first, second))
+            nodes = engine.concat([first.nodes, second.nodes])
             state = [first.edges, second.edges]
         else:
-            for index, hop in enumerate(layer_weights(weights, "steps/")):
+            for index, hop in enumerate(layer_weights(engine, weights, "steps/")):
                 nodes, edges = self._hop(hop, index, nodes, edges, graph, engine)
             state = [edges]
         if self._signature.node_outputs:
@@ -73,11 +84,11 @@ class Interaction:
             return [engine.run(BlockOptions("silu", "linear"), classify, graph.links).out]
         gathered = at_ends(engine, weights, "score", nodes)
         score = Operands.of(weights, "score", state, gathered=gathered)
-        return [tf.squeeze(engine.run(BlockOptions("silu", "linear"), score, graph.links).out, 1)]
+        return [engine.squeeze(engine.run(BlockOptions("silu", "linear"), score, graph.links).out)]
 
     def _encode(
         self, weights: Weights, graph: GraphTensors, engine: Engine
-    ) -> tuple[tf.Tensor, tf.Tensor]:
+    ) -> tuple[Tensor, Tensor]:
         nodes, edges = derive(graph, self._signature, engine)
         nodes = engine.run(_ENCODER, Operands.of(weights, "encode_node", [nodes]), graph.links).out
         encode = Operands.of(weights, "encode_edge", [edges] if edges.shape[1] else [])
@@ -89,11 +100,11 @@ class Interaction:
     def _hop(
         weights: Weights,
         index: int,
-        nodes: tf.Tensor,
-        edges: tf.Tensor,
+        nodes: Tensor,
+        edges: Tensor,
         graph: GraphTensors,
         engine: Engine,
-    ) -> tuple[tf.Tensor, tf.Tensor]:
+    ) -> tuple[Tensor, Tensor]:
         seen = graph.dropout(nodes, index)
         gathered = at_ends(engine, weights, "steps/edge", seen)
         update = Operands.of(weights, "steps/edge", [edges], gathered=gathered)

@@ -7,9 +7,8 @@ the same at every hop, so it is computed once and passed along as the blocks' ad
 from collections.abc import Sequence
 
 import numpy as np
-import tensorflow as tf
 
-from heptrkx.engines.block import BlockOptions, Engine, Operands, Weights, at_ends
+from heptrkx.engines.block import BlockOptions, Engine, Operands, Tensor, Weights, at_ends
 from heptrkx.event.graph import Signature
 from heptrkx.models.graph_tensors import GraphTensors
 from heptrkx.models.weights import Arrays, matrix, perceptron
@@ -44,9 +43,7 @@ class Original:
             | {"score/w": matrix(rng, head, w), "score/b": np.zeros(node_outputs or 1, np.float32)}
         )
 
-    def __call__(
-        self, weights: Weights, graph: GraphTensors, engine: Engine
-    ) -> Sequence[tf.Tensor]:
+    def __call__(self, weights: Weights, graph: GraphTensors, engine: Engine) -> Sequence[Tensor]:
         links = graph.links
         nodes = engine.run(_NODE, Operands.of(weights, "encode_node", [graph.nodes]), links).out
         given = [graph.edge_features] if self._signature.edge_features else []
@@ -54,7 +51,7 @@ class Original:
         encode = Operands.of(weights, "encode_edge", given, gathered=gathered)
         edges, sums, *_ = engine.run(_EDGE, encode, links)
 
-        node_term = engine.project(tf.concat([*sums, nodes], axis=1), [weights["node/encoded"]])
+        node_term = engine.project(engine.concat([*sums, nodes]), [weights["node/encoded"]])
         edge_term = engine.project(edges, [weights["edge/encoded"]])
         logits = []
         for hop in range(self._hops):
@@ -64,7 +61,8 @@ class Original:
             last = hop + 1 == self._hops
             scored, on_nodes = last or self._scores_every_hop, self._signature.node_outputs > 0
             if scored and on_nodes:
-                logits.append(engine.project(nodes, [weights["score/w"]])[0] + weights["score/b"])
+                (classes,) = engine.project(nodes, [weights["score/w"]])
+                logits.append(engine.add_bias(classes, weights["score/b"]))
             gathered = at_ends(engine, weights, "edge", nodes)
             update = Operands.of(
                 weights,
@@ -76,7 +74,7 @@ class Original:
             )
             options = _EDGE._replace(summed=not last)
             edges, sums, scores, edge_term = engine.run(options, update, links)
-            logits += [each + weights["score/b"] for each in scores]
+            logits += [engine.add_bias(each, weights["score/b"]) for each in scores]
         return logits
 
 

@@ -7,9 +7,17 @@ encoder's output beside the state, updates the edges, and then the nodes from th
 from collections.abc import Sequence
 
 import numpy as np
-import tensorflow as tf
 
-from heptrkx.engines.block import BlockOptions, Engine, Operands, Results, Tensors, Weights, at_ends
+from heptrkx.engines.block import (
+    BlockOptions,
+    Engine,
+    Operands,
+    Results,
+    Tensor,
+    Tensors,
+    Weights,
+    at_ends,
+)
 from heptrkx.event.graph import Signature
 from heptrkx.models.graph_tensors import GraphTensors
 from heptrkx.models.weights import Arrays, matrix, perceptron
@@ -39,9 +47,7 @@ class OriginalDefault:
             | {"score/w": matrix(rng, (w, outputs), w), "score/b": np.zeros(outputs, np.float32)}
         )
 
-    def __call__(
-        self, weights: Weights, graph: GraphTensors, engine: Engine
-    ) -> Sequence[tf.Tensor]:
+    def __call__(self, weights: Weights, graph: GraphTensors, engine: Engine) -> Sequence[Tensor]:
         def run(name: str, inputs: Tensors, summed: bool = False, **more: Tensors) -> Results:
             lower = engine.run(_RELU, Operands.of(weights, name, inputs, **more), graph.links)
             upper = Operands.of(weights, f"{name}/upper", [lower.out])
@@ -49,16 +55,17 @@ class OriginalDefault:
 
         given, on_nodes = graph.edge_features, self._signature.node_outputs > 0
         if not self._signature.edge_features:  # the original's records then hold one zero an edge
-            given = tf.zeros_like(graph.links.ends[0], tf.float32)[:, None]
+            given = engine.zero_for_each_edge(graph.links)
         nodes = first_nodes = run("encode_node", [graph.nodes]).out
         edges = first_edges = run("encode_edge", [given]).out
         logits = []
         for hop in range(self._hops):
-            seen = tf.concat([first_nodes, graph.dropout(nodes, hop)], axis=1)
+            seen = engine.concat([first_nodes, graph.dropout(nodes, hop)])
             gathered = at_ends(engine, weights, "edge", seen)
             edges, sums, *_ = run("edge", [first_edges, edges], summed=True, gathered=gathered)
             nodes = run("node", [sums[0], seen]).out
             decoded = run("decode", [nodes if on_nodes else edges]).out
-            scores = engine.project(decoded, [weights["score/w"]])[0] + weights["score/b"]
-            logits.append(scores if on_nodes else tf.squeeze(scores, 1))
+            (scores,) = engine.project(decoded, [weights["score/w"]])
+            scores = engine.add_bias(scores, weights["score/b"])
+            logits.append(scores if on_nodes else engine.squeeze(scores))
         return logits

@@ -9,9 +9,10 @@ import tensorflow as tf
 from heptrkx.engines.block import BlockOptions, Operands, Weights, at_ends
 from heptrkx.errors import InputError
 from heptrkx.event.graph import Frame, Signature
-from heptrkx.models.canonical import canonical, standard_signature
+from heptrkx.models.canonical import canonical
 from heptrkx.models.features import derive
 from heptrkx.models.graph_tensors import GraphTensors
+from heptrkx.models.positions import standard_signature
 from heptrkx.models.surroundings import fastest_engine, links_of, of_the_run
 from heptrkx.models.weights import Arrays, perceptron
 

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from heptrkx.engines.block import Engine, Links
-from heptrkx.engines.fused import FusedEngine, op_library
+from heptrkx.engines.fused import FusedEngine
+from heptrkx.engines.op import op_library
 from heptrkx.engines.plain import PlainEngine
 from heptrkx.errors import InputError
 from heptrkx.event.graph import Signature

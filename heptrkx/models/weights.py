@@ -1,8 +1,23 @@
 """First values of the built-in models' weights. NumPy draws them, so every backend's agree."""
 
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 
+from heptrkx.errors import InputError
+
 Arrays = dict[str, np.ndarray]
+
+
+def check_shapes(wanted: Mapping[str, Sequence[int]], values: Mapping[str, np.ndarray]) -> None:
+    """Refuse a checkpoint's arrays unless they are the model's."""
+    for name in sorted(wanted.keys() | values.keys()):
+        own = tuple(wanted[name]) if name in wanted else None
+        if own != (found := values[name].shape if name in values else None):
+            raise InputError(
+                f"the checkpoint does not fit the model: {name} has shape {found} there and {own} "
+                "here"
+            )
 
 
 def matrix(rng: np.random.Generator, shape: tuple[int, ...], fan_in: int) -> np.ndarray:

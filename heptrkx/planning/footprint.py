@@ -9,6 +9,7 @@ from heptrkx.specs.engines import EngineSpec
 from heptrkx.specs.memory import SCORING, Usage
 
 _DEVICE_BYTES = 600_000_000  # an accelerator's context
+_LEAN_PROCESS_BYTES = 250_000_000
 # Bytes for the loader's two batches and the graph in hand, geometric features, and the loss.
 _EDGE_BYTES, _NODE_BYTES, _COPIES = 150, 60, 4
 
@@ -34,6 +35,7 @@ class Footprint:
     on_host: bool = True
     held: int = 0  # bytes of the store in this memory
     samples: Samples = field(default_factory=Samples)
+    is_lean: bool = False  # whether the process does without TensorFlow
 
     @property
     def modes(self) -> list[str]:
@@ -70,7 +72,8 @@ class Footprint:
             return _DEVICE_BYTES
         unrolled = 1 if mode in ("invert", SCORING) else self.model.steps or 1
         data = self.held + _GRAPH_NODE_BYTES * self.samples.graph_nodes
-        return self.engine.process_bytes + self.engine.hop_bytes * unrolled + data
+        process = _LEAN_PROCESS_BYTES if self.is_lean else self.engine.process_bytes
+        return process + self.engine.hop_bytes * unrolled + data
 
     def peak(self, nodes: Any, edges: Any, mode: str) -> Any:
         """Resident bytes of the process, or of the accelerator, for a size or arrays of sizes."""

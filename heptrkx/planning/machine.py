@@ -6,10 +6,10 @@ from typing import NamedTuple
 from heptrkx.planning.devices import check_device, choose_devices
 from heptrkx.settings.sections import DistributedSettings
 from heptrkx.system import probes
-from heptrkx.system.compiler import compiler
 from heptrkx.system.gpus import listed_gpus, own_gpu, usable_gpus
 from heptrkx.system.launch import Launch
 from heptrkx.system.machine import memory_limit
+from heptrkx.system.native_build import compiler
 
 
 class Machine(NamedTuple):

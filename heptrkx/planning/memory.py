@@ -84,6 +84,15 @@ class MemoryPlan:
             f"It would fit with {'; or '.join(remedies)}."
         )
 
+    def no_room(self, device: str, nodes: int, edges: int, activations: str | None = None) -> str:
+        """What to say when a size that should have fitted has not."""
+        mode = f" with activations={activations}" if activations else ""
+        return (
+            f"the {device} ran out of memory on {nodes:,} nodes and {edges:,} edges{mode}, though "
+            f"the budget is {self.budget / 1e6:,.0f} MB. Another program may be using it. Set a "
+            "lower runtime.memory_budget, and `heptrkx plan` says what then fits."
+        )
+
     def fraction_that_fits(self, nodes: int, edges: int, mode: str) -> float:
         """How much of this graph a piece may hold, with room for the whole while it is cut."""
         fixed = self.footprint.fixed(mode)

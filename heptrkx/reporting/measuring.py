@@ -62,7 +62,7 @@ def measure(
             if own and run.task.trained_on is None:  # the run has no record of them
                 run.task.trained_on = digests_of(own.train, own.train_ids)
             result, fingerprint = evaluate(run, data, record), ""
-            every = np.array([x for rank in run.runtime.backend.allgather(seen) for x in rank])
+            every = np.array([x for rank in run.predictor.team.allgather(seen) for x in rank])
             sizes = sizes or (("measured", every[:, 0], every[:, 1]) if len(every) else None)
             about = f"{count(len(every) or result.metrics['graphs'], 'event')} of {names_of(data)}"
         elif own and can_validate:

@@ -24,13 +24,15 @@ _ORIGINAL = {  # as the original's models were trained
 
 @dataclass(frozen=True)
 class ModelSpec:
-    # A models.architecture.Architecture, as `package.module:Class`. None for a user's module.
+    # A models.recorded.Architecture, as `package.module:Class`. None for a user's module.
     implementation: str | None
     defaults: Mapping[str, Any] = field(default_factory=_USUAL.copy)  # what null stands for
     engines: tuple[str, ...] = ("fused", "xla", "tf")  # that serve it, the fastest on a CPU first
     accelerator_engine: str = "xla"  # the one to try first on a GPU or TPU
     rows: Callable[[memory.Usage], memory.Rows] | None = memory.interaction_rows  # if known
     reversible: bool = False  # whether it has a reversible form
+    # Whether it calls nothing but its engine, so that the native library can run it whole.
+    is_recorded: bool = False
     scores_edges: bool = True  # or only nodes
     scores_in_chunks: bool = True  # whether the thriftiest mode also suits a forward pass alone
     # Whether it keeps state on nodes alone, and passes messages only to the nodes that need them.
@@ -51,19 +53,25 @@ MODELS = {
         "heptrkx.models.interaction:Interaction",
         _USUAL | {"train.learning_rate": 6e-3, "train.clip_norm": 0.3},
         reversible=True,
+        is_recorded=True,
     ),
     "heptrkx": ModelSpec(
         "heptrkx.models.original:Original",
         _ORIGINAL | {"model.hidden": 64},
         rows=memory.original_rows,
+        is_recorded=True,
     ),
     "vary3": ModelSpec(
-        "heptrkx.models.original:Vary3", _ORIGINAL | {"model.hidden": 128}, rows=memory.vary3_rows
+        "heptrkx.models.original:Vary3",
+        _ORIGINAL | {"model.hidden": 128},
+        rows=memory.vary3_rows,
+        is_recorded=True,
     ),
     "heptrkx-default": ModelSpec(
         "heptrkx.models.original_default:OriginalDefault",
         _ORIGINAL | {"model.hidden": 256},
         rows=memory.original_default_rows,
+        is_recorded=True,
     ),
     "perceptron": ModelSpec(
         "heptrkx.models.perceptron:Perceptron",

@@ -2,18 +2,30 @@
 
 import functools
 import logging
+import os
 import re
-from typing import Any
+import shlex
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from heptrkx.errors import InputError
 from heptrkx.system.cache import NATIVE
 from heptrkx.system.compiler import load_target
+from heptrkx.system.machine import cpu_name
+from heptrkx.system.native_build import installed_name, source_digest, usable_instruction_sets
 
 log = logging.getLogger(__name__)
 
-_NUMPY_NAMES = {"float": "float32", "double": "float64", "_Bool": "bool"}
+_NUMPY_NAMES = {"float": "float32", "double": "float64", "_Bool": "bool", "char": "S1"}
+_INSTALLED = Path(__file__).parent.parent / "lib"
+
+
+class Loaded(NamedTuple):
+    functions: Any
+    path: str
+    instructions: str
 
 
 @functools.cache
@@ -27,8 +39,33 @@ def interface() -> Any:
 
 
 @functools.cache
+def loaded() -> Loaded:
+    """The fastest library for this CPU that the installation has built, or else one from the cache.
+
+    $HEPTRKX_KERNEL_FLAGS asks for one that is compiled with those flags.
+    """
+    usable, asked = usable_instruction_sets(), os.environ.get("HEPTRKX_KERNEL_FLAGS")
+
+    def load(path: str, instructions: str = asked or usable[0].name) -> Loaded:
+        # The TensorFlow op finds its functions among the global ones.
+        return Loaded(interface().dlopen(path, os.RTLD_NOW | os.RTLD_GLOBAL), path, instructions)
+
+    sources = source_digest(NATIVE, "heptrkx")
+    for each in () if asked else usable:
+        if (path := _INSTALLED / installed_name(each, sources)).exists():
+            try:
+                return load(str(path), each.name)
+            except OSError as error:
+                log.warning("%s cannot be loaded on this system: %s", path, error)
+    flags = shlex.split(asked or usable[0].flags)
+    built_for = flags, usable[0].name, cpu_name() if asked else None  # as for -march=native
+    return load_target(
+        "heptrkx", "the native library", load, {"HEPTRKX_CPU_FLAGS": flags}, built_for
+    )
+
+
 def library() -> Any:
-    return load_target("heptrkx", "the native library", interface().dlopen, {})
+    return loaded().functions
 
 
 @functools.cache
@@ -41,24 +78,26 @@ def is_available() -> bool:
         return False
 
 
-def call(name: str, *arguments: Any, within: Any = None) -> Any:
-    """Call `heptrkx_<name>` of the library, or of the one that it is `within`. Other threads run.
+def call(name: str, *arguments: Any) -> Any:
+    """Call `heptrkx_<name>` of the library. Other threads run meanwhile.
 
     A pointer takes None, a contiguous array of exactly its type, or a dict of its struct's fields.
 
     Example:
         call("mark_sure_hits", triplets, len(triplets), len(is_sure), is_sure)
     """
-    function, held = getattr(within or library(), f"heptrkx_{name}"), list[Any]()
+    function, held = getattr(library(), f"heptrkx_{name}"), list[Any]()
     ctypes = interface().typeof(function).args
     return function(*(_as_c(*pair, held) for pair in zip(arguments, ctypes, strict=True)))
 
 
+@functools.cache
 def struct(name: str) -> np.dtype:
     """Return the NumPy type of the struct `heptrkx_<name>`."""
     return _dtype(interface().typeof(f"heptrkx_{name}"))
 
 
+@functools.cache
 def names(enum: str) -> list[str]:
     """List the members of the enum `heptrkx_<enum>`, in lower case and without their prefix."""
     members = interface().typeof(f"enum heptrkx_{enum}").elements
@@ -84,6 +123,8 @@ def _as_c(value: Any, ctype: Any, held: list[Any]) -> Any:
 def _dtype(ctype: Any) -> np.dtype:
     if ctype.kind == "struct":
         return np.dtype([(name, _dtype(field.type)) for name, field in ctype.fields], align=True)
+    if ctype.kind == "pointer":
+        return np.dtype(np.uintp)
     if ctype.kind == "array":
         return np.dtype((_dtype(ctype.item), (ctype.length,)))
     return np.dtype(_NUMPY_NAMES.get(ctype.cname, ctype.cname.removesuffix("_t")))

@@ -27,7 +27,7 @@ from mpi4py import MPI
 answer = {"library": MPI.Get_library_version().split(",")[0].strip()}
 """
 FUSED = """
-from heptrkx.engines.fused import op_library
+from heptrkx.engines.op import op_library
 answer = {"library": op_library().path}
 """
 

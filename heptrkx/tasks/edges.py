@@ -1,5 +1,6 @@
 """Scoring each edge as a true or a fake segment, and building tracks from the scores."""
 
+import functools
 import itertools
 import logging
 from collections.abc import Iterable, Iterator
@@ -18,9 +19,12 @@ from heptrkx.event.graph import EventGraph, Frame
 from heptrkx.loading.subgraph import Subgraph
 from heptrkx.performance.reference import Counts, ReferenceTally
 from heptrkx.performance.track_tally import TrackTally
+from heptrkx.programs import formulas
+from heptrkx.programs.recording import LossFormula
 from heptrkx.reconstruction.building.track_builders import check_builder
 from heptrkx.reconstruction.chain import make_tracks
 from heptrkx.reconstruction.graphs.truth import STEPS
+from heptrkx.settings.sections import LOSSES
 from heptrkx.system.team import Team, merged
 from heptrkx.tasks.edge_metrics import EdgeTally
 from heptrkx.tasks.scores import LabelledEvent, ScoredEvent, ScoredGraph, Scores
@@ -76,6 +80,12 @@ class EdgeTask(Task):
         import tensorflow as tf
 
         return tf.nn.softplus(logits * (1 - 2 * labels))
+
+    def loss_formula(self) -> LossFormula | None:
+        if self.train.loss not in LOSSES:
+            return None
+        gamma = self.train.focal_gamma if self.train.loss == "focal" else 0
+        return functools.partial(_loss_and_slope, gamma)
 
     def measure(self, scores: Scores, visit: Visitor | None = None) -> Measurement:
         unsound: list[str] = []
@@ -138,6 +148,20 @@ class EdgeTask(Task):
         both = zip(super().predict(event).arrays, event.stored.hits, strict=True)
         track_id = tracks.track_id.astype(np.int64) - 1
         return Prediction([own | {"track_id": track_id[hits]} for own, hits in both], len(tracks))
+
+
+def _loss_and_slope(gamma: float, logit: Any, label: Any) -> tuple[Any, Any]:
+    """Cross-entropy, times the chance of the wrong answer to the power `gamma`."""
+    sign = 1 - 2 * label
+    error = logit * sign
+    small = formulas.exp(-formulas.absolute(error))
+    rounded = 1 + small  # what this loses is put back, so that a tiny loss keeps its digits
+    loss = formulas.maximum(error, 0) + formulas.log(rounded) - (rounded - 1 - small) / rounded
+    wrong = formulas.sigmoid(error)
+    if not gamma:
+        return loss, sign * wrong
+    focus = formulas.exp(gamma * formulas.log(formulas.maximum(wrong, 1e-12)))
+    return focus * loss, sign * focus * (wrong + gamma * (1 - wrong) * loss)
 
 
 def _labelled(scores: Scores, unsound: list[str]) -> Iterator[LabelledEvent]:

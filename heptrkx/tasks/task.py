@@ -14,6 +14,7 @@ from heptrkx.data.dataset import Dataset
 from heptrkx.event.graph import Frame
 from heptrkx.loading.subgraph import Subgraph
 from heptrkx.performance.track_metrics import ratio
+from heptrkx.programs.recording import LossFormula
 from heptrkx.settings.data import DataSettings
 from heptrkx.settings.sections import Config, TrackSettings, TrainSettings
 from heptrkx.specs.tasks import TASKS, TaskSpec
@@ -59,6 +60,10 @@ class Task(ABC):
     @abstractmethod
     def loss(self, logits: Any, labels: Any) -> Any:
         """[K, T] from a model's K outputs, [K, E] or [K, N, node_outputs], and labels [T]."""
+
+    def loss_formula(self) -> LossFormula | None:
+        """The loss that `train.loss` names, with its slope, if that needs no TensorFlow."""
+        return None
 
     def fit(self, train: Dataset) -> None:
         """Put into `fitted` whatever the training data decides."""

@@ -20,6 +20,7 @@ class Average:
         self._flat = FlatWeights(network.trainable)
         if steps:
             self._mean = tf.Variable(self._flat.joined(read_variables(network.trainable)))
+        self.variables = [self._mean] if steps else []
         self._aside: Arrays = {}  # the raw weights, while the variables hold the mean
 
     def rate(self, step: int) -> float:

@@ -13,7 +13,7 @@ class FlatWeights:
         # An empty variable has no place in the vector, and no copy on each replica.
         self._variables = {name: x for name, x in variables.items() if x.shape.num_elements()}
         self._sizes = [variable.shape.num_elements() for variable in self._variables.values()]
-        self.size = sum(self._sizes)
+        self.size, self.variables = sum(self._sizes), list(self._variables.values())
 
     def read(self) -> tf.Tensor:
         parts = [tf.cast(tf.reshape(each, [-1]), tf.float32) for each in self._variables.values()]

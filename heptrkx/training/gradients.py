@@ -12,6 +12,7 @@ from heptrkx.inference.batch_function import BatchFunction
 from heptrkx.inference.losses import weighted_loss
 from heptrkx.inference.runtime import Runtime
 from heptrkx.loading.batch import Batch, Layout
+from heptrkx.models.network import WholeNetwork
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +60,8 @@ class Gradients(BatchFunction):
 
     def _vector(self, batch: Batch, activations: str) -> tf.Tensor:
         runtime = self._runtime
+        if isinstance(runtime.network, WholeNetwork) and (formula := runtime.task.loss_formula()):
+            return runtime.network.gradient(batch, activations, formula)
         with tf.GradientTape() as tape:
             logits = runtime.network(batch, activations, training=True)
             loss = weighted_loss(self._loss, logits, batch)

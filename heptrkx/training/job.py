@@ -12,6 +12,7 @@ from heptrkx.distributed.direct_call import usual_calls
 from heptrkx.errors import InputError, RankLost, is_shared, shared
 from heptrkx.inference.runtime import Runtime, reserve_memory, start_runtime, survey
 from heptrkx.inference.scorer import Scorer
+from heptrkx.inference.traced_predictor import TracedPredictor
 from heptrkx.loading.loader import Loader
 from heptrkx.loading.placement import placed
 from heptrkx.loading.selection import Selection
@@ -190,9 +191,8 @@ class Job:
             callbacks.each += [Profiler(folder)]
         data, loading = self._selection.data, self._selection.loading._replace(split="valid")
         one_shape = config.batching.mode == "pad"
-        scorer = Scorer(
-            runtime, loading, data.valid, data.valid_ids, one_shape, plan.peak, taken=plan.peak
-        )
+        predictor = TracedPredictor(runtime)
+        scorer = Scorer(predictor, loading, data.valid, data.valid_ids, one_shape, plan.peak)
         callbacks.each += [Validation(state, self._task, scorer, period, loop.timing, callbacks)]
         if config.train.patience:
             callbacks.each += [EarlyStopping(state, config.train.patience, period)]

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from heptrkx.distributed.backend import Backend
-from heptrkx.inference.runtime import describe_execution
+from heptrkx.inference.runtime import describe_runtime
 from heptrkx.planning.plan import Plan
 from heptrkx.runs.metrics_log import figures_of
 from heptrkx.settings.sections import Config
@@ -24,7 +24,7 @@ def log_start(config: Config, plan: Plan, backend: Backend, state: State, folder
     log.info(
         "the model is %s%s, and has %s", kind, size, count(state.update.parameters, "parameter")
     )
-    log.info("%s", describe_execution(plan.execution, backend))
+    log.info("%s", describe_runtime(plan.execution, backend))
     if not model.built_in and plan.execution.engine.needs_kernel:
         log.info(
             "that engine runs any heptrkx.layers in your module; the rest runs as it is written"

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from heptrkx.settings.sections import TrainSettings
 
-_BETAS, _EPSILON = (0.9, 0.999), 1e-8
+_BETAS, EPSILON = (0.9, 0.999), 1e-8
 _WARM_UP = 0.05  # share of the run
 
 
@@ -25,6 +25,7 @@ def learning_rate(settings: TrainSettings, step: int, total: int) -> float:
 
 class Optimiser(Protocol):
     moments: dict[str, tf.Variable]  # what a checkpoint keeps of it
+    betas: tuple[float, float]  # how much of each moment a step keeps
     decays_apart: bool  # whether weight decay goes past it, and is not added to the gradient
 
     def factors(self, rate: float, step: int) -> list[float]:
@@ -43,7 +44,7 @@ def make_optimiser(settings: TrainSettings, size: int) -> Optimiser:
 class Adam:
     def __init__(self, size: int, decays_apart: bool) -> None:
         self.moments = {name: tf.Variable(tf.zeros(size)) for name in ("mean", "square")}
-        self.decays_apart = decays_apart
+        self.betas, self.decays_apart = _BETAS, decays_apart
 
     def factors(self, rate: float, step: int) -> list[float]:
         return [rate / (1 - _BETAS[0] ** step), 1 / (1 - _BETAS[1] ** step)]
@@ -55,14 +56,14 @@ class Adam:
                 self.moments.values(), _BETAS, (gradient, tf.square(gradient)), strict=True
             )
         )
-        return factors[0] * mean / (tf.sqrt(factors[1] * square) + _EPSILON)
+        return factors[0] * mean / (tf.sqrt(factors[1] * square) + EPSILON)
 
 
 class Sgd:
     decays_apart = False
 
     def __init__(self, size: int, momentum: float) -> None:
-        self._momentum = momentum
+        self.betas = momentum, 0.0
         self.moments = {"velocity": tf.Variable(tf.zeros(size))} if momentum else {}
 
     def factors(self, rate: float, step: int) -> list[float]:
@@ -70,7 +71,7 @@ class Sgd:
 
     def change(self, gradient: tf.Tensor, factors: tf.Tensor, learns: tf.Tensor) -> tf.Tensor:
         for velocity in self.moments.values():
-            gradient = _moved(velocity, self._momentum * velocity + gradient, learns)
+            gradient = _moved(velocity, self.betas[0] * velocity + gradient, learns)
         return factors[0] * gradient
 
 

@@ -9,11 +9,12 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
+from heptrkx.engines.op import op_library
 from heptrkx.inference.runtime import Runtime
 from heptrkx.settings.sections import TrainSettings
 from heptrkx.training.averaging import Average
 from heptrkx.training.flat import FlatWeights
-from heptrkx.training.optimiser import make_optimiser
+from heptrkx.training.optimiser import EPSILON, make_optimiser
 
 _LARGEST_GRADIENT = 1e18  # Adam keeps its square, in float32
 
@@ -31,8 +32,9 @@ class Update:
             # 0 from the first step that is not finite. The host may hear of that a step later.
             self._sound = tf.Variable(1.0)
         shapes = tf.TensorSpec([self._weights.size + 2]), tf.TensorSpec([len(self.factors(1, 1))])
+        is_native = runtime.execution.engine.needs_kernel and runtime.model.built_in
         self.function = tf.function(
-            self._update,
+            self._update_natively if is_native else self._update,
             input_signature=[shapes],
             jit_compile=runtime.execution.engine.static_shapes,
             autograph=False,
@@ -51,6 +53,21 @@ class Update:
     def factors(self, rate: float, step: int) -> np.ndarray:
         return np.array(
             [self.average.rate(step), rate, *self.optimiser.factors(rate, step)], np.float32
+        )
+
+    def _update_natively(self, given: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
+        """The same as `_update`, in one op that uses all threads."""
+        lists = self._weights.variables, self.optimiser.moments.values(), self.average.variables
+        return op_library().ops.heptrkx_update(
+            *([variable.handle for variable in variables] for variables in lists),
+            *(self._sound.handle, *given),
+            first_beta=self.optimiser.betas[0],
+            second_beta=self.optimiser.betas[1],
+            epsilon=EPSILON,
+            clip_norm=self._clip_norm or 0,
+            largest_gradient=self.largest_gradient,
+            decay=self._decay,
+            decays_apart=self.optimiser.decays_apart,
         )
 
     def _update(self, given: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:

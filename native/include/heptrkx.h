@@ -8,6 +8,8 @@
 extern "C" {
 #endif
 
+enum heptrkx_status { HEPTRKX_DONE, HEPTRKX_TOO_DENSE, HEPTRKX_NO_MEMORY, HEPTRKX_BAD_INPUT };
+
 // clang-format off
 // Graphs. A search finds triplets of hits, a filter scores them, and those it keeps become edges.
 
@@ -97,8 +99,6 @@ typedef struct {
   int32_t passed_over;  // for an estimate: so many middle hits after each that is searched
 } heptrkx_choice;
 
-enum heptrkx_status { HEPTRKX_DONE, HEPTRKX_TOO_DENSE, HEPTRKX_NO_MEMORY };
-
 typedef struct {
   int64_t kept, fakes, trues;  // without a filter, the last two count all that were found
   int32_t status, densest_hit, skipped;
@@ -184,12 +184,117 @@ void heptrkx_add_messages(const int32_t* to, const int32_t* source, int64_t mess
                           float* sums, int64_t nodes, const float* receiving, float* top,
                           float* total, int64_t threads);
 
-// In the TensorFlow op.
+// Networks. A program is a whole network, with or without its loss and gradients, or one layer of
+// one, as int32 words. network/program.h says how they are laid out.
+
+// clang-format off
+enum heptrkx_place { PLACE_INPUT, PLACE_OUTPUT, PLACE_TABLE, PLACE_TILE };
+
+enum heptrkx_step {
+  STEP_PRODUCT, STEP_OUTER_PRODUCT, STEP_ADD, STEP_SUM, STEP_TOTAL, STEP_ACTIVATE, STEP_GATE,
+  STEP_NORM, STEP_NORM_GRADIENT, STEP_COPY, STEP_DROPOUT, STEP_FORMULA, STEP_ARRANGE
+};
+
+// What a formula can do, and whose row it can read.
+enum heptrkx_operation {
+  OPERATION_ADD, OPERATION_SUBTRACT, OPERATION_MULTIPLY, OPERATION_DIVIDE, OPERATION_MAXIMUM,
+  OPERATION_ATAN2, OPERATION_SQRT, OPERATION_RSQRT, OPERATION_ABS, OPERATION_SIGN, OPERATION_FLOOR,
+  OPERATION_LOG, OPERATION_EXP, OPERATION_SIGMOID, OPERATION_ASINH, OPERATION_COS, OPERATION_SIN,
+  OPERATION_GREATER
+};
+enum heptrkx_source { SOURCE_RECEIVER, SOURCE_SENDER, SOURCE_OWN, SOURCE_DIRECTION };
+// clang-format on
+
+typedef struct {
+  char text[200];
+} heptrkx_problem;
+
+typedef struct {
+  int64_t nodes, edges;
+  const int32_t *receivers, *senders;  // [edges]
+  const int32_t* graph_nodes;          // [graphs]: how many of the nodes each graph has, in order
+  int32_t graphs;
+  // The weights, the program's inputs and outputs in the order of its slots, and the gradient. Each
+  // size is in floats.
+  void* const* arrays;
+  const int64_t* sizes;
+  int32_t n_arrays;
+} heptrkx_arguments;
+
+// Returns null, with the problem, if the words are no sound program. Any number of threads may run
+// one program at once. A run checks every size and index, and returns a heptrkx_status. Its memory
+// and its helper threads are kept for the next.
+void* heptrkx_load_program(const int32_t* words, int64_t count, heptrkx_problem* problem);
+void heptrkx_free_program(void* program);
+int32_t heptrkx_run_program(const void* program, const heptrkx_arguments* arguments,
+                            int32_t threads, heptrkx_problem* problem);
 
 // "AMX", "AVX512-BF16" or "emulation"; null if the instructions give a wrong product.
 const char* heptrkx_bfloat16_method(void);
-// Ops that the calling thread runs from now on use at most `count` threads.
-void heptrkx_limit_threads(int count);
+
+typedef struct {
+  float* const* weights;
+  const int64_t* sizes;
+  int32_t n_weights;
+  // Each of these is null, or as long as all the weights. Adam has a square, and SGD has none.
+  float *mean, *square, *average;
+  float* sound;  // 1, and 0 from the first step that is not finite
+  float betas[2], epsilon;  // for SGD the first beta is the momentum
+  float clip_norm, largest_gradient, decay;
+  bool decays_apart;  // whether the decay goes past the optimiser, and not into the gradient
+} heptrkx_optimiser;
+
+// Takes one step, in place. `total` is the summed gradient, loss and weight of the loss. `factors`
+// are the average's rate, the learning rate, the factor of the mean and that of the square. Writes
+// figures[3]: the loss, the gradient's norm and `sound`. Returns a heptrkx_status.
+int32_t heptrkx_update(const heptrkx_optimiser* optimiser, const float* total, const float* factors,
+                       float* figures, int32_t threads);
+
+// Graph convolutions. The caller checks all indices. Each function returns a heptrkx_status, and
+// none holds a row of values for each message.
+
+// One layer's messages, sorted by the output row that they go to.
+typedef struct {
+  int64_t inputs, outputs;  // rows
+  const int32_t* starts;    // [outputs + 1] the first message of each
+  const int32_t* source;    // [messages] input rows
+  const int32_t* own;       // [outputs] input rows
+} heptrkx_hop;
+
+// A number for each head of each message, and of each output's own row.
+typedef struct {
+  int32_t heads;
+  float* messages;  // [messages, heads]
+  float* own;       // [outputs, heads], or null
+} heptrkx_by_head;
+
+// Lists, for each layer, the messages that can reach the `needed` [nodes]. passed[edges, 2] says
+// whether the receiver and the sender get one. `take` is called for five arrays of each layer: the
+// hop's three, the output row of each message, and the node of each input row (none in layer 0).
+int32_t heptrkx_trim(const int32_t* receivers, const int32_t* senders, int64_t edges, int64_t nodes,
+                     const bool* passed, const bool* needed, int32_t layers,
+                     void (*take)(void* taker, int32_t layer, int32_t array, const int32_t* values,
+                                  int64_t count),
+                     void* taker);
+
+// outs[h] = the sum of each output's sources in values[inputs, width], and of its own row, weighted
+// by head h. Without own weights there is one more of `outs`, which gets the own rows as they are.
+int32_t heptrkx_spread(heptrkx_hop hop, const float* values, int32_t width, heptrkx_by_head weights,
+                       float* const* outs, int32_t threads);
+int32_t heptrkx_spread_back_to_values(heptrkx_hop hop, int32_t width, heptrkx_by_head weights,
+                                      const float* const* upstream, float* d_values,
+                                      int32_t threads);
+int32_t heptrkx_spread_back_to_weights(heptrkx_hop hop, const float* values, int32_t width,
+                                       const float* const* upstream, heptrkx_by_head d_weights,
+                                       int32_t threads);
+
+// The softmax of leaky_relu(as_target[output] + as_source[input]), over an output's sources and
+// its own row. as_target is [outputs, heads] and as_source [inputs, heads].
+int32_t heptrkx_attend(heptrkx_hop hop, const float* as_target, const float* as_source,
+                       heptrkx_by_head weights, int32_t threads);
+int32_t heptrkx_attend_backward(heptrkx_hop hop, const float* as_target, const float* as_source,
+                                heptrkx_by_head weights, heptrkx_by_head upstream, float* d_target,
+                                float* d_source, int32_t threads);
 
 #ifdef __cplusplus
 }

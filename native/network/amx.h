@@ -16,7 +16,7 @@
 #endif
 
 #ifdef HEPTRKX_AMX
-namespace heptrkx::amx {
+namespace heptrkx::network::amx {
 
 static_assert(kLanes == 16);
 constexpr int kSide = 16;
@@ -133,5 +133,5 @@ inline void transpose(const float* from, ptrdiff_t stride, int rows, int columns
     }
 }
 
-}  // namespace heptrkx::amx
+}  // namespace heptrkx::network::amx
 #endif

@@ -1,49 +1,106 @@
-// Renumbering nodes and edges by two counting sorts.
-#include <algorithm>
+// Turning edges outwards, and renumbering nodes and edges by two counting sorts.
 #include <cmath>
 #include <numeric>
 
-#include "inputs.h"
+#include "program.h"
 
-namespace heptrkx {
+namespace heptrkx::network {
 namespace {
 
-// A stable sort of `count` items by keys below `bins`. `places` holds the keys at first.
-void sort_by_key(int64_t count, int64_t bins, int32_t* places, int32_t* rows) {
-  std::vector<int32_t> next(bins + 1);
-  for (int64_t i = 0; i < count; ++i) ++next[places[i] + 1];
-  std::partial_sum(next.begin(), next.end(), next.begin());
-  for (int64_t i = 0; i < count; ++i) rows[places[i] = next[places[i]]++] = int32_t(i);
-}
+constexpr int kMostParts = 4;  // of the edges, each of which counts into a table of all nodes
 
-// As many equal bins as the graph has nodes, numbered as those are.
-void bin_angles(const float* angles, int32_t first, int32_t stop, int32_t* bins) {
-  float least = INFINITY, most = -INFINITY;
-  for (int32_t i = first; i < stop; ++i)
-    least = std::min(least, angles[i]), most = std::max(most, angles[i]);
-  const double last = stop - first - 1, scale = last / (double(most) - least);
-  for (int32_t i = first; i < stop; ++i) {
-    const double bin = (double(angles[i]) - least) * scale;
-    bins[i] = first + (bin > 0 ? int32_t(std::min(bin, last)) : 0);  // a NaN goes first
+// Orders each graph's nodes by angle, and then all edges by receiver, so that the nodes of
+// neighbouring edges are near each other in memory. Later sweeps see the graph in that order.
+//
+// The first column of `keys` is the angle, if there is one. The others say which of an edge's ends
+// comes later, each breaking the ties of those before, and that end becomes the receiver.
+class Arrange : public Step {
+ public:
+  explicit Arrange(Reader& reader)
+      : keys_(reader.operand(kOptional | kUnpadded | kAnyRow)),
+        has_angle_(reader.number(0, bool(keys_))) {
+    reader.require(!reader.sweep().on_edges, "an arrangement needs keys of nodes");
+    reader.require(!std::exchange(reader.program().arranges, true), "there are two arrangements");
   }
-}
+
+  void after_sweep(Run& run) const override {
+    const int64_t nodes = run.rows[0], edges = run.rows[1];
+    int32_t* room = run.room_to_arrange;
+    const auto take = [&](int64_t count) { return std::exchange(room, room + count); };
+    int32_t *node_rows = take(nodes), *places = take(nodes), *counts = take(kMostParts * nodes + 1);
+    int32_t *edge_rows = take(edges), *receivers = take(edges), *senders = take(edges);
+    bool* const turned = reinterpret_cast<bool*>(room);
+    const Rows keys = keys_ ? run.table(keys_) : Rows{};
+    order_nodes(run, keys, counts, places, node_rows);
+
+    Crew& crew = run.workspace.crew;
+    const int parts = edges < 4096 ? 1 : std::min(crew.count(), kMostParts);
+    const int32_t *const first = run.ends[0], *const second = run.ends[1];
+    crew.run(parts, [&](int part) {
+      int32_t* const own = counts + part * nodes;
+      std::fill_n(own, nodes, 0);
+      for (int64_t i = edges * part / parts, stop = edges * (part + 1) / parts; i < stop; ++i) {
+        turned[i] = comes_later(keys, second[i], first[i]);
+        ++own[places[turned[i] ? second[i] : first[i]]];
+      }
+    });
+    for (int32_t node = 0, next = 0; node < nodes; ++node)
+      for (int part = 0; part < parts; ++part)
+        next += std::exchange(counts[part * nodes + node], next);
+    crew.run(parts, [&](int part) {
+      int32_t* const next = counts + part * nodes;
+      for (int64_t i = edges * part / parts, stop = edges * (part + 1) / parts; i < stop; ++i) {
+        const int32_t receiver = places[turned[i] ? second[i] : first[i]], at = next[receiver]++;
+        receivers[at] = receiver, senders[at] = places[turned[i] ? first[i] : second[i]];
+        edge_rows[at] = int32_t(i);
+      }
+    });
+    run.ends[0] = receivers, run.ends[1] = senders;
+    run.given[0] = node_rows, run.given[1] = edge_rows, run.turned = turned;
+  }
+
+ private:
+  // Two hits with the same keys are left to their numbers. Without keys no edge is turned.
+  bool comes_later(Rows keys, int32_t node, int32_t other) const {
+    for (int c = has_angle_; c < keys.width; ++c) {
+      const float own = keys.row(node)[c], theirs = keys.row(other)[c];
+      if (own < theirs || own > theirs) return own > theirs;
+    }
+    return has_angle_ < keys.width && node > other;
+  }
+
+  // A stable sort, into as many equal bins of angle as each graph has nodes.
+  void order_nodes(const Run& run, Rows keys, int32_t* next, int32_t* places, int32_t* rows) const {
+    const int32_t nodes = run.rows[0], graphs = run.arguments.graphs;
+    std::iota(places, places + nodes, 0);
+    for (int32_t graph = 0, first = 0; has_angle_ && graph < std::max(graphs, 1); ++graph) {
+      const int32_t stop = graphs ? first + run.arguments.graph_nodes[graph] : nodes;
+      float least = INFINITY, most = -INFINITY;
+      for (int32_t i = first; i < stop; ++i)
+        least = std::min(least, *keys.row(i)), most = std::max(most, *keys.row(i));
+      const double last = stop - first - 1, scale = last / (double(most) - least);
+      for (int32_t i = first; i < stop; ++i) {
+        const double bin = (double(*keys.row(i)) - least) * scale;
+        places[i] = first + (bin > 0 ? int32_t(std::min(bin, last)) : 0);  // a NaN goes first
+      }
+      first = stop;
+    }
+    std::fill_n(next, nodes + 1, 0);
+    for (int32_t i = 0; i < nodes; ++i) ++next[places[i] + 1];
+    std::partial_sum(next, next + nodes, next);
+    for (int32_t i = 0; i < nodes; ++i) rows[places[i] = next[places[i]]++] = i;
+  }
+
+  const Operand keys_;
+  const bool has_angle_;
+};
 
 }  // namespace
 
-void arrange(const Edges& edges, int64_t rows, const float* angles,
-             const std::vector<int32_t>& graph_nodes, const Arrangement& to) {
-  std::iota(to.node_places, to.node_places + edges.nodes, 0);
-  int32_t first = 0;
-  for (const int32_t count : graph_nodes) {
-    if (angles) bin_angles(angles, first, first + count, to.node_places);
-    first += count;
-  }
-  sort_by_key(edges.nodes, edges.nodes, to.node_places, to.node_rows);
-  for (int64_t i = 0; i < rows; ++i) to.edge_places[i] = to.node_places[edges.ends[0][i]];
-  sort_by_key(rows, edges.nodes, to.edge_places, to.edge_rows);
-  for (int64_t i = 0; i < rows; ++i)
-    for (int end = 0; end < kEnds; ++end)
-      to.ends[end][to.edge_places[i]] = to.node_places[edges.ends[end][i]];
+size_t room_to_arrange(int64_t nodes, int64_t edges) {
+  return (2 + kMostParts) * nodes + 1 + 3 * edges + ceil_div(edges, 4);
 }
 
-}  // namespace heptrkx
+HEPTRKX_STEP(STEP_ARRANGE, Arrange)
+
+}  // namespace heptrkx::network

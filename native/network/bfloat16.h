@@ -10,7 +10,7 @@
 #define HEPTRKX_AVX512_BF16
 #endif
 
-namespace heptrkx {
+namespace heptrkx::network {
 
 constexpr uint32_t kUpperHalf = 0xFFFF0000;
 
@@ -49,4 +49,4 @@ struct Pairs {
 using Pairs = EmulatedPairs;
 #endif
 
-}  // namespace heptrkx
+}  // namespace heptrkx::network

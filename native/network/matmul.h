@@ -3,7 +3,7 @@
 
 #include "products.h"
 
-namespace heptrkx {
+namespace heptrkx::network {
 
 constexpr int kPanelRows = 6;
 constexpr int kPanelWidth = kPanelVectors * kLanes;
@@ -179,4 +179,4 @@ void multiply_dense(const Product& p, Lookahead& ahead) {
     detail::run_columns<Kind, kTransposed>(p, j, ahead);
 }
 
-}  // namespace heptrkx
+}  // namespace heptrkx::network

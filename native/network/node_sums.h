@@ -7,83 +7,74 @@
 
 #include <vector>
 
-#include "kernel.h"
 #include "tile.h"
 
-namespace heptrkx {
+namespace heptrkx::network {
 
-struct NodeTables {
-  Edges edges;
-  float* sums[kEnds];
-  int width;
+// Arrays with one member for each end of an edge hold the receiver's, then the sender's.
+constexpr int kEnds = 2;
 
-  void clear(int64_t begin, int64_t end) const {
-    for (float* table : sums) std::fill(table + begin * width, table + end * width, 0.f);
-  }
-};
-
-// One task's part.
+// One task's part of one sum.
 class alignas(kLine) NodeSums {
  public:
-  // `aside` has room for a row of each of the task's edges.
-  void start(const NodeTables& tables, int32_t first_node, int32_t end_node, float* aside) {
-    tables_ = tables, first_ = first_node, owned_ = end_node - first_node, aside_ = aside;
-    strays_.clear();
+  // `tables` have the same stride and width.
+  void start(const Rows (&tables)[kEnds], int32_t first_node, int32_t end_node) {
+    std::copy_n(tables, kEnds, tables_);
+    first_ = first_node, owned_ = end_node - first_node, strays_ = 0;
   }
 
-  // Those of the edges from `edge` on.
-  HEPTRKX_STAGE void add(int64_t edge, Rows rows) {
-    const int32_t* const receivers = tables_.edges.ends[0] + edge;
-    const int32_t* const senders = tables_.edges.ends[1] + edge;
-    float *const received = tables_.sums[0], *const sent = tables_.sums[1];
+  HEPTRKX_STAGE void add(const int32_t* receivers, const int32_t* senders, Rows rows) {
+    const size_t vectors = padded(rows.width) / kLanes, most = strays_ + rows.count;
+    if (aside_.size() < most * vectors) aside_.resize(most * vectors);
+    if (nodes_.size() < most) nodes_.resize(most);
+    const Rows received = tables_[0], sent = tables_[1];
     const uint32_t first = first_, owned = owned_;
-    with_width(rows.width, [=](auto width) {
+    int strays[kTileRows], count = 0;
+    by_columns(rows.width, [&] HEPTRKX_COLUMNS {
+      count = 0;
       for (int i = 0; i < rows.count; ++i) {
         const int32_t receiver = receivers[i], sender = senders[i];
         const bool owns_receiver = receiver - first < owned, owns_sender = sender - first < owned;
-        if (owns_receiver) add_row(received + int64_t(receiver) * width, rows.row(i), width);
-        if (owns_sender) add_row(sent + int64_t(sender) * width, rows.row(i), width);
-        if (owns_receiver && owns_sender) continue;
-        float* to = aside_ + strays_.size() * width;
-        across(width, [&] HEPTRKX_LANES { lanes.put(to + c, lanes.get(rows.row(i) + c)); });
-        strays_.push_back({{owns_receiver ? -1 : receiver, owns_sender ? -1 : sender}});
+        Vec row[vectors];
+        for (int j = 0; j < vectors; ++j) row[j] = load(rows.row(i) + c + j * kLanes);
+        if (owns_receiver) add_vectors(received.row(receiver) + c, row, vectors);
+        if (owns_sender) add_vectors(sent.row(sender) + c, row, vectors);
+        if (!owns_receiver || !owns_sender) strays[count++] = i;
       }
     });
+    for (int k = 0; k < count; ++k, ++strays_) {
+      const int i = strays[k];
+      nodes_[strays_] = {{receivers[i] - first < owned ? -1 : receivers[i],
+                          senders[i] - first < owned ? -1 : senders[i]}};
+      for (size_t j = 0; j < vectors; ++j)
+        aside_[strays_ * vectors + j] = load(rows.row(i) + j * kLanes);
+    }
   }
 
-  size_t strays() const { return strays_.size(); }
-
-  // What was set aside for the nodes [begin, stop).
-  void add_strays(int32_t begin, int32_t stop) const {
+  // Adds what was set aside for the nodes [begin, stop).
+  HEPTRKX_STAGE void add_strays(int32_t begin, int32_t stop) const {
     constexpr size_t kAhead = 8;
+    const int width = tables_[0].width, vectors = padded(width) / kLanes;
     auto wanted = [=](int32_t node) { return begin <= node && node < stop; };
-    with_width(tables_.width, [&](auto width) {
-      for (size_t i = 0; i < strays_.size(); ++i) {
-        if (i + kAhead < strays_.size() && wanted(strays_[i + kAhead].nodes[1]))
-          for (int c = 0; c < width; c += kLine / 4)
-            __builtin_prefetch(tables_.sums[1] + int64_t(strays_[i + kAhead].nodes[1]) * width + c);
-        for (int end = 0; end < kEnds; ++end)
-          if (const int32_t node = strays_[i].nodes[end]; wanted(node))
-            add_row(tables_.sums[end] + int64_t(node) * width, aside_ + i * width, width);
-      }
-    });
+    for (size_t i = 0; i < strays_; ++i) {
+      if (i + kAhead < strays_ && wanted(nodes_[i + kAhead].of[1]))
+        prefetch_row(tables_[1].row(nodes_[i + kAhead].of[1]), width);
+      for (int end = 0; end < kEnds; ++end)
+        if (const int32_t node = nodes_[i].of[end]; wanted(node))
+          add_vectors(tables_[end].row(node), &aside_[i * vectors], vectors);
+    }
   }
 
  private:
-  struct Stray {
-    int32_t nodes[kEnds];  // -1 for an end that is done
+  struct Ends {
+    int32_t of[kEnds];  // -1 for an end that is done
   };
 
-  template <class Width>
-  HEPTRKX_INLINE static void add_row(float* to, const float* from, Width width) {
-    across(width,
-           [&] HEPTRKX_LANES { lanes.put(to + c, lanes.get(to + c) + lanes.get(from + c)); });
-  }
-
-  NodeTables tables_;
+  Rows tables_[kEnds];
   int32_t first_, owned_;
-  float* aside_;
-  std::vector<Stray> strays_;
+  size_t strays_;
+  std::vector<Vec> aside_;
+  std::vector<Ends> nodes_;
 };
 
-}  // namespace heptrkx
+}  // namespace heptrkx::network

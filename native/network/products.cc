@@ -1,10 +1,12 @@
 // Which kind of product a layer takes: dense, sparse, or in bfloat16 on vectors or on AMX.
 #include <cmath>
+#include <vector>
 
 #include "amx.h"
+#include "heptrkx.h"
 #include "sparse.h"
 
-namespace heptrkx {
+namespace heptrkx::network {
 namespace {
 
 struct LeftPairs;
@@ -12,7 +14,7 @@ struct RightPairs;
 struct TurnedPairs;
 
 bool in_pairs(Method method, int depth, int width) {
-  return method.precision == Precision::kBfloat16 && std::min(depth, width) >= kLeastForBfloat16;
+  return method.in_bfloat16 && std::min(depth, width) >= kLeastForBfloat16;
 }
 
 // A row's values are paired a vector at a time: value k with value k + kLanes.
@@ -37,7 +39,7 @@ Rows paired_along_rows(Rows rows) {
 // Each even row with the next, and then rows of zeros up to `count`.
 template <class Purpose>
 Rows paired_across_rows(Rows rows, int count) {
-  const int stride = Tile::stride_for(rows.width);
+  const int stride = stride_for(rows.width);
   float* const to = scratch<Purpose>(size_t(kTileRows / 2) * stride);
   with_width(rows.width, [=](auto width) {
     for (int i = 0; i < rows.count; i += 2)
@@ -51,7 +53,7 @@ Rows paired_across_rows(Rows rows, int count) {
 }
 
 Product outer_products(Rows left, Rows right, float* to) {
-  const int stride = Tile::stride_for(right.width);
+  const int stride = stride_for(right.width);
   return {left.data,  left.stride,         right.data,   right.stride, kPanelWidth, left.width,
           left.count, padded(right.width), {to, stride}, to,           stride};
 }
@@ -77,59 +79,62 @@ void add_paired_outer_products(Rows left, Rows right, float* to, Lookahead& ahea
 
 // Both kinds of product on small whole numbers, for which bfloat16 is exact.
 bool bfloat16_is_right() {
-  constexpr int kSize = 64, kStride = Tile::stride_for(kSize);
+  constexpr int kSize = 64, kStride = stride_for(kSize);
   std::vector<float> a(kSize * kStride), w(kSize * kSize), found[2];
   for (size_t i = 0; i < a.size(); ++i) a[i] = int(i * i % 23) - 11;
   for (size_t i = 0; i < w.size(); ++i) w[i] = int(i * i % 19) - 9;
   Lookahead ahead;
-  for (Precision precision : {Precision::kFloat32, Precision::kBfloat16}) {
-    std::vector<float>& c = found[precision == Precision::kBfloat16] = a;
+  for (const bool in_bfloat16 : {false, true}) {
+    std::vector<float>& c = found[in_bfloat16] = a;
+    const Method method{in_bfloat16, false};
+    const Panels layout(kSize, kSize, method);
+    std::vector<float> panels(layout.floats());
+    layout.pack(w.data(), false, panels.data());
     const Rows rows{a.data(), kStride, 48, kSize};
-    Weight::of(w.data(), kSize, kSize, {precision, false})
-        .multiply(rows, {w.data(), 0}, c.data(), kStride, ahead);
-    add_outer_products(rows, {a.data() + kStride, kStride, 48, kSize}, c.data(), {precision, false},
-                       ahead);
+    layout.multiply(rows, panels.data(), {w.data(), 0}, {c.data(), kStride, 48, kSize}, ahead);
+    add_outer_products(rows, {a.data() + kStride, kStride, 48, kSize}, c.data(), method, ahead);
   }
   return found[0] == found[1];
 }
 
 }  // namespace
 
-Weight::Weight(const float* data, ptrdiff_t depth_step, ptrdiff_t width_step, int depth, int width,
-               Method method)
-    : width_(width), paired_(in_pairs(method, depth, width)), skips_zeros_(method.skips_zeros) {
-  auto part = [=](int k, int j) {
-    if (k >= depth || j >= width) return Vec{};
-    if (width_step == 1) return part_of(data + k * depth_step, j, width);
+Panels::Panels(int depth, int width, Method method)
+    : depth_(depth),
+      width_(width),
+      paired_(in_pairs(method, depth, width)),
+      skips_zeros_(method.skips_zeros),
+      steps_(paired_ ? pairs_in(depth) : depth) {}
+
+size_t Panels::floats() const {
+  const int panel_width = std::min(kPanelWidth, padded(width_));
+  return ceil_div(width_, panel_width) * steps_ * panel_width;
+}
+
+void Panels::pack(const float* matrix, bool transposed, float* panels) const {
+  auto part = [&](int64_t k, int64_t j) {
+    if (k >= depth_ || j >= width_) return Vec{};
+    if (!transposed) return part_of(matrix + k * width_, j, width_);
     Vec v{};
-    for (int i = 0; i < std::min(kLanes, width - j); ++i) v[i] = data[k + (j + i) * width_step];
+    for (int i = 0; i < std::min<int>(kLanes, width_ - j); ++i) v[i] = matrix[(j + i) * depth_ + k];
     return v;
   };
-  steps_ = paired_ ? pairs_in(depth) : depth;
-  const int panel_width = std::min(kPanelWidth, padded(width));
-  panels_.reserve(ceil_div(width, panel_width) * steps_ * panel_width / kLanes);
-  for (int panel = 0; panel < width; panel += panel_width)
+  const int panel_width = std::min(kPanelWidth, padded(width_));
+  for (int panel = 0; panel < width_; panel += panel_width)
     for (int step = 0; step < steps_; ++step)
-      for (int j = panel; j < panel + panel_width; j += kLanes) {
+      for (int j = panel; j < panel + panel_width; j += kLanes, panels += kLanes) {
         const int k = step + step / kLanes * kLanes;
-        panels_.push_back(paired_ ? pair(part(k, j), part(k + kLanes, j)) : part(step, j));
+        store(panels, paired_ ? pair(part(k, j), part(k + kLanes, j)) : part(step, j));
       }
 }
 
-void Weight::multiply(Rows left, Start start, float* to, ptrdiff_t stride, Lookahead& ahead) const {
+void Panels::multiply(Rows left, const float* panels, Start start, Rows to,
+                      Lookahead& ahead) const {
   if (paired_) left = paired_along_rows(left);
   const int panel_width = std::min(kPanelWidth, padded(width_));
-  const Product p{left.data,
-                  left.stride,
-                  reinterpret_cast<const float*>(panels_.data()),
-                  panel_width,
-                  ptrdiff_t(steps_) * panel_width,
-                  left.count,
-                  steps_,
-                  padded(width_),
-                  start,
-                  to,
-                  stride};
+  const Product p{left.data,  left.stride, panels,         panel_width, ptrdiff_t(steps_) * panel_width,
+                  left.count, steps_,      padded(width_), start,       to.data,
+                  to.stride};
 #ifdef HEPTRKX_AMX
   if (paired_ && amx::serves(p.rows, p.depth, p.width)) return amx::multiply(p, ahead);
 #endif
@@ -147,7 +152,10 @@ void add_outer_products(Rows left, Rows right, float* to, Method method, Lookahe
   multiply_dense<Singles, true>(p, ahead);
 }
 
-const char* bfloat16_method() {
+}  // namespace heptrkx::network
+
+const char* heptrkx_bfloat16_method() {
+  using namespace heptrkx::network;
   if (!bfloat16_is_right()) return nullptr;
 #ifdef HEPTRKX_AMX
   if (amx::permitted()) return "AMX";
@@ -158,5 +166,3 @@ const char* bfloat16_method() {
   return "emulation";
 #endif
 }
-
-}  // namespace heptrkx

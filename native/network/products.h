@@ -2,12 +2,9 @@
 // how those are multiplied.
 #pragma once
 
-#include <vector>
-
-#include "kernel.h"
 #include "tile.h"
 
-namespace heptrkx {
+namespace heptrkx::network {
 
 // Memory that the next tile will touch. The products fetch it a line at a time as they run, so
 // that waiting for memory overlaps arithmetic.
@@ -33,7 +30,7 @@ class Lookahead {
   struct Span {
     uintptr_t begin, end;
   };
-  static constexpr int kMost = 16;
+  static constexpr int kMost = 32;
   Span spans_[kMost];
   int count_ = 0, next_ = 0;
 };
@@ -43,48 +40,38 @@ struct Start {
   const float* data;
   ptrdiff_t stride;
 
-  static Start of(const Tile& tile) { return {tile.data, tile.stride}; }
   Start from(int i, int j) const { return {data ? data + i * stride + j : nullptr, stride}; }
 };
-constexpr Start kFromZero{nullptr, 0};
 
-// How a layer multiplies.
+// How a layer multiplies. In bfloat16 the factors of a product are rounded to that type, where the
+// weight matrix has at least kLeastForBfloat16 rows and columns. Sums stay float32.
 struct Method {
-  Precision precision;
+  bool in_bfloat16;
   bool skips_zeros;  // whether to look for columns that a ReLU has zeroed
 };
+constexpr int kLeastForBfloat16 = 32;
 
-// A [depth, width] weight matrix, laid out for the products.
-class Weight {
+// How a [depth, width] weight matrix is laid out for the products. One of a single row is just
+// that row, followed by zeros.
+class Panels {
  public:
-  static Weight of(const float* matrix, int rows, int columns, Method method) {
-    return Weight(matrix, columns, 1, rows, columns, method);
-  }
-  static Weight transposed(const float* matrix, int rows, int columns, Method method) {
-    return Weight(matrix, 1, columns, columns, rows, method);
-  }
+  Panels(int depth, int width, Method method);
 
-  // to[left.count, padded(width)] = start + left this
-  void multiply(Rows left, Start start, float* to, ptrdiff_t stride, Lookahead& ahead) const;
+  size_t floats() const;
 
-  // The same into a tensor's rows. They go through `spare` unless they are whole vectors.
-  void multiply_out(Rows left, Start start, float* to, Tile spare, Lookahead& ahead) const {
-    if (width_ == padded(width_)) return multiply(left, start, to, width_, ahead);
-    spare.width = width_;
-    multiply(left, start, spare.data, spare.stride, ahead);
-    write_tile(spare, to, left.count);
-  }
+  // Lays out a row-major matrix, which is [width, depth] if it is `transposed`.
+  void pack(const float* matrix, bool transposed, float* panels) const;
+
+  // to = start + left panels
+  void multiply(Rows left, const float* panels, Start start, Rows to, Lookahead& ahead) const;
 
  private:
-  Weight(const float* data, ptrdiff_t depth_step, ptrdiff_t width_step, int depth, int width,
-         Method method);
-
-  std::vector<Vec> panels_;
-  int steps_, width_;  // a step is one row of the matrix, or two in bfloat16
+  int depth_, width_;
   bool paired_, skips_zeros_;
+  int steps_;  // a step is one row of the matrix, or two in bfloat16
 };
 
-// to[left.width, right.width] += left^T right. The rows of `right` and `to` are padded as a Tile's.
+// to[left.width, right.width] += left^T right. The rows of `to` are stride_for(right.width) apart.
 void add_outer_products(Rows left, Rows right, float* to, Method method, Lookahead& ahead);
 
-}  // namespace heptrkx
+}  // namespace heptrkx::network

@@ -18,7 +18,7 @@
 // A pass over a tile is a function of its own: it has all the registers, and a name in a profile.
 #define HEPTRKX_STAGE __attribute__((noinline))
 
-namespace heptrkx {
+namespace heptrkx::network {
 
 // kPanelVectors is as many columns of accumulators as the registers hold beside six rows.
 #if defined(HEPTRKX_VECTOR_LANES)  // another CPU's layout, for tests
@@ -117,6 +117,10 @@ HEPTRKX_INLINE void with_width(int width, Body body) {
   }
 }
 
+HEPTRKX_INLINE void prefetch_row(const float* row, int width) {
+  for (int c = 0; c < width; c += kLine / 4) __builtin_prefetch(row + c);
+}
+
 // Lists `first` + each lane that is not zero, and returns how many. It may write kLanes entries.
 HEPTRKX_INLINE int append_nonzero(Vec v, int first, int* list) {
 #ifdef HEPTRKX_AVX512
@@ -182,31 +186,54 @@ HEPTRKX_INLINE Vec square_root(Vec x) {
 // Comparisons are written so that a NaN passes through, for the trainer to catch.
 HEPTRKX_INLINE Vec relu(Vec x) { return x < Vec{} ? Vec{} : x; }
 
-// 1 / (1 + exp(-x)), to 2e-7. exp(-x) is 2^n 2^r, with |r| <= 1 / 2.
-HEPTRKX_INLINE Vec sigmoid(Vec x) {
-  const Vec rounder = splat(12582912.f + 127);  // a sum with 1.5 * 2^23 is a whole number
-#ifdef HEPTRKX_AVX512
-  x = _mm512_max_ps(splat(-80.f), _mm512_min_ps(splat(80.f), x));
-#elif defined(HEPTRKX_AVX2)
-  x = _mm256_max_ps(splat(-80.f), _mm256_min_ps(splat(80.f), x));
-#else
-  x = x > 80.f ? splat(80.f) : x;
-  x = x < -80.f ? splat(-80.f) : x;
-#endif
-  const Vec shifted = x * -1.44269504f + rounder;  // its low bits are the exponent of 2^n
-  const Vec r = x * -1.44269504f - (shifted - rounder);
-  Vec series = r * 1.32647273e-3f + 9.67151299e-3f;
-  series = series * r + 5.55073358e-2f;
-  series = series * r + 2.40222424e-1f;
-  series = series * r + 6.93147004e-1f;
-  series = series * r + 1.f;
-  const Vec sum = series * (Vec)((Bits)shifted << 23) + 1.f;
-#ifdef HEPTRKX_AVX512  // one step of Newton's method is faster there than a division
-  const Vec guess = _mm512_rcp14_ps(sum);
-  return guess * (2.f - sum * guess);
-#else
-  return 1.f / sum;
+// Keeps a vector in a register, and its computation in the place where it is written.
+HEPTRKX_INLINE void pinned([[maybe_unused]] Vec& value) {
+#if defined(__x86_64__) && !defined(HEPTRKX_VECTOR_LANES)
+  asm volatile("" : "+v"(value));
 #endif
 }
 
-}  // namespace heptrkx
+HEPTRKX_INLINE Vec clamped(Vec x, float limit) {
+#ifdef HEPTRKX_AVX512
+  return _mm512_max_ps(splat(-limit), _mm512_min_ps(splat(limit), x));
+#elif defined(HEPTRKX_AVX2)
+  return _mm256_max_ps(splat(-limit), _mm256_min_ps(splat(limit), x));
+#else
+  x = x > limit ? splat(limit) : x;
+  return x < -limit ? splat(-limit) : x;
+#endif
+}
+
+HEPTRKX_INLINE Vec quotient(Vec above, Vec below) {
+#ifdef HEPTRKX_AVX512  // one step of Newton's method is faster there than a division
+  const Vec guess = _mm512_rcp14_ps(below);
+  return above * guess * (2.f - below * guess);
+#else
+  return above / below;
+#endif
+}
+
+// Replaces each x by 1 / (1 + exp(-x)), to 2e-7. exp(-x) is 2^n 2^r with |r| <= 1 / 2, and 2^r is
+// (q + r) / (q - r) for a parabola q, so one division serves both. Each is a long chain of
+// dependent instructions, and the CPU overlaps the chains only if they advance in step.
+template <int kCount>
+HEPTRKX_INLINE void sigmoids(Vec (&x)[kCount]) {
+  const Vec rounder = splat(12582912.f + 127);  // a sum with 1.5 * 2^23 is a whole number
+  Vec power[kCount];
+  auto each = [&](auto next) __attribute__((always_inline)) {
+#pragma GCC unroll 8
+    for (int k = 0; k < kCount; ++k) x[k] = next(x[k], power[k]), pinned(x[k]);
+  };
+  each([](Vec x, Vec&) { return x * -1.44269504f; });
+  each([](Vec t, Vec&) { return clamped(t, 115); });
+  each([&](Vec t, Vec& power) { return power = t + rounder, pinned(power), t; });
+  each([&](Vec t, Vec& power) { return t - (power - rounder); });
+  each([](Vec r, Vec& power) {
+    const Vec q = r * r * 0.11523545f + 2.88540815f, below = q - r;
+    power = (q + r) * (Vec)((Bits)power << 23) + below;  // the low bits were 2^n's exponent
+    return below;
+  });
+  each([](Vec below, Vec& sum) { return quotient(below, sum); });
+}
+
+}  // namespace heptrkx::network

@@ -4,9 +4,11 @@
 // is typically all zero in 40% of its columns. Leaving out those terms changes no sum.
 #pragma once
 
+#include <vector>
+
 #include "matmul.h"
 
-namespace heptrkx {
+namespace heptrkx::network {
 namespace detail {
 
 constexpr int kLivePerLine = 2;  // also what lists are padded to
@@ -148,4 +150,4 @@ class SparseRows {
   int* lists_;
 };
 
-}  // namespace heptrkx
+}  // namespace heptrkx::network

@@ -6,7 +6,7 @@
 
 #include "node_sums.h"
 
-namespace heptrkx {
+namespace heptrkx::network {
 
 constexpr int kWaveTasks = 32;
 
@@ -143,4 +143,4 @@ class Accumulators {
   float* memory_ = nullptr;
 };
 
-}  // namespace heptrkx
+}  // namespace heptrkx::network

@@ -6,7 +6,7 @@
 
 #include "simd.h"
 
-namespace heptrkx {
+namespace heptrkx::network {
 
 constexpr int kTileRows = 96;  // at most; a multiple of every panel's height and of the lanes
 
@@ -20,62 +20,36 @@ float* scratch(size_t floats) {
   thread_local std::unique_ptr<Line[]> lines;
   thread_local size_t count = 0;
   const size_t needed = ceil_div(floats, kLine / 4);
-  if (count < needed) lines.reset(), lines.reset(new Line[count = needed]);
+  if (count < needed) count = 0, lines.reset(), lines.reset(new Line[needed]), count = needed;
   return reinterpret_cast<float*>(lines.get());
 }
 
-// Rows of `width` values, `stride` apart, in a tensor or a tile.
+// Rows of `width` values, `stride` apart. Where vectors read them, each is followed by finite
+// numbers up to a whole vector, and those are zeros unless a step says otherwise.
 struct Rows {
-  const float* data;
+  float* data;  // null where they are absent
   ptrdiff_t stride;
   int count, width;
 
-  static Rows of(const float* tensor, int64_t first, int count, int width) {
-    return {tensor + first * width, width, count, width};
-  }
-  const float* row(int i) const { return data + i * stride; }
+  explicit operator bool() const { return data; }
+  float* row(int64_t i) const { return data + i * stride; }
 };
 
-// Rows in a thread's scratch, padded to whole vectors. A spare line keeps wide ones off each
-// other's cache sets.
-struct Tile {
-  float* data;
-  int stride, width;
+// The stride of a matrix in scratch memory. A spare line keeps wide rows off each other's cache sets.
+constexpr int stride_for(int width) { return padded(width) + (width > 32 ? kLine / 4 : 0); }
 
-  static constexpr int stride_for(int width) {
-    return padded(width) + (width > 32 ? kLine / 4 : 0);
-  }
-  static size_t floats(int width) { return size_t(kTileRows) * stride_for(width); }
-  static Tile carve(float*& memory, int width) {
-    const Tile tile{memory, stride_for(width), width};
-    memory += floats(width);
-    return tile;
-  }
-  float* row(int i) const { return data + i * stride; }
-  Rows rows(int count) const { return {data, stride, count, width}; }
-};
-
-// How many rows make a tile. Those of narrow layers fit the first level of cache.
-constexpr int tile_rows_for(int widest) { return widest > 32 ? kTileRows : kTileRows / 2; }
-
-// Copies between a tile and the rows of a tensor.
-HEPTRKX_STAGE inline void read_tile(Tile tile, const float* from, int rows) {
-  with_width(tile.width, [=](auto width) {
-    for (int i = 0; i < rows; ++i)
-      across(width, [&] HEPTRKX_LANES { store(tile.row(i) + c, lanes.get(from + i * width + c)); });
-  });
+// Calls body(first column, vectors) across a row, for at most kMost vectors at a time. Their number
+// is a constant, so that what belongs to those columns can stay in registers.
+template <int kMost = 4, class Body>
+HEPTRKX_INLINE void by_columns(int width, Body body, int c = 0) {
+  for (; c + (kMost - 1) * kLanes < width; c += kMost * kLanes)
+    body(c, std::integral_constant<int, kMost>());
+  if constexpr (kMost > 1) by_columns<kMost / 2>(width, body, c);
 }
+#define HEPTRKX_COLUMNS (int c, auto vectors) __attribute__((always_inline))
 
-HEPTRKX_STAGE inline void write_tile(Tile tile, float* to, int rows) {
-  with_width(tile.width, [=](auto width) {
-    for (int i = 0; i < rows; ++i)
-      across(width, [&] HEPTRKX_LANES { lanes.put(to + i * width + c, load(tile.row(i) + c)); });
-  });
-}
-
-// Whether rows of a tensor can be written by `stream`.
-inline bool can_stream(const float* to, int width) {
-  return width % (kLine / 4) == 0 && reinterpret_cast<uintptr_t>(to) % kLine == 0;
+HEPTRKX_INLINE void add_vectors(float* to, const Vec* more, int vectors) {
+  for (int j = 0; j < vectors; ++j) store(to + j * kLanes, load(to + j * kLanes) + more[j]);
 }
 
 // A number for each row of a tile, as the sum of a vector's lanes.
@@ -90,4 +64,4 @@ struct RowSums {
   }
 };
 
-}  // namespace heptrkx
+}  // namespace heptrkx::network

@@ -3,7 +3,7 @@
 
 #include <sys/mman.h>
 
-#include "kernel.h"
+#include "heptrkx.h"
 #include "tensorflow/core/framework/op_kernel.h"
 
 namespace heptrkx {
@@ -20,6 +20,15 @@ class Tensors {
   template <class... Words>
   void require(bool condition, Words... words) {
     if (!condition && ok()) context_->SetStatus(absl::InvalidArgumentError(absl::StrCat(words...)));
+  }
+
+  int threads() const { return context_->device()->tensorflow_cpu_worker_threads()->num_threads; }
+
+  // Takes the heptrkx_status of the op's call to the library.
+  void end(int32_t status, const char* problem = "") {
+    if (status == HEPTRKX_NO_MEMORY)
+      context_->SetStatus(absl::ResourceExhaustedError("the native library ran out of memory"));
+    require(status == HEPTRKX_DONE, problem);
   }
 
   int count(const char* name) const {
@@ -46,34 +55,18 @@ class Tensors {
     return ok() ? present(tensor.flat<T>().data()) : nullptr;
   }
 
-  // Member k of an output list, in the memory of input `reuse` if nothing else needs that.
+  // Member k of an output list. Null if the list is shorter.
   template <class T = float>
-  T* out(const char* name, int k, std::initializer_list<int64_t> dims,
-         const char* reuse = nullptr) {
+  T* out(const char* name, int k, std::initializer_list<int64_t> dims) {
     int start = 0, stop = 0;
     if (!ok() || !context_->op_kernel().OutputRange(name, &start, &stop).ok()) return nullptr;
     if (start + k >= stop) return nullptr;
-    std::vector<int> candidates;
-    if (reuse && count(reuse)) candidates.push_back(index(reuse, 0));
     tf::Tensor* tensor = nullptr;
-    const absl::Status status = context_->forward_input_or_allocate_output(
-        candidates, start + k, tf::TensorShape(dims), &tensor);
+    const absl::Status status = context_->allocate_output(start + k, tf::TensorShape(dims), &tensor);
     if (!status.ok()) context_->SetStatus(status);
     if (!ok()) return nullptr;
     prefer_huge_pages(tensor->data(), tensor->TotalBytes());
     return present(tensor->flat<T>().data());
-  }
-
-  Edges edges(int64_t rows) {
-    const int32_t* nodes = in<int32_t>("nodes", 0, {});
-    const Edges edges{{in<int32_t>("ends", 0, {rows}), in<int32_t>("ends", 1, {rows})},
-                      nodes ? *nodes : 0};
-    require(edges.nodes >= 0, "the number of nodes is negative");
-    const int64_t bad = ok() && edges.ends[0] ? first_bad_edge(edges, rows) : -1;
-    if (bad >= 0)
-      require(false, "edge ", bad, " joins ", edges.ends[1][bad], " to ", edges.ends[0][bad],
-              ", out of range for ", edges.nodes, " nodes");
-    return ok() ? edges : Edges{};
   }
 
  private:

@@ -6,7 +6,8 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from heptrkx.engines.fused import FusedEngine, op_library
+from heptrkx.engines.fused import FusedEngine
+from heptrkx.engines.op import op_library
 from heptrkx.engines.plain import PlainEngine
 from tests.engines.test_op import ROWS, SHAPES, WIDTHS, links_for, values
 

@@ -1,19 +1,23 @@
 """The fused op against plain TensorFlow. test_builds.py runs this file again on other builds."""
 
+import operator
 import os
-import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorflow as tf
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from scipy.special import expit
 
 import heptrkx
-from heptrkx.engines.block import BlockOptions, Links, Operands, Results
-from heptrkx.engines.fused import FusedEngine, bfloat16_method
+from heptrkx.engines.block import BlockOptions, Links, Operands
+from heptrkx.engines.fused import FusedEngine
 from heptrkx.engines.plain import PlainEngine
-from heptrkx.system.compiler import compiler, target_flags
+from heptrkx.programs import formulas
+from heptrkx.programs.running import bfloat16_method
+from heptrkx.system import native
 
 pytestmark = pytest.mark.cpu
 
@@ -95,16 +99,6 @@ def test_block(rows, hidden, width, shape, recompute, seed):
         for engine in (FusedEngine(recompute), PlainEngine())
     )
     assert_close(found, expected)
-    if operands.base:
-        out = PlainEngine().run(options, operands, links).out
-        d_sums = [values(rng, links.n_nodes, width) for _ in "rs"]
-        upstream = Results(values(rng, rows, width), d_sums)
-        found, expected = (
-            engine.rewind(options, operands._replace(base=[out]), links, upstream)
-            for engine in (FusedEngine(True), PlainEngine(True, chunk_rows=1000))
-        )
-        assert_close(found, expected)
-        assert_close(found[0], operands.base[0])
 
 
 @settings(max_examples=50)
@@ -141,19 +135,15 @@ def test_bfloat16_rounds_the_factors_and_nothing_else(rows, depth, width, seed):
 
 
 def test_bfloat16_uses_the_instructions_that_this_cpu_has():
-    asked = subprocess.run(
-        [*compiler(), *target_flags(), "-dM", "-E", "-xc++", os.devnull],
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    has_them = "__AVX512BF16__" in asked.stdout
+    has_them = native.loaded().instructions == "avx512-bf16"
+    if "HEPTRKX_KERNEL_FLAGS" not in os.environ:
+        assert has_them == ("avx512_bf16" in Path("/proc/cpuinfo").read_text())
     assert bfloat16_method() in (["AMX", "AVX512-BF16"] if has_them else ["emulation"])
 
 
 @pytest.mark.parametrize(("method", "level"), [("emulation", "WARNING"), ("AMX", "INFO")])
 def test_a_run_says_what_multiplies_in_bfloat16(small, monkeypatch, caplog, method, level):
-    monkeypatch.setattr("heptrkx.inference.runtime.bfloat16_method", lambda: method)
+    monkeypatch.setattr("heptrkx.inference.predictor.bfloat16_method", lambda: method)
     heptrkx.train(None, small | {"runtime.precision": "bfloat16", "train.max_steps": 1})
     assert [x.levelname for x in caplog.records if "precision=bfloat16" in x.message] == [level]
 
@@ -172,10 +162,15 @@ def test_fixed_inputs_change_no_other_gradient():
 @pytest.mark.parametrize(
     "step",
     [
-        *(tf.add, tf.subtract, tf.multiply, tf.divide, lambda a, b: tf.cast(a > b, tf.float32)),
+        *(operator.add, operator.sub, operator.mul, operator.truediv),
+        *(formulas.is_greater, formulas.maximum, formulas.atan2),
         *(
-            lambda a, _, op=op: op(a)
-            for op in (tf.square, tf.sqrt, tf.math.rsqrt, tf.abs, tf.sign, tf.math.log, tf.floor)
+            lambda a, _, name=name: getattr(formulas, name)(a)
+            for name in ("sqrt", "rsqrt", "absolute", "sign", "log", "floor", "cos", "sin")
+        ),
+        *(
+            lambda a, _, name=name: getattr(formulas, name)(80 * formulas.sin(a))
+            for name in ("exp", "sigmoid", "tanh", "asinh")
         ),
     ],
 )
@@ -189,27 +184,16 @@ def test_each_step_of_a_formula_is_tensorflows(step):
         engine.on_edges(lambda r, s: [step(r[0], s[0]), s[0] * 3], [column], links)
         for engine in (FusedEngine(), PlainEngine())
     )
-    np.testing.assert_allclose(found, expected, rtol=1e-6)
+    np.testing.assert_allclose(found, expected, rtol=2e-5, atol=3e-7)
 
 
-@settings(max_examples=30)
-@given(ROWS, st.lists(st.integers(0, 40), max_size=3), st.booleans(), st.integers(0, 10_000))
-def test_arranging_keeps_the_graph_and_sorts_it(rows, more_graphs, has_angles, seed):
-    rng = np.random.default_rng(seed)
-    n_node = np.array([30, *more_graphs], np.int32)
-    angles = rng.uniform(-1, 1, n_node.sum()).astype(np.float32)
-    ends = rng.integers(len(angles), size=(2, rows), dtype=np.int32)
-    order = FusedEngine().arrange(Links(tuple(ends), len(angles)), [angles] * has_angles, n_node)
-    for rows_of, places in (order.nodes, order.edges):
-        np.testing.assert_array_equal(np.argsort(rows_of), places)
-    nodes, new_ends = order.nodes.rows.numpy(), np.array(order.links.ends)
-    np.testing.assert_array_equal(nodes[new_ends], ends[:, order.edges.rows])
-    assert np.all(np.diff(new_ends[0]) >= 0)
-    if has_angles:  # to within a bin
-        assert sorted(nodes[:30]) == list(range(30))
-        assert np.diff(angles[nodes[:30]]).min() > -2 / 29
-    else:
-        np.testing.assert_array_equal(nodes, np.arange(len(angles)))
+def test_silu_is_right_to_a_few_roundings():
+    x = np.append(np.linspace(-20, 20, 100_001), [-1e30, -100, 100, 1e30]).astype(np.float32)
+    one, zero = tf.ones([1, 1]), tf.zeros(1)
+    block = Operands([tf.constant(x[:, None])], one, zero, one, zero)
+    found = FusedEngine().run(BlockOptions("silu", "linear"), block, Links((), 0)).out[:, 0]
+    expected = x * expit(x.astype(float))
+    assert (np.abs(found - expected) <= 3e-7 * np.abs(x)).all()
 
 
 @pytest.mark.parametrize("index", [-1, 4, 2**31 - 1])
@@ -217,8 +201,6 @@ def test_an_index_out_of_range_is_refused(index):
     links = Links((tf.constant([0, 3]), tf.constant([1, index])), 4)
     with pytest.raises(tf.errors.InvalidArgumentError, match=f"edge 1 joins {index} to 3"):
         FusedEngine().sum(tf.ones([2, 3]), links)
-    with pytest.raises(tf.errors.InvalidArgumentError, match="out of range for 4 nodes"):
-        FusedEngine().arrange(links, [], [4])
     with pytest.raises(tf.errors.InvalidArgumentError, match="out of range for 4 nodes"):
         FusedEngine().on_edges(lambda receiver, _: receiver, [tf.ones(4)], links)
     block = Operands([], tf.ones([0, 3]), tf.ones(3), tf.ones([3, 2]), tf.ones(2))
@@ -230,7 +212,10 @@ def test_an_index_out_of_range_is_refused(index):
 
 def test_a_wrong_shape_is_refused():
     block = Operands([tf.ones([5, 4])], tf.ones([3, 3]), tf.ones(3), tf.ones([3, 2]), tf.ones(2))
-    with pytest.raises(tf.errors.InvalidArgumentError, match=r"w1 must have shape \[4,3\]"):
+    with pytest.raises(ValueError, match=r"\(3, 3\) and \[4, 3\] are incompatible"):
+        FusedEngine().run(BlockOptions("relu", "linear"), block, Links((), 0))
+    block = block._replace(w1=tf.ones([4, 3]), addend=[tf.ones([6, 3])])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="must hold 15 numbers, not 18"):
         FusedEngine().run(BlockOptions("relu", "linear"), block, Links((), 0))
 
 

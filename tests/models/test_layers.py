@@ -76,7 +76,7 @@ def test_outside_a_run_a_layer_is_fused_unless_it_is_compiled(layer, widths):
 
     plain, compiled = tf.function(gradients), tf.function(gradients, jit_compile=True)
     ops = {op.type for op in plain.get_concrete_function(graph.nodes).graph.get_operations()}
-    assert {"HeptrkxBlock", "HeptrkxBlockGrad"} <= ops
+    assert "HeptrkxProgram" in ops and "MatMul" not in ops
     assert max(map(relative_error, plain(graph.nodes), compiled(graph.nodes))) < 1e-4
 
 

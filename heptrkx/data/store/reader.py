@@ -11,8 +11,8 @@ import numpy as np
 
 from heptrkx.data.rows import widened
 from heptrkx.data.store import paths
-from heptrkx.data.store.encoding import DIGESTED
-from heptrkx.data.store.tables import DiskTable, Table, row_bytes
+from heptrkx.data.store.encoding import DIGESTED, Encoded
+from heptrkx.data.store.tables import ArrayTable, DiskTable, Table, row_bytes
 from heptrkx.errors import InputError, about, cause_of
 from heptrkx.event.graph import EventGraph, check_fits_memory, frame_from
 
@@ -166,12 +166,29 @@ class Store:
 
     def input_order(self, graph_id: int) -> np.ndarray:
         """The rows that put anything in stored edge order back into the input's order."""
-        return np.argsort(self.rows(paths.INPUT_ROW, graph_id))
+        return np.argsort(self.rows(paths.INPUT_ROW, graph_id), kind="stable")
 
     def __iter__(self) -> Iterator[EventGraph]:
         """Every graph exactly as it was written."""
         for graph_id in range(len(self)):
             yield self.read(graph_id).take_edges(self.input_order(graph_id))
+
+
+class HeldStore(Store):
+    """One graph that is in no file. Messages give `label` in place of a path."""
+
+    def __init__(self, graph: Encoded, label: str, notes: dict[str, Any]) -> None:
+        self.path, self.notes, self.names = Path(label), notes, [graph.name]
+        self.coordinates = frame_from(graph.traits["coordinates"])
+        self.digests = np.array([graph.digest], np.uint64)
+        self.true_edges = np.array([np.sum(graph.arrays.get(paths.LABELS, 0))], np.int64)
+        rows = {paths.kind_of(name): len(array) for name, array in graph.arrays.items()}
+        self.offsets = {kind: np.array([0, rows.get(kind, 0)]) for kind in paths.KINDS}
+        self.tables = {name: ArrayTable(array) for name, array in graph.arrays.items()}
+        self._present = {}
+
+    def close(self) -> None:
+        self.tables.clear()
 
 
 def _datasets(file: h5py.File) -> list[str]:

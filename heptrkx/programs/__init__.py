@@ -1,0 +1,1 @@
+"""Networks as programs for the native library: their steps, gradients, sweeps and memory."""
