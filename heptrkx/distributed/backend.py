@@ -67,6 +67,8 @@ class Backend(Team):
     def on_replicas(self, function: Any) -> Callable[[Sequence[Any]], Sequence[Any]]:
         """A tf.function of one argument, lifted to take and return one for each local replica."""
         call = called_directly(function)
+        if self.on_host and len(tf.config.list_logical_devices()) == 1:
+            return lambda arguments: list(map(call, arguments))
         return lambda arguments: self.on_devices(call, arguments)
 
     def prepare_allreduce(self) -> None:

@@ -30,18 +30,20 @@ def called_directly(function: Any) -> Callable[..., Any]:
         return function  # it is traced for each shape, or its arguments need placing
 
     @functools.cache
-    def traced() -> tuple[Any, list[tf.DType]]:
+    def traced() -> tuple[Any, list[tf.DType], list[tf.Tensor]]:
         concrete = function.get_concrete_function()
         concrete.add_to_graph()
-        return concrete, [output.dtype for output in concrete.outputs]
+        return concrete, [output.dtype for output in concrete.outputs], concrete.captured_inputs
 
     def call(*arguments: Any) -> Any:
         # Functions run eagerly when someone is debugging a module of their own.
         if _usual_way.get() or tf.config.functions_run_eagerly():
             return function(*arguments)
-        concrete, types = traced()
-        inputs = [*tf.nest.flatten(arguments), *concrete.captured_inputs]
+        concrete, types, captured = traced()
+        inputs = [*tf.nest.flatten(arguments), *captured]
         outputs = tf.raw_ops.StatefulPartitionedCall(args=inputs, Tout=types, f=concrete)
-        return tf.nest.pack_sequence_as(concrete.structured_outputs, outputs) if types else None
+        if isinstance(layout := concrete.structured_outputs, tf.Tensor):
+            return outputs[0]
+        return tf.nest.pack_sequence_as(layout, outputs) if types else None
 
     return call

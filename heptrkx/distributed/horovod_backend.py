@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from heptrkx.distributed.backend import HOST, Backend, Hardware
+from heptrkx.distributed.direct_call import called_directly
 from heptrkx.distributed.rendezvous import arrange_gloo, gloo_address
 from heptrkx.errors import InputError, TrainingError
 from heptrkx.system.gpus import gpu_sharers, own_gpu
@@ -44,6 +45,14 @@ class HorovodBackend(Backend):
 
     def prepare_allreduce(self) -> None:
         """NCCL serves if every rank has it, and a GPU to itself."""
+
+        # Horovod's function is several eager ops, which take longer than the sum itself.
+        def on_host(own: tf.Tensor) -> tf.Tensor:
+            with tf.device(HOST):
+                return self._sum(own)
+
+        traced = tf.function(on_host, input_signature=[tf.TensorSpec([None])], autograph=False)
+        self._sum_on_host = called_directly(traced)
         has_nccl = self.hardware.kind == "GPU" and bool(self._hvd.nccl_built())
         alone = gpu_sharers(self, own_gpu(detect(), 1)) == 1
         self._sums_on_device = all(self.allgather(has_nccl and alone))
@@ -58,16 +67,15 @@ class HorovodBackend(Backend):
         if self.size == 1:
             return vectors, more
         if self._sums_on_device:
-            with self.scope():
+            with self.scope(), self._collective():
                 total = self._sum(tf.concat([vectors[0], more], 0))
                 return [total[: -len(more)]], total[-len(more) :].numpy()
-        with tf.device(HOST):
-            total = self._sum(tf.constant(np.concatenate([vectors[0].numpy(), more]))).numpy()
+        with self._collective():
+            total = self._sum_on_host(np.concatenate([vectors[0].numpy(), more])).numpy()
         return self.to_devices([total[: -len(more)]]), total[-len(more) :]
 
     def _sum(self, own: tf.Tensor) -> tf.Tensor:
-        with self._collective():
-            return self._hvd.allreduce(own, op=self._hvd.Sum, name="step")
+        return self._hvd.allreduce(own, op=self._hvd.Sum, name="step")
 
     def allgather(self, value: T) -> list[T]:
         with tf.device(HOST), self._collective():

@@ -194,7 +194,8 @@ def unchecked_graph(
     nodes: np.ndarray, senders: np.ndarray, receivers: np.ndarray, **fields: Any
 ) -> EventGraph:
     """Make a graph of arrays that are known to be right, without another pass over them."""
-    graph = EventGraph(np.zeros((0, 1), np.float32), senders[:0], receivers[:0])
+    graph = object.__new__(EventGraph)  # whose other fields have their defaults in the class
+    vars(graph).update(node_columns={}, edge_columns={}, particle_columns={})
     vars(graph).update(nodes=nodes, senders=senders, receivers=receivers, **fields)
     return graph
 

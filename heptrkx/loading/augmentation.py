@@ -16,7 +16,7 @@ from heptrkx.data.geometric_features import (
 from heptrkx.data.profile import Profile
 from heptrkx.errors import InputError
 from heptrkx.event.geometry import wrap
-from heptrkx.event.graph import Coordinates, EventGraph, Frame, Signature
+from heptrkx.event.graph import Coordinates, EventGraph, Frame, Signature, unchecked_graph
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class Augmentation:
             edges = edges.copy()
             ends = where.of(nodes)[:, [graph.senders, graph.receivers]]
             _follow(edges, self.edge_features, EDGE_FORMULAS, ends)
-        return dataclasses.replace(graph, nodes=nodes, edge_features=edges)
+        return unchecked_graph(**vars(graph) | {"nodes": nodes, "edge_features": edges})
 
 
 def choose_augmentation(

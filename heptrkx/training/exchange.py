@@ -23,6 +23,8 @@ def exchange(
     backend: Backend, sums: Sequence[tf.Tensor], status: Status
 ) -> tuple[Sequence[tf.Tensor], Status]:
     """`sums` has what `Gradients` gives, for each local replica. Each gets the total of all."""
+    if backend.replicas == 1:
+        return sums, status
     extra = np.zeros(3 + 2 * backend.size, np.float32)
     extra[:3] = status[:3]
     # Slots for each rank, since only sums are taken and float32 counts exactly only so far.

@@ -1,5 +1,6 @@
 """The training loop, the same under every backend. It computes steps; callbacks do the rest."""
 
+import itertools
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -39,14 +40,15 @@ class Loop:
         self._backend.prepare_allreduce()
         self.timing.start()
         self.callbacks.on_start()
-        with closing(self._loader.batches(state.step, self.gradients.send)) as batches:
+        with closing(self._loader.batches(state.step, self.gradients.send)) as loaded:
+            batches = _Coming(loaded)
             while not (state.finished or state.stopping):
                 self._figures.add(self._take_step(batches))
                 self.callbacks.on_step()
         self._figures.read()
         self._raise_any(state.problem)
 
-    def _take_step(self, batches: Iterator[ReplicaBatches]) -> Unread:
+    def _take_step(self, batches: "_Coming") -> Unread:
         """One update of the weights."""
         state, schedule, compiled = self.state, self._schedule, len(self.gradients.compiled)
         problem: Exception | None = state.problem
@@ -56,6 +58,8 @@ class Loop:
             sums, loading, edges, problem = self.gradients.zeros, 0.0, 0, error
         if self._backend.size > 1 and self._backend.hardware.kind == "GPU":
             sums[0][-1].numpy()  # the exchange would wait for the device, and take its time
+        if self._backend.size > 1 and not problem and (state.step + 1) % schedule.validation_steps:
+            loading += batches.take_early()
         own = Status(
             stop=self.callbacks.stop_reason() is not None,
             failed=problem is not None,
@@ -78,15 +82,13 @@ class Loop:
             result = state.update(totals, rate, state.step)
         return Unread(state.step, result, sums, rate, len(graph_ids), edges)
 
-    def _own_gradients(
-        self, coming: Iterator[ReplicaBatches]
-    ) -> tuple[Sequence[tf.Tensor], float, int]:
+    def _own_gradients(self, coming: "_Coming") -> tuple[Sequence[tf.Tensor], float, int]:
         """Each local replica's sum over its share, the seconds waited for it, and its edges."""
         sums: Sequence[tf.Tensor] = []
         loading, edges, ends_step = 0.0, 0, False
         while not ends_step:
             asked = time.perf_counter()
-            batches, activations, more_edges, ends_step = next(coming)
+            batches, activations, more_edges, ends_step = coming.take()
             loading += time.perf_counter() - asked
             edges += more_edges
             if batches:
@@ -98,3 +100,26 @@ class Loop:
         for found in self._backend.allgather(problem):
             if found is not None:
                 raise shared(found)
+
+
+class _Coming:
+    """The loader's batches. Taking one sets its thread to work on the one after."""
+
+    def __init__(self, batches: Iterator[ReplicaBatches]) -> None:
+        self._batches, self._early = batches, list[ReplicaBatches | InputError]()
+
+    def take(self) -> ReplicaBatches:
+        if isinstance(
+            found := self._early.pop() if self._early else next(self._batches), InputError
+        ):
+            raise found
+        return found
+
+    def take_early(self) -> float:
+        """Have the loader work while this rank waits for the others. Returns the seconds taken."""
+        began = time.perf_counter()
+        try:
+            self._early.extend(itertools.islice(self._batches, 1))
+        except InputError as error:  # which belongs to the next step
+            self._early.append(error)
+        return time.perf_counter() - began

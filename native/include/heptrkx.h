@@ -238,7 +238,7 @@ typedef struct {
   int32_t n_weights;
   // Each of these is null, or as long as all the weights. Adam has a square, and SGD has none.
   float *mean, *square, *average;
-  float* sound;  // 1, and 0 from the first step that is not finite
+  float* sound;             // 1, and 0 from the first step that is not finite
   float betas[2], epsilon;  // for SGD the first beta is the momentum
   float clip_norm, largest_gradient, decay;
   bool decays_apart;  // whether the decay goes past the optimiser, and not into the gradient

@@ -13,11 +13,12 @@ Operand read_copy(Reader& reader, int width) {
   return reader.operand(kWritten | kOptional | kStreamed, width);
 }
 
-HEPTRKX_INLINE void put_copy(float* to, Vec value, bool is_aligned) {
-  is_aligned ? stream(to, value) : store(to, value);
+// Returns the rows that a step is to stream to as it goes. Any that it cannot are copied here.
+Rows to_stream(Rows copy, Rows x) {
+  if (reinterpret_cast<uintptr_t>(copy.data) % kLine == 0) return copy;
+  for (int i = 0; i < x.count; ++i) std::copy_n(x.row(i), padded(x.width), copy.row(i));
+  return {};
 }
-
-bool is_aligned(Rows rows) { return reinterpret_cast<uintptr_t>(rows.data) % kLine == 0; }
 
 // out = relu(x) or silu(x), and for the latter its `slope`, which is 1 / 2 past a row's end
 class Activate : public Step {
@@ -31,14 +32,13 @@ class Activate : public Step {
 
   void take(Tile& tile) const override {
     Rows x = tile[x_];
-    const Rows out = tile[out_], slope = tile[slope_], copy = tile[copy_];
+    const Rows out = tile[out_], slope = tile[slope_], copy = to_stream(tile[copy_], x);
     const auto is_dense = [&](Rows rows) { return !rows || rows.stride == padded(x.width); };
     if (is_dense(x) && is_dense(out) && is_dense(slope) && is_dense(copy))
       x.width = x.count * x.stride, x.count = 1;
     if (!is_silu_) return rectify(x, out);
-    slope ? copy ? silu<true, true>(x, out, slope, copy) : silu<true, false>(x, out, slope, copy)
-    : copy ? silu<false, true>(x, out, slope, copy)
-           : silu<false, false>(x, out, slope, copy);
+    if (slope) return (copy ? silu<true, true> : silu<true, false>)(x, out, slope, copy);
+    (copy ? silu<false, true> : silu<false, false>)(x, out, slope, copy);
   }
 
  private:
@@ -49,13 +49,12 @@ class Activate : public Step {
 
   template <bool kSlopes, bool kCopies>
   HEPTRKX_STAGE static void silu(Rows x, Rows out, Rows slope, Rows copy) {
-    const bool streams = is_aligned(copy);
     for (int i = 0; i < x.count; ++i)
       by_columns<kLanes == 16 ? 8 : 6>(x.width, [&] HEPTRKX_COLUMNS {
         Vec gate[vectors];
         for (int j = 0; j < vectors; ++j) {
           gate[j] = load(x.row(i) + c + j * kLanes);
-          if (kCopies) put_copy(copy.row(i) + c + j * kLanes, gate[j], streams);
+          if (kCopies) stream(copy.row(i) + c + j * kLanes, gate[j]);
         }
         sigmoids(gate);
         for (int j = 0; j < vectors; ++j) {
@@ -83,12 +82,14 @@ class Gate : public Step {
 
   void take(Tile& tile) const override {
     float* const total = total_ < 0 ? nullptr : tile.gradients + total_;
-    (is_slope_ ? gate<true> : gate<false>)(tile[d_], tile[factor_], tile[out_], total);
+    if (!is_slope_) return gate<false>(tile[d_], tile[factor_], tile[out_], total);
+    with_fixed_width([=](auto... all) { gate<true>(all..., total); }, tile[d_], tile[factor_],
+                     tile[out_]);
   }
 
  private:
-  template <bool kIsSlope>
-  HEPTRKX_STAGE static void gate(Rows d, Rows factor, Rows out, float* total) {
+  template <bool kIsSlope, class Any>
+  HEPTRKX_STAGE static void gate(Any d, Any factor, Any out, float* total) {
     by_columns(d.width, [&] HEPTRKX_COLUMNS {
       Vec sum[vectors] = {};
       for (int i = 0; i < d.count; ++i)
@@ -97,7 +98,7 @@ class Gate : public Step {
           const Vec passed = kIsSlope ? given * by : by > Vec{} ? given : Vec{};
           store(out.row(i) + at, passed), sum[j] += passed;
         }
-      if (total) add_vectors(total + c, sum, vectors);
+      if (total) add_vectors(total + c, sum);
     });
   }
 
@@ -124,15 +125,27 @@ class Norm : public Step {
         sign_(reader.flag() ? -1 : 1) {}
 
   void take(Tile& tile) const override {
-    const Rows x = tile[x_], base = tile[base_], out = tile[out_], copy = tile[copy_];
-    const bool streams = is_aligned(copy);
+    const Rows copy = to_stream(tile[copy_], tile[x_]);
+    const auto normalise_all = [&](auto... all) {
+      with_constant(bool(copy), [&](auto copies) {
+        with_constant(bool(base_),
+                      [&](auto adds) { normalise(tile.run.packed, copies, adds, all...); });
+      });
+    };
+    with_fixed_width(normalise_all, tile[x_], tile[base_], tile[out_], copy);
+  }
+
+ private:
+  template <class Copies, class Adds, class Any>
+  HEPTRKX_STAGE void normalise(const float* packed, Copies copies, Adds adds, Any x, Any base,
+                               Any out, Any copy) const {
     RowSums squares;
     by_columns(x.width, [&] HEPTRKX_COLUMNS {
       for (int i = 0; i < x.count; ++i) {
         Vec sum = c ? squares.parts[i] : Vec{};
         for (int j = 0, at = c; j < vectors; ++j, at += kLanes) {
           const Vec value = load(x.row(i) + at);
-          if (copy) put_copy(copy.row(i) + at, value, streams);
+          if (copies) stream(copy.row(i) + at, value);
           sum += value * value;
         }
         squares.parts[i] = sum;
@@ -143,27 +156,25 @@ class Norm : public Step {
     by_columns(x.width, [&] HEPTRKX_COLUMNS {
       Vec gain[vectors], shift[vectors];
       for (int j = 0, at = c; j < vectors; ++j, at += kLanes) {
-        gain[j] = load(tile.run.packed + gain_ + at) * sign_;
-        shift[j] = load(tile.run.packed + shift_ + at) * sign_;
+        gain[j] = load(packed + gain_ + at) * sign_, shift[j] = load(packed + shift_ + at) * sign_;
       }
       for (int i = 0; i < x.count; ++i) {
         const Vec scale = splat(scales[i]);
         for (int j = 0, at = c; j < vectors; ++j, at += kLanes) {
           const Vec y = load(x.row(i) + at) * scale * gain[j] + shift[j];
-          store(out.row(i) + at, base ? y + load(base.row(i) + at) : y);
+          store(out.row(i) + at, adds ? y + load(base.row(i) + at) : y);
         }
       }
     });
   }
 
- private:
   const Operand x_, base_, out_, copy_;
   const size_t gain_, shift_;
   const float sign_;
 };
 
-// out = the gradient of a Norm's x, from d, that of its output. It also adds to the gradients of the
-// gain, the shift, and the bias before the norm.
+// out = the gradient of a Norm's x, from d, that of its output. It also adds to the gradients of
+// the gain, the shift, and the bias before the norm.
 class NormGradient : public Step {
  public:
   explicit NormGradient(Reader& reader)
@@ -178,7 +189,12 @@ class NormGradient : public Step {
   }
 
   void take(Tile& tile) const override {
-    const Rows x = tile[x_], d = tile[d_], out = tile[out_];
+    with_fixed_width([&](auto... all) { through(tile, all...); }, tile[x_], tile[d_], tile[out_]);
+  }
+
+ private:
+  template <class Any>
+  HEPTRKX_STAGE void through(const Tile& tile, Any x, Any d, Any out) const {
     const float* const gains = tile.run.packed + gain_;
     RowSums squares, overlaps;
     by_columns(x.width, [&] HEPTRKX_COLUMNS {
@@ -192,7 +208,7 @@ class NormGradient : public Step {
         }
         squares.parts[i] = square, overlaps.parts[i] = overlap;
       }
-      add_vectors(tile.gradients + d_shift_ + c, d_shift, vectors);
+      add_vectors(tile.gradients + d_shift_ + c, d_shift);
     });
     float scales[kTileRows], pulls[kTileRows];  // how much of a row the variance takes from its own
     squares.each(x.count, [&](int i, Vec sums) { store(scales + i, scale_of(sums, x.width)); });
@@ -212,12 +228,11 @@ class NormGradient : public Step {
           store(out.row(i) + at, d_x);
         }
       }
-      add_vectors(tile.gradients + d_gain_ + c, d_gain, vectors);
-      if (total_ >= 0) add_vectors(tile.gradients + total_ + c, total, vectors);
+      add_vectors(tile.gradients + d_gain_ + c, d_gain);
+      if (total_ >= 0) add_vectors(tile.gradients + total_ + c, total);
     });
   }
 
- private:
   const Operand x_, d_, out_;
   const size_t gain_;
   const ptrdiff_t d_gain_, d_shift_, total_;

@@ -91,9 +91,7 @@ void run_block(const Product& p, int i, int j, Lookahead& ahead) {
     get<2>(lower, start.stride), get<3>(lower + kSide, start.stride);
   }
   for (int k = 0; k < p.depth; k += kSide, a += kSide, b += kSide * p.b_step) {
-    constexpr int kLines = 8;
-    const char* fetch = reinterpret_cast<const char*>(ahead.take(kLines, b));
-    for (int line = 0; line < kLines; ++line) __builtin_prefetch(fetch + line * kLine, 0, 2);
+    ahead.fetch();
     get<4>(a, p.a_stride), get<6>(b, p.b_step), get<7>(b + kSide, p.b_step);
     add_product<0, 4, 6>(), add_product<1, 4, 7>();
     if (kTall == 2)

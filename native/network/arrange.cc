@@ -27,11 +27,14 @@ class Arrange : public Step {
     const int64_t nodes = run.rows[0], edges = run.rows[1];
     int32_t* room = run.room_to_arrange;
     const auto take = [&](int64_t count) { return std::exchange(room, room + count); };
+    Node* const listed = reinterpret_cast<Node*>(take(2 * nodes));
     int32_t *node_rows = take(nodes), *places = take(nodes), *counts = take(kMostParts * nodes + 1);
     int32_t *edge_rows = take(edges), *receivers = take(edges), *senders = take(edges);
     bool* const turned = reinterpret_cast<bool*>(room);
     const Rows keys = keys_ ? run.table(keys_) : Rows{};
     order_nodes(run, keys, counts, places, node_rows);
+    for (int64_t i = 0; i < nodes; ++i)
+      listed[i] = {places[i], has_angle_ < keys.width ? keys.row(i)[has_angle_] : 0};
 
     Crew& crew = run.workspace.crew;
     const int parts = edges < 4096 ? 1 : std::min(crew.count(), kMostParts);
@@ -40,8 +43,10 @@ class Arrange : public Step {
       int32_t* const own = counts + part * nodes;
       std::fill_n(own, nodes, 0);
       for (int64_t i = edges * part / parts, stop = edges * (part + 1) / parts; i < stop; ++i) {
-        turned[i] = comes_later(keys, second[i], first[i]);
-        ++own[places[turned[i] ? second[i] : first[i]]];
+        const Node one = listed[first[i]], other = listed[second[i]];
+        const bool differ = std::islessgreater(other.key, one.key);
+        const bool turns = differ ? other.key > one.key : comes_later(keys, second[i], first[i]);
+        turned[i] = turns, ++own[turns ? other.place : one.place];
       }
     });
     for (int32_t node = 0, next = 0; node < nodes; ++node)
@@ -50,9 +55,14 @@ class Arrange : public Step {
     crew.run(parts, [&](int part) {
       int32_t* const next = counts + part * nodes;
       for (int64_t i = edges * part / parts, stop = edges * (part + 1) / parts; i < stop; ++i) {
-        const int32_t receiver = places[turned[i] ? second[i] : first[i]], at = next[receiver]++;
-        receivers[at] = receiver, senders[at] = places[turned[i] ? first[i] : second[i]];
-        edge_rows[at] = int32_t(i);
+        constexpr int kAhead = 16;
+        if (i + kAhead < stop) {
+          const int32_t later = next[places[(turned[i + kAhead] ? second : first)[i + kAhead]]];
+          for (int32_t* to : {receivers, senders, edge_rows}) __builtin_prefetch(to + later, 1);
+        }
+        const int32_t one = places[first[i]], other = places[second[i]];
+        const int32_t swap = (one ^ other) & -int32_t(turned[i]), at = next[one ^ swap]++;
+        receivers[at] = one ^ swap, senders[at] = other ^ swap, edge_rows[at] = int32_t(i);
       }
     });
     run.ends[0] = receivers, run.ends[1] = senders;
@@ -60,6 +70,11 @@ class Arrange : public Step {
   }
 
  private:
+  struct Node {
+    int32_t place;
+    float key;  // the first, which nearly always decides
+  };
+
   // Two hits with the same keys are left to their numbers. Without keys no edge is turned.
   bool comes_later(Rows keys, int32_t node, int32_t other) const {
     for (int c = has_angle_; c < keys.width; ++c) {
@@ -98,7 +113,7 @@ class Arrange : public Step {
 }  // namespace
 
 size_t room_to_arrange(int64_t nodes, int64_t edges) {
-  return (2 + kMostParts) * nodes + 1 + 3 * edges + ceil_div(edges, 4);
+  return (4 + kMostParts) * nodes + 1 + 3 * edges + ceil_div(edges, 4);
 }
 
 HEPTRKX_STEP(STEP_ARRANGE, Arrange)

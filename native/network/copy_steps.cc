@@ -19,7 +19,9 @@ class Copy : public Step {
       piece.count = reader.number(1, out_.width - filled);
       piece.first = reader.number(0, piece.from ? piece.from.width - piece.count : 0);
       filled += pieces_.emplace_back(piece).count;
+      if (piece.from && reads_given_) reader.sweep().scattered.push_back(piece.from);
     }
+    if (writes_given_) reader.sweep().scattered.push_back(out_);
     reader.require(filled == out_.width, "a copy leaves columns out");
   }
 
@@ -42,7 +44,8 @@ class Copy : public Step {
         for (int c = 0; c < whole; c += kLanes)
           store(out(i) + filled + c, piece.from ? load(from(i) + piece.first + c) : Vec{});
       for (int c = whole; c < piece.count; ++c)
-        for (int i = 0; i < rows; ++i) out(i)[filled + c] = piece.from ? from(i)[piece.first + c] : 0;
+        for (int i = 0; i < rows; ++i)
+          out(i)[filled + c] = piece.from ? from(i)[piece.first + c] : 0;
       filled += piece.count;
     }
   }

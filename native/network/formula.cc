@@ -111,6 +111,9 @@ class Formula : public Step {
       const int least = elementwise_ || !reader.sweep().on_edges ? SOURCE_OWN : 0;
       loads_.push_back(column(heptrkx_source(reader.number(least, least ? least : 3)), 0));
     }
+    const auto is_gathered = [](const Column& each) { return each.source < SOURCE_OWN; };
+    if (const auto at = std::find_if(loads_.begin(), loads_.end(), is_gathered); at != loads_.end())
+      reader.sweep().gathered.push_back({at->operand, at->operand});
     for (int left = reader.count(); left; --left)
       constants_.push_back({reader.real(), any_register()});
     for (int left = reader.count(); left; --left)

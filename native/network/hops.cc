@@ -47,7 +47,8 @@ void by_inputs(const Hop& hop, float* to, int width, Crew& crew, Body body) {
 
 // The row of `values` that a message reads. That of a later one is fetched meanwhile.
 HEPTRKX_INLINE const float* source_row(const Hop& hop, Matrix values, int64_t message) {
-  const int64_t later = hop.source[std::min<int64_t>(message + kAhead, hop.starts[hop.outputs] - 1)];
+  const int64_t later =
+      hop.source[std::min<int64_t>(message + kAhead, hop.starts[hop.outputs] - 1)];
   for (int c = 0; c < std::min(values.width, kFetchedValues); c += kLine / 4)
     __builtin_prefetch(values.data + later * values.width + c);
   return values.data + int64_t(hop.source[message]) * values.width;
@@ -130,8 +131,7 @@ std::vector<TrimmedHop> trim(const int32_t* const (&ends)[kEnds], int64_t rows, 
   return hops;
 }
 
-void spread(const Hop& hop, Matrix values, ByHead weights,
-            float* const* outs, Crew& crew) {
+void spread(const Hop& hop, Matrix values, ByHead weights, float* const* outs, Crew& crew) {
   const int heads = weights.heads;
   by_outputs(hop, crew, [&](int64_t begin, int64_t end) {
     with_width(values.width, [&](auto width) {
@@ -152,9 +152,8 @@ void spread(const Hop& hop, Matrix values, ByHead weights,
   });
 }
 
-void spread_back_to_values(const Hop& hop, int width, ByHead weights,
-                           const float* const* upstream, float* d_values,
-                           Crew& crew) {
+void spread_back_to_values(const Hop& hop, int width, ByHead weights, const float* const* upstream,
+                           float* d_values, Crew& crew) {
   const int heads = weights.heads;
   by_inputs(hop, d_values, width, crew, [&](int64_t o, int64_t m, int64_t input) {
     float* to = d_values + input * width;
@@ -164,9 +163,8 @@ void spread_back_to_values(const Hop& hop, int width, ByHead weights,
   });
 }
 
-void spread_back_to_weights(const Hop& hop, Matrix values,
-                            const float* const* upstream, ByHead d_weights,
-                            Crew& crew) {
+void spread_back_to_weights(const Hop& hop, Matrix values, const float* const* upstream,
+                            ByHead d_weights, Crew& crew) {
   const int heads = d_weights.heads;
   by_outputs(hop, crew, [&](int64_t begin, int64_t end) {
     Dots of_messages(d_weights.messages + int64_t(hop.starts[begin]) * heads);
@@ -212,9 +210,8 @@ void attend(const Hop& hop, const float* as_target, const float* as_source, ByHe
   });
 }
 
-void attend_backward(const Hop& hop, const float* as_target, const float* as_source,
-                     ByHead weights, ByHead upstream, float* d_target,
-                     float* d_source, Crew& crew) {
+void attend_backward(const Hop& hop, const float* as_target, const float* as_source, ByHead weights,
+                     ByHead upstream, float* d_target, float* d_source, Crew& crew) {
   const int heads = weights.heads;
   const int64_t messages = hop.starts[hop.outputs];
   // The gradient of each score: those of the messages, and then those of the own rows.

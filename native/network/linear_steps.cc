@@ -66,39 +66,40 @@ class Add : public Step {
   }
 
   void take(Tile& tile) const override {
-    const Rows out = tile[out_], first = tile[first_], second = tile[second_];
     const float* const bias = bias_ < 0 ? nullptr : tile.run.packed + bias_;
-    if (gathered_.of[0]) return add<true>(tile, out, first, second, bias);
-    add<false>(tile, out, first, second, bias);
+    const bool gathers = bool(gathered_.of[0]);
+    const auto table = [&](int end) {
+      return gathers ? tile.run.table(gathered_.of[end]) : Rows{};
+    };
+    const auto add_all = [&](auto... all) {
+      with_constant(gathers, [&](auto gathers) {
+        with_constant(bool(first_),
+                      [&](auto has_first) { add(tile, gathers, has_first, bias, all...); });
+      });
+    };
+    with_fixed_width(add_all, tile[out_], tile[first_], tile[second_], table(0), table(1));
   }
 
  private:
-  template <bool kGathers>
-  HEPTRKX_STAGE void add(const Tile& tile, Rows out, Rows first, Rows second,
-                         const float* bias) const {
-    // Senders are in no order, so each is fetched some edges before its use.
-    constexpr int kAhead = 12;
-    const Rows of_receivers = kGathers ? tile.run.table(gathered_.of[0]) : Rows{};
-    const Rows of_senders = kGathers ? tile.run.table(gathered_.of[1]) : Rows{};
-    const int32_t* const receivers = kGathers ? tile.ends(0) : nullptr;
-    const int32_t* const senders = kGathers ? tile.ends(1) : nullptr;
-    const int ahead = tile.row + tile.rows + kAhead <= tile.run.rows[1] ? kAhead : 0;
+  template <class Gathers, class HasFirst, class Any>
+  HEPTRKX_STAGE static void add(const Tile& tile, Gathers gathers, HasFirst has_first,
+                                const float* bias, Any out, Any first, Any second, Any of_receivers,
+                                Any of_senders) {
+    const int32_t* const receivers = gathers ? tile.ends(0) : nullptr;
+    const int32_t* const senders = gathers ? tile.ends(1) : nullptr;
     by_columns(out.width, [&] HEPTRKX_COLUMNS {
       Vec start[vectors];
       for (int j = 0; j < vectors; ++j) start[j] = bias ? load(bias + c + j * kLanes) : Vec{};
       for (int i = 0; i < out.count; ++i) {
         Vec sum[vectors];
         auto add_row = [&](const float* row) __attribute__((always_inline)) {
-          for (int j = 0; j < vectors; ++j) sum[j] += load(row + c + j * kLanes);
+          unrolled<vectors>([&] HEPTRKX_EACH(j) { sum[j] += load(row + c + j * kLanes); });
         };
-        std::copy_n(start, vectors, sum);
-        if (first) add_row(first.row(i));
-        if (second) add_row(second.row(i));
-        if (kGathers) {
-          prefetch_row(of_senders.row(senders[i + ahead]) + c, vectors * kLanes);
-          add_row(of_receivers.row(receivers[i])), add_row(of_senders.row(senders[i]));
-        }
-        for (int j = 0; j < vectors; ++j) store(out.row(i) + c + j * kLanes, sum[j]);
+        unrolled<vectors>([&] HEPTRKX_EACH(j) { sum[j] = start[j]; });
+        if (has_first) add_row(first.row(i));
+        if (__builtin_expect(bool(second), 0)) add_row(second.row(i));
+        if (gathers) add_row(of_receivers.row(receivers[i])), add_row(of_senders.row(senders[i]));
+        unrolled<vectors>([&] HEPTRKX_EACH(j) { store(out.row(i) + c + j * kLanes, sum[j]); });
       }
     });
   }
@@ -139,7 +140,7 @@ class Total : public Step {
       Vec sum[vectors] = {};
       for (int i = 0; i < rows.count; ++i)
         for (int j = 0; j < vectors; ++j) sum[j] += load(rows.row(i) + c + j * kLanes);
-      add_vectors(total + c, sum, vectors);
+      add_vectors(total + c, sum);
     });
   }
 

@@ -23,23 +23,26 @@ struct Product {
 
 // One step of a sum, on floats. bfloat16.h has the other kind.
 struct Singles {
-  HEPTRKX_INLINE static Vec add_product(Vec sum, Vec a, Vec b) { return sum + a * b; }
+  // Left to choose the instruction, the compiler moves sums between registers or spills them.
+  HEPTRKX_INLINE static Vec add_product(Vec sum, Vec a, Vec b) {
+#if defined(__FMA__) && !defined(HEPTRKX_VECTOR_LANES)
+    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
+    return sum + a * b;
+#endif
+  }
 };
 
 namespace detail {
+
+constexpr int kUnrolled = 4;  // steps of a sum
 
 // Hides a value's history from the compiler, which would otherwise spend more instructions on
 // deriving addresses from one another than on arithmetic.
 template <class T>
 HEPTRKX_INLINE void opaque(T& value) {
   asm volatile("" : "+r"(value));
-}
-
-// Keeps a vector in a register, where the compiler would load it again for each row.
-HEPTRKX_INLINE void held([[maybe_unused]] Vec& value) {
-#if defined(__x86_64__) && !defined(HEPTRKX_VECTOR_LANES)
-  asm("" : "+v"(value));
-#endif
 }
 
 // A panel of sums that the compiler keeps in vector registers.
@@ -49,10 +52,9 @@ struct Registers {
 
   template <class Body>
   HEPTRKX_INLINE void each(Body body) {
-#pragma GCC unroll 12
-    for (int i = 0; i < kRows; ++i)
-#pragma GCC unroll 4
-      for (int j = 0; j < kVectors; ++j) body(at[i][j], i, j * kLanes);
+    unrolled<kRows * kVectors>([&] HEPTRKX_EACH(k) {
+      body(at[k / kVectors][k % kVectors], k / kVectors, k % kVectors * kLanes);
+    });
   }
 
   HEPTRKX_INLINE explicit Registers(Start start) {
@@ -70,15 +72,13 @@ struct Registers {
   template <class Kind, class Left>
   HEPTRKX_INLINE void add_outer(Left left, const float* row) {
     Vec right[kVectors];
-#pragma GCC unroll 4
-    for (int j = 0; j < kVectors; ++j) right[j] = load(row + j * kLanes), held(right[j]);
-#pragma GCC unroll 12
-    for (int i = 0; i < kRows; ++i) {
+    unrolled<kVectors>(
+        [&] HEPTRKX_EACH(j) { right[j] = load(row + j * kLanes), pinned(right[j]); });
+    unrolled<kRows>([&] HEPTRKX_EACH(i) {
       const Vec factor = left(i);
-#pragma GCC unroll 4
-      for (int j = 0; j < kVectors; ++j)
-        at[i][j] = Kind::add_product(at[i][j], factor, right[j]), held(at[i][j]);
-    }
+      unrolled<kVectors>(
+          [&] HEPTRKX_EACH(j) { at[i][j] = Kind::add_product(at[i][j], factor, right[j]); });
+    });
   }
 
   HEPTRKX_INLINE void put(float* to, ptrdiff_t stride) {
@@ -93,10 +93,10 @@ struct Registers {
 template <int kRows, bool kTransposed>
 class Cursor {
  public:
-  HEPTRKX_INLINE Cursor(const float* a, ptrdiff_t stride, int first) : bytes_(4 * stride) {
-#pragma GCC unroll 4
-    for (int g = 0; g < kGroups; ++g)
-      at_[g] = reinterpret_cast<const char*>(a + (kTransposed ? first : (first + 3 * g) * stride));
+  HEPTRKX_INLINE Cursor(const float* a, ptrdiff_t stride) : bytes_(4 * stride) {
+    unrolled<kGroups>([&] HEPTRKX_EACH(g) {
+      at_[g] = reinterpret_cast<const char*>(a + 3 * g * stride), opaque(at_[g]);
+    });
   }
   // Row i at the current step. `step` counts those taken since `advance`.
   HEPTRKX_INLINE Vec get(int i, int step) const {
@@ -108,8 +108,7 @@ class Cursor {
     opaque(bytes_);
   }
   HEPTRKX_INLINE void advance(int steps) {
-#pragma GCC unroll 4
-    for (int g = 0; g < kGroups && !kTransposed; ++g) opaque(at_[g] += 4 * steps);
+    if (!kTransposed) unrolled<kGroups>([&] HEPTRKX_EACH(g) { opaque(at_[g] += 4 * steps); });
   }
 
  private:
@@ -118,56 +117,90 @@ class Cursor {
   ptrdiff_t bytes_;
 };
 
-// Panels of kRows rows from row `first` on, in the columns from j, while `stop` leaves room.
-template <class Kind, bool kTransposed, int kRows, int kVectors>
-__attribute__((noinline)) int run_panels(const Product& p, int first, int stop, int j,
-                                         Lookahead& ahead) {
-  // Lines fetched in so many steps: enough to cover a tile, and no more, which would cost time.
-  constexpr int kUnrolled = 4, kLines = kLanes < 16 ? 1 : kRows > kPanelRows ? 4 : 2;
-  const float* const columns = p.b + j / kPanelWidth * p.b_panel;
-  const ptrdiff_t b_step = p.b_step;
-  for (; first + kRows <= stop; first += kRows) {
-    uintptr_t fetch = ahead.take(p.depth / kUnrolled * kLines, columns);
-    Registers<kRows, kVectors> sum(p.start.from(first, j));
-    Cursor<kRows, kTransposed> a(p.a, p.a_stride, first);
-    const float* b = columns;
+// Adds a panel's products to `sum`, for factors of any stride.
+struct AnyStrides {
+  template <class Kind, bool kTransposed, int kRows, int kVectors>
+  HEPTRKX_INLINE static void add(Registers<kRows, kVectors>& sum, const float* left,
+                                 ptrdiff_t a_stride, const float* b, ptrdiff_t b_step, int depth) {
+    Cursor<kRows, kTransposed> a(left, a_stride);
     auto step = [&](int u) __attribute__((always_inline)) {
       sum.template add_outer<Kind>([&](int i) { return a.get(i, u); }, b);
       a.end_step();
       opaque(b += b_step);
     };
-    int left = p.depth;
-    for (; left >= kUnrolled; left -= kUnrolled, fetch += kLines * kLine) {
-#pragma GCC unroll 4
-      for (int u = 0; u < kUnrolled; ++u) {
-        if (u * kLines % kUnrolled == 0)
-          __builtin_prefetch(reinterpret_cast<const char*>(fetch) + u * kLines / kUnrolled * kLine,
-                             0, 2);
-        step(u);
-      }
-      a.advance(kUnrolled);
-    }
+    for (; depth >= kUnrolled; depth -= kUnrolled) unrolled<kUnrolled>(step), a.advance(kUnrolled);
 #pragma GCC unroll 1
-    for (; left > 0; --left) step(0), a.advance(1);
-    sum.put(p.c + first * p.c_stride + j, p.c_stride);
+    for (; depth > 0; --depth) step(0), a.advance(1);
+  }
+};
+
+// The same where the strides are constants, as in the default model. Narrow products then spend
+// hardly an instruction on addresses, which matters where two threads share a core.
+template <int kAStride, int kBStep>
+struct FixedStrides {
+  static bool suit(const Product& p) {
+    return p.a_stride == kAStride && p.b_step == kBStep && p.depth % kUnrolled == 0 && p.depth;
+  }
+
+  template <class Kind, bool kTransposed, int kRows, int kVectors>
+  HEPTRKX_INLINE static void add(Registers<kRows, kVectors>& sum, const float* a, ptrdiff_t,
+                                 const float* b, ptrdiff_t, int depth) {
+    constexpr int kDown = kTransposed ? 1 : kAStride, kAlong = kTransposed ? kAStride : 1;
+    const float* const end = b + depth * kBStep;
+    do {
+      unrolled<kUnrolled>([&] HEPTRKX_EACH(u) {
+        sum.template add_outer<Kind>([&](int i) { return broadcast(a + i * kDown + u * kAlong); },
+                                     b + u * kBStep);
+      });
+      opaque(a += kUnrolled * kAlong), opaque(b += kUnrolled * kBStep);
+    } while (b < end);
+  }
+};
+
+// Panels of kRows rows from row `first` on, in the columns from j, while `stop` leaves room.
+template <class Kind, class Strides, bool kTransposed, int kRows, int kVectors>
+__attribute__((noinline)) int run_panels(const Product& product, int first, int stop, int j,
+                                         Lookahead& ahead) {
+  const Product p = product;
+  const ptrdiff_t down = kTransposed ? 1 : p.a_stride;
+  const float *a = p.a + first * down, *const b = p.b + j / kPanelWidth * p.b_panel;
+  Start start = p.start.from(first, j);
+  for (float* c = p.c + first * p.c_stride + j; first + kRows <= stop; first += kRows) {
+    ahead.fetch();
+    Registers<kRows, kVectors> sum(start);
+    Strides::template add<Kind, kTransposed>(sum, a, p.a_stride, b, p.b_step, p.depth);
+    sum.put(c, p.c_stride);
+    a += kRows * down, c += kRows * p.c_stride, start = start.from(kRows, 0);
   }
   return first;
 }
 
 // The columns from j on that one panel holds. A narrow one is twice as tall.
-template <class Kind, bool kTransposed, int kVectors = kPanelVectors>
+template <class Kind, class Strides, bool kTransposed, int kVectors = kPanelVectors>
 void run_columns(const Product& p, int j, Lookahead& ahead) {
   if constexpr (kVectors > 1)
     if (p.width - j < kVectors * kLanes)
-      return run_columns<Kind, kTransposed, kVectors - 1>(p, j, ahead);
+      return run_columns<Kind, Strides, kTransposed, kVectors - 1>(p, j, ahead);
   constexpr int kTall = 2 * kVectors > kPanelVectors ? kPanelRows : 2 * kPanelRows;
   constexpr int kShort = kTall * 2 / 3;
   // Two short panels keep the multipliers busier than a tall one and a stub.
   const int stop = p.rows % kTall == kShort / 2 ? p.rows - 2 * kShort : p.rows;
-  int row = run_panels<Kind, kTransposed, kTall, kVectors>(p, 0, stop, j, ahead);
-  if (row < p.rows) row = run_panels<Kind, kTransposed, kShort, kVectors>(p, row, p.rows, j, ahead);
-  if (row < p.rows) row = run_panels<Kind, kTransposed, 3, kVectors>(p, row, p.rows, j, ahead);
-  if (row < p.rows) run_panels<Kind, kTransposed, 1, kVectors>(p, row, p.rows, j, ahead);
+  int row = run_panels<Kind, Strides, kTransposed, kTall, kVectors>(p, 0, stop, j, ahead);
+  if (row < p.rows)
+    row = run_panels<Kind, Strides, kTransposed, kShort, kVectors>(p, row, p.rows, j, ahead);
+  if (row < p.rows)
+    row = run_panels<Kind, AnyStrides, kTransposed, 3, kVectors>(p, row, p.rows, j, ahead);
+  if (row < p.rows)
+    run_panels<Kind, AnyStrides, kTransposed, 1, kVectors>(p, row, p.rows, j, ahead);
+}
+
+// By the first of these kinds of strides that suits.
+template <class Kind, bool kTransposed, class Strides = AnyStrides, class... Others>
+void run_product(const Product& p, Lookahead& ahead) {
+  if constexpr (!std::is_same_v<Strides, AnyStrides>)
+    if (!Strides::suit(p)) return run_product<Kind, kTransposed, Others...>(p, ahead);
+  for (int j = 0; j < p.width; j += kPanelWidth)
+    run_columns<Kind, Strides, kTransposed>(p, j, ahead);
 }
 
 }  // namespace detail
@@ -175,8 +208,13 @@ void run_columns(const Product& p, int j, Lookahead& ahead) {
 // Each element sums over k in order. With kTransposed, `a` is stored as [depth, rows].
 template <class Kind, bool kTransposed>
 void multiply_dense(const Product& p, Lookahead& ahead) {
-  for (int j = 0; j < p.width; j += kPanelWidth)
-    detail::run_columns<Kind, kTransposed>(p, j, ahead);
+  using namespace detail;
+  constexpr int kStep = kTransposed ? 32 : std::min(kPanelWidth, 32);
+  if constexpr (!std::is_same_v<Kind, Singles>)
+    run_product<Kind, kTransposed>(p, ahead);
+  else
+    run_product<Kind, kTransposed, FixedStrides<32, kStep>, FixedStrides<16, kStep>,
+                FixedStrides<32, 16>>(p, ahead);
 }
 
 }  // namespace heptrkx::network

@@ -132,9 +132,10 @@ void Panels::multiply(Rows left, const float* panels, Start start, Rows to,
                       Lookahead& ahead) const {
   if (paired_) left = paired_along_rows(left);
   const int panel_width = std::min(kPanelWidth, padded(width_));
-  const Product p{left.data,  left.stride, panels,         panel_width, ptrdiff_t(steps_) * panel_width,
-                  left.count, steps_,      padded(width_), start,       to.data,
-                  to.stride};
+  const Product p{
+      left.data,  left.stride, panels,         panel_width, ptrdiff_t(steps_) * panel_width,
+      left.count, steps_,      padded(width_), start,       to.data,
+      to.stride};
 #ifdef HEPTRKX_AMX
   if (paired_ && amx::serves(p.rows, p.depth, p.width)) return amx::multiply(p, ahead);
 #endif

@@ -2,38 +2,10 @@
 // how those are multiplied.
 #pragma once
 
+#include "lookahead.h"
 #include "tile.h"
 
 namespace heptrkx::network {
-
-// Memory that the next tile will touch. The products fetch it a line at a time as they run, so
-// that waiting for memory overlaps arithmetic.
-class Lookahead {
- public:
-  void clear() { count_ = next_ = 0; }
-  void add(const float* data, int64_t begin, int64_t end, int width) {
-    if (!data || begin >= end || count_ == kMost) return;
-    spans_[count_++] = {reinterpret_cast<uintptr_t>(data + begin * width),
-                        reinterpret_cast<uintptr_t>(data + end * width)};
-  }
-  // Where to fetch `lines` from; `idle` once nothing is left.
-  HEPTRKX_INLINE uintptr_t take(int lines, const void* idle) {
-    if (next_ == count_) return reinterpret_cast<uintptr_t>(idle);
-    Span& span = spans_[next_];
-    const uintptr_t at = span.begin;
-    span.begin += lines * kLine;
-    next_ += span.begin >= span.end;
-    return at;
-  }
-
- private:
-  struct Span {
-    uintptr_t begin, end;
-  };
-  static constexpr int kMost = 32;
-  Span spans_[kMost];
-  int count_ = 0, next_ = 0;
-};
 
 // What a product is added to: element (i, j) is data[i * stride + j]. Stride 0 gives a bias.
 struct Start {

@@ -8,7 +8,8 @@
 //   each sweep: whether it is over the edges, and each step: its heptrkx_step, then what it reads
 //
 // A step's constructor reads its words through a Reader, which refuses any that would take the step
-// outside its memory. Results depend on the inputs and the vector width alone, never on the threads.
+// outside its memory. Results depend on the inputs and the vector width alone, never on the
+// threads.
 #pragma once
 
 #include <memory>
@@ -78,14 +79,13 @@ struct Tile {
   int64_t row;
   int rows;
   float* scratch;
-  int most_rows;
   float* gradients;  // this task's own sums
   NodeSums* sums;    // likewise, for each of the sweep's sums into nodes
   Lookahead ahead;
 
   Rows operator[](const Operand& of) const {
     float* const data = !of                      ? nullptr
-                        : of.place == PLACE_TILE ? scratch + of.floats_before * most_rows
+                        : of.place == PLACE_TILE ? scratch + of.floats_before * kTileRows
                                                  : run.slots[of.slot] + row * of.stride;
     return {data, of.stride, rows, of.width};
   }
@@ -106,6 +106,7 @@ struct Sweep {
   int widest = 1;
   std::vector<std::unique_ptr<Step>> steps;
   std::vector<Operand> fetched;      // whose rows come from memory, or go there through the cache
+  std::vector<Operand> scattered;    // likewise, in the caller's order
   std::vector<Pair> gathered, sums;  // tables of nodes
   std::vector<Matrix> gradients;
   size_t gradient_floats = 0;

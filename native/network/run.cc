@@ -16,8 +16,9 @@ void require(bool condition, const char* format, Numbers... numbers) {
 }
 
 void check_graph(const heptrkx_arguments& given) {
-  require(0 <= given.nodes && given.nodes < INT32_MAX && 0 <= given.edges && given.edges < INT32_MAX,
-          "a graph cannot have %lld nodes and %lld edges", given.nodes, given.edges);
+  require(
+      0 <= given.nodes && given.nodes < INT32_MAX && 0 <= given.edges && given.edges < INT32_MAX,
+      "a graph cannot have %lld nodes and %lld edges", given.nodes, given.edges);
   uint32_t largest = 0;  // a negative index turns into a large one
   for (const int32_t* ends : {given.receivers, given.senders})
     for (int64_t i = 0; i < given.edges; ++i) largest = std::max(largest, uint32_t(ends[i]));

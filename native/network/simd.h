@@ -91,6 +91,18 @@ struct Tail {
 #endif
 };
 
+// Calls body(0) ... body(kCount - 1), each with a constant. An array that only such loops index
+// stays in registers, which it does not always if the compiler is left to unroll them.
+template <class Body, int... kEach>
+HEPTRKX_INLINE void unrolled(Body&& body, std::integer_sequence<int, kEach...>) {
+  (body(std::integral_constant<int, kEach>()), ...);
+}
+template <int kCount, class Body>
+HEPTRKX_INLINE void unrolled(Body&& body) {
+  unrolled(body, std::make_integer_sequence<int, kCount>());
+}
+#define HEPTRKX_EACH(index) (auto index) __attribute__((always_inline))
+
 // Calls body(column, lanes) across a row of any width.
 template <class Body>
 HEPTRKX_INLINE void across(int width, Body body) {

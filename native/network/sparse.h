@@ -11,7 +11,7 @@
 namespace heptrkx::network {
 namespace detail {
 
-constexpr int kLivePerLine = 2;  // also what lists are padded to
+constexpr int kLiveAtOnce = 2;  // also what lists are padded to
 
 // A pointer to each row of the left factor, so that one index reads a column.
 template <int kRows>
@@ -19,11 +19,7 @@ struct RowPointers {
   const float* at[kRows];
 
   HEPTRKX_INLINE RowPointers(const float* data, ptrdiff_t stride) {
-#pragma GCC unroll 6
-    for (int i = 0; i < kRows; ++i) {
-      at[i] = data + i * stride;
-      opaque(at[i]);
-    }
+    unrolled<kRows>([&] HEPTRKX_EACH(i) { opaque(at[i] = data + i * stride); });
   }
 };
 
@@ -32,14 +28,12 @@ template <int kRows, int kVectors>
 struct LivePanel {
   __attribute__((noinline)) static void run(const float* a, ptrdiff_t a_stride, const int* live,
                                             int count, const float* b, ptrdiff_t b_step,
-                                            Start start, float* c, ptrdiff_t stride,
-                                            uintptr_t ahead) {
+                                            Start start, float* c, ptrdiff_t stride) {
     Registers<kRows, kVectors> sum(start);
     const RowPointers<kRows> rows(a, a_stride);
-    for (const int* end = live + count; live < end; live += kLivePerLine, ahead += kLine) {
-      __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
+    for (const int* end = live + count; live < end; live += kLiveAtOnce) {
 #pragma GCC unroll 2
-      for (int u = 0; u < kLivePerLine; ++u) {
+      for (int u = 0; u < kLiveAtOnce; ++u) {
         const ptrdiff_t k = live[u];
         sum.template add_outer<Singles>([&](int i) { return broadcast(rows.at[i] + k); },
                                         b + k * b_step);
@@ -53,27 +47,21 @@ struct LivePanel {
 template <int kRows, int kVectors>
 struct LiveOuter {
   __attribute__((noinline)) static void run(const float* a, ptrdiff_t a_stride, const int* live,
-                                            int count, Start b, float* c, ptrdiff_t stride,
-                                            uintptr_t ahead) {
-    const Registers<kRows, kVectors> right(b);
+                                            int count, Start b, float* c, ptrdiff_t stride) {
+    Registers<kRows, kVectors> right(b);
     const RowPointers<kRows> rows(a, a_stride);
-    for (const int* end = live + count; live < end; live += kLivePerLine, ahead += kLine) {
-      __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
+    for (const int* end = live + count; live < end; live += kLiveAtOnce) {
 #pragma GCC unroll 2
-      for (int u = 0; u < kLivePerLine; ++u) {
+      for (int u = 0; u < kLiveAtOnce; ++u) {
         const ptrdiff_t k = live[u];
         float* const to = c + k * stride;
         Vec sum[kVectors];
-#pragma GCC unroll 4
-        for (int j = 0; j < kVectors; ++j) sum[j] = load(to + j * kLanes);
-#pragma GCC unroll 6
-        for (int i = 0; i < kRows; ++i) {
+        unrolled<kVectors>([&] HEPTRKX_EACH(j) { sum[j] = load(to + j * kLanes); });
+        unrolled<kRows>([&] HEPTRKX_EACH(i) {
           const Vec left = broadcast(rows.at[i] + k);
-#pragma GCC unroll 4
-          for (int j = 0; j < kVectors; ++j) sum[j] += left * right.at[i][j];
-        }
-#pragma GCC unroll 4
-        for (int j = 0; j < kVectors; ++j) store(to + j * kLanes, sum[j]);
+          unrolled<kVectors>([&] HEPTRKX_EACH(j) { sum[j] += left * right.at[i][j]; });
+        });
+        unrolled<kVectors>([&] HEPTRKX_EACH(j) { store(to + j * kLanes, sum[j]); });
       }
     }
   }
@@ -87,7 +75,7 @@ class SparseRows {
  public:
   // Whether enough of the first row is zero, and both factors are wide enough, to pay for lists.
   static bool pays(Rows rows, int other_width) {
-    if (rows.width < 32 || rows.width % detail::kLivePerLine || other_width % kPanelWidth)
+    if (rows.width < 32 || rows.width % detail::kLiveAtOnce || other_width % kPanelWidth)
       return false;
     int zeros = 0;
     for (int k = 0; k < rows.width; ++k) zeros += rows.data[k] == 0;
@@ -107,9 +95,10 @@ class SparseRows {
     for (int j = 0; j < p.width; j += kPanelWidth, b += p.b_panel)
       for (int i = 0; i < rows_.count; i += kPanelRows) {
         const int* list = list_of(i);
-        detail::LivePanel<kPanelRows, kPanelVectors>::run(
-            rows_.row(i), rows_.stride, list + 1, *list, b, p.b_step, p.start.from(i, j),
-            p.c + i * p.c_stride + j, p.c_stride, ahead.take(*list / detail::kLivePerLine, b));
+        ahead.fetch();
+        detail::LivePanel<kPanelRows, kPanelVectors>::run(rows_.row(i), rows_.stride, list + 1,
+                                                          *list, b, p.b_step, p.start.from(i, j),
+                                                          p.c + i * p.c_stride + j, p.c_stride);
       }
   }
 
@@ -118,9 +107,10 @@ class SparseRows {
     for (int j = 0; j < p.width; j += kPanelWidth)
       for (int i = 0; i < rows_.count; i += kPanelRows) {
         const int* list = list_of(i);
-        detail::LiveOuter<kPanelRows, kPanelVectors>::run(
-            rows_.row(i), rows_.stride, list + 1, *list, Start{p.b, p.b_step}.from(i, j), p.c + j,
-            p.c_stride, ahead.take(*list / detail::kLivePerLine, p.c));
+        ahead.fetch();
+        detail::LiveOuter<kPanelRows, kPanelVectors>::run(rows_.row(i), rows_.stride, list + 1,
+                                                          *list, Start{p.b, p.b_step}.from(i, j),
+                                                          p.c + j, p.c_stride);
       }
   }
 
@@ -138,7 +128,7 @@ class SparseRows {
       for (int i = 0; i < kPanelRows; ++i) any |= (Bits)lanes.get(rows.row(first + i) + c);
       count += append_nonzero((Vec)any, c, list + count);
     });
-    if (count % detail::kLivePerLine) {
+    if (count % detail::kLiveAtOnce) {
       int dead = 0;
       while (dead < count && list[dead] == dead) ++dead;
       list[count++] = dead;

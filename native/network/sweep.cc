@@ -2,8 +2,6 @@
 //
 // Rows are cut into tasks by their count and width alone, and tasks into waves. A task adds its
 // weight gradients to the sums of its place in the wave, and those are then added up in order.
-#include <cstdlib>
-
 #include "centring.h"
 #include "program.h"
 
@@ -13,16 +11,14 @@ namespace {
 constexpr int kWaveTasks = 32;
 
 struct Tasks {
-  int tile_rows;
   int64_t rows_each, count;
 
   Tasks(const Sweep& sweep, int64_t rows) {
     constexpr int64_t kWaveFloats = 16 << 20;  // the most that a wave's sum can set aside
     constexpr int64_t kLeastRows = 384;        // that are worth sums of their own
-    tile_rows = sweep.widest > 32 ? kTileRows : kTileRows / 2;  // narrow ones fit the first cache
     const int64_t waves = std::max<int64_t>(ceil_div(rows * sweep.widest, kWaveFloats), 1);
     const int64_t wanted = std::min(waves * kWaveTasks, (rows / (4 * kLeastRows) + 1) * 4);
-    rows_each = std::max<int64_t>(ceil_div(ceil_div(rows, wanted), tile_rows), 1) * tile_rows;
+    rows_each = std::max<int64_t>(ceil_div(ceil_div(rows, wanted), kTileRows), 1) * kTileRows;
     count = ceil_div(rows, rows_each);
   }
 
@@ -84,39 +80,53 @@ class Sweeper {
   }
 
   void take_task(int64_t task, int place) const {
-    const int most_rows = tasks_.tile_rows;
     float* const own = sums_of_tasks_ + place * sweep_.gradient_floats;
     if (task < kWaveTasks) std::fill_n(own, sweep_.gradient_floats, 0.f);
     NodeSums* const sums = run_.workspace.sums.data() + place * sweep_.sums.size();
     for (size_t k = 0; k < sweep_.sums.size(); ++k)
       sums[k].start({run_.table(sweep_.sums[k].of[0]), run_.table(sweep_.sums[k].of[1])},
                     owners_[place], owners_[place + 1]);
-    Tile tile{run_, 0, 0, scratch<Tile>(program_.tile_floats * most_rows), most_rows, own, sums, {}};
+    Tile tile{run_, 0, 0, scratch<Tile>(program_.tile_floats * kTileRows), own, sums, {}};
     const int64_t end = std::min((task + 1) * tasks_.rows_each, rows_);
-    for (tile.row = task * tasks_.rows_each; tile.row < end; tile.row += most_rows) {
-      tile.rows = int(std::min<int64_t>(most_rows, end - tile.row));
+    for (tile.row = task * tasks_.rows_each; tile.row < end; tile.row += kTileRows) {
+      tile.rows = int(std::min<int64_t>(kTileRows, end - tile.row));
       // The same thread is likely to take the next task too, so this looks beyond its own.
-      look_ahead(tile.row + tile.rows, std::min(tile.row + 2 * most_rows, rows_), tile.ahead);
+      look_ahead(tile.row, tile.ahead);
       for (const auto& step : sweep_.steps) step->take(tile);
     }
     end_streams();
   }
 
-  void look_ahead(int64_t begin, int64_t end, Lookahead& ahead) const {
+  // For the next tile, and for the nodes that this one is about to add to.
+  void look_ahead(int64_t row, Lookahead& ahead) const {
     ahead.clear();
-    if (begin >= end) return;
-    for (const Operand& rows : sweep_.fetched)
-      ahead.add(run_.slots[rows.slot], begin, end, rows.stride);
-    // In an arranged graph senders are near their receivers: nearly all within a 64th of the way
-    // round. So these nodes come into use with these edges.
-    for (const Sweep::Pair& pair : sweep_.gathered) {
-      const int64_t first = run_.ends[0][begin], stop = run_.ends[0][end - 1] + int64_t(1);
-      if (stop - first > end - begin) return;  // more nodes than edges: most would not be used
-      const int stride = pair.of[0].stride;
-      const int64_t nodes = run_.rows[0], lead = std::min<int64_t>(nodes / 64, (1 << 15) / stride);
-      ahead.add(run_.slots[pair.of[0].slot], first, stop, stride);
-      ahead.add(run_.slots[pair.of[1].slot], first + lead, std::min(stop + lead, nodes), stride);
+    const int64_t next = row + kTileRows, end = std::min(next + kTileRows, rows_);
+    for (const Operand& of : sweep_.fetched)
+      ahead.add_run(run_.slots[of.slot], of.stride, next, end);
+    const int32_t* const given = run_.given[sweep_.on_edges];
+    for (const Operand& of : sweep_.scattered)
+      if (!given) ahead.add_run(run_.slots[of.slot], of.stride, next, end);
+    if (next + kTileRows > rows_) return;
+    const auto fetch_numbers = [=](const int32_t* numbers) {
+      for (int i = 0; i < kTileRows; i += kLine / 4) __builtin_prefetch(numbers + end + i);
+    };
+    if (given && !sweep_.scattered.empty()) {
+      for (const Operand& of : sweep_.scattered)
+        ahead.add_rows(run_.slots[of.slot], of.stride, given + next, kTileRows);
+      fetch_numbers(given);
     }
+    if (!sweep_.on_edges) return;
+    const auto add_senders = [&](const Operand& of, int64_t first) {
+      ahead.add_rows(run_.slots[of.slot], of.stride, run_.ends[1] + first, kTileRows);
+    };
+    for (const Sweep::Pair& pair : sweep_.sums) add_senders(pair.of[1], row);
+    for (const Sweep::Pair& pair : sweep_.gathered) add_senders(pair.of[1], next);
+    const int32_t first = run_.ends[0][next], last = run_.ends[0][end - 1];
+    if (uint32_t(last - first) < uint32_t(kTileRows))  // as when the receivers are sorted
+      for (const auto* pairs : {&sweep_.gathered, &sweep_.sums})
+        for (const Sweep::Pair& pair : *pairs)
+          ahead.add_run(run_.slots[pair.of[0].slot], pair.of[0].stride, first, last + 1);
+    fetch_numbers(run_.ends[0]), fetch_numbers(run_.ends[1]);
   }
 
   // Adds up the tasks' sums, for one part of the rows of each matrix.

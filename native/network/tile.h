@@ -35,7 +35,8 @@ struct Rows {
   float* row(int64_t i) const { return data + i * stride; }
 };
 
-// The stride of a matrix in scratch memory. A spare line keeps wide rows off each other's cache sets.
+// The stride of a matrix in scratch memory. A spare line keeps wide rows off each other's cache
+// sets.
 constexpr int stride_for(int width) { return padded(width) + (width > 32 ? kLine / 4 : 0); }
 
 // Calls body(first column, vectors) across a row, for at most kMost vectors at a time. Their number
@@ -48,8 +49,43 @@ HEPTRKX_INLINE void by_columns(int width, Body body, int c = 0) {
 }
 #define HEPTRKX_COLUMNS (int c, auto vectors) __attribute__((always_inline))
 
-HEPTRKX_INLINE void add_vectors(float* to, const Vec* more, int vectors) {
-  for (int j = 0; j < vectors; ++j) store(to + j * kLanes, load(to + j * kLanes) + more[j]);
+// Rows with no gaps and a constant width, for which loops need no arithmetic on addresses.
+template <int kWidth>
+struct DenseRows {
+  static constexpr int width = kWidth;
+  float* data;
+  int count;
+
+  explicit operator bool() const { return data; }
+  float* row(int64_t i) const { return data + i * kWidth; }
+};
+
+// Calls body(all...), as DenseRows if they have the width of the default model or of its halves.
+template <class Body, class... All>
+HEPTRKX_INLINE void with_fixed_width(Body body, Rows first, All... others) {
+  const auto are_all = [&](int width) {
+    return first.width == width && first.stride == width &&
+           ((!others || others.stride == width) && ...);
+  };
+  if (are_all(32))
+    return body(DenseRows<32>{first.data, first.count},
+                DenseRows<32>{others.data, others.count}...);
+  if (are_all(16))
+    return body(DenseRows<16>{first.data, first.count},
+                DenseRows<16>{others.data, others.count}...);
+  body(first, others...);
+}
+
+// Calls body(flag) with a constant, so that no loop in it has to test the flag.
+template <class Body>
+HEPTRKX_INLINE void with_constant(bool flag, Body body) {
+  flag ? body(std::true_type()) : body(std::false_type());
+}
+
+template <int kCount>
+HEPTRKX_INLINE void add_vectors(float* to, const Vec (&more)[kCount]) {
+  unrolled<kCount>(
+      [&] HEPTRKX_EACH(j) { store(to + j * kLanes, load(to + j * kLanes) + more[j]); });
 }
 
 // A number for each row of a tile, as the sum of a vector's lanes.

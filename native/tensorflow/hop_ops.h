@@ -55,7 +55,8 @@ class TrimKernel : public tf::OpKernel {
     t.require(!t.ok() || (all_below(receivers, rows, nodes) && all_below(senders, rows, nodes)),
               "an edge is out of range for ", nodes, " nodes");
     if (!t.ok()) return;
-    const auto take = [](void* t, int32_t layer, int32_t array, const int32_t* from, int64_t count) {
+    const auto take = [](void* t, int32_t layer, int32_t array, const int32_t* from,
+                         int64_t count) {
       const char* const names[] = {"starts", "source", "own", "to", "input_nodes"};
       if (int32_t* to = static_cast<Tensors*>(t)->out<int32_t>(names[array], layer, {count}))
         std::copy_n(from, count, to);
@@ -91,8 +92,8 @@ class SpreadKernel : public tf::OpKernel {
     }
     float* d_values = t.out("d_values", 0, {hop.inputs, width});
     const ByHead d_weights{weights.heads,
-                                  t.out("d_weights", 0, {t.size("source", 0, 0), weights.heads}),
-                                  t.out("d_own_weights", 0, {hop.outputs, weights.heads})};
+                           t.out("d_weights", 0, {t.size("source", 0, 0), weights.heads}),
+                           t.out("d_own_weights", 0, {hop.outputs, weights.heads})};
     if (!t.ok()) return;
     const int threads = t.threads();
     if (kPass == Pass::kForward)
@@ -100,7 +101,8 @@ class SpreadKernel : public tf::OpKernel {
     else if (kPass == Pass::kToValues)
       t.end(heptrkx_spread_back_to_values(hop, width, weights, upstream.data(), d_values, threads));
     else
-      t.end(heptrkx_spread_back_to_weights(hop, values, width, upstream.data(), d_weights, threads));
+      t.end(
+          heptrkx_spread_back_to_weights(hop, values, width, upstream.data(), d_weights, threads));
   }
 };
 
@@ -117,7 +119,7 @@ class AttendKernel : public tf::OpKernel {
     const float* as_target = t.in("as_target", 0, {hop.outputs, heads});
     if (!kBackward) {
       const ByHead weights{heads, t.out("weights", 0, {t.size("source", 0, 0), heads}),
-                                  t.out("own_weights", 0, {hop.outputs, heads})};
+                           t.out("own_weights", 0, {hop.outputs, heads})};
       if (t.ok()) t.end(heptrkx_attend(hop, as_target, as_source, weights, t.threads()));
       return;
     }

@@ -54,7 +54,8 @@ class ProgramKernel : public tf::OpKernel {
                                       sizes.data(),
                                       int32_t(arrays.size())};
     heptrkx_problem problem;
-    if (t.ok()) t.end(heptrkx_run_program(program_, &arguments, t.threads(), &problem), problem.text);
+    if (t.ok())
+      t.end(heptrkx_run_program(program_, &arguments, t.threads(), &problem), problem.text);
   }
 
  private:
@@ -67,10 +68,12 @@ class UpdateKernel : public tf::OpKernel {
  public:
   explicit UpdateKernel(tf::OpKernelConstruction* context) : OpKernel(context) {
     heptrkx_optimiser& o = settings_;
-    for (const auto& [name, value] :
-         {std::pair{"first_beta", o.betas}, {"second_beta", o.betas + 1}, {"epsilon", &o.epsilon},
-          {"clip_norm", &o.clip_norm}, {"largest_gradient", &o.largest_gradient},
-          {"decay", &o.decay}})
+    for (const auto& [name, value] : {std::pair{"first_beta", o.betas},
+                                      {"second_beta", o.betas + 1},
+                                      {"epsilon", &o.epsilon},
+                                      {"clip_norm", &o.clip_norm},
+                                      {"largest_gradient", &o.largest_gradient},
+                                      {"decay", &o.decay}})
       OP_REQUIRES_OK(context, context->GetAttr(name, value));
     OP_REQUIRES_OK(context, context->GetAttr("decays_apart", &o.decays_apart));
   }

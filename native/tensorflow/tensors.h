@@ -62,7 +62,8 @@ class Tensors {
     if (!ok() || !context_->op_kernel().OutputRange(name, &start, &stop).ok()) return nullptr;
     if (start + k >= stop) return nullptr;
     tf::Tensor* tensor = nullptr;
-    const absl::Status status = context_->allocate_output(start + k, tf::TensorShape(dims), &tensor);
+    const absl::Status status =
+        context_->allocate_output(start + k, tf::TensorShape(dims), &tensor);
     if (!status.ok()) context_->SetStatus(status);
     if (!ok()) return nullptr;
     prefer_huge_pages(tensor->data(), tensor->TotalBytes());

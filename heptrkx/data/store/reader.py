@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -166,7 +167,13 @@ class Store:
 
     def input_order(self, graph_id: int) -> np.ndarray:
         """The rows that put anything in stored edge order back into the input's order."""
-        return np.argsort(self.rows(paths.INPUT_ROW, graph_id), kind="stable")
+        rows = self.rows(paths.INPUT_ROW, graph_id)
+        order = np.full(len(rows), -1)
+        with suppress(IndexError):
+            order[rows] = np.arange(len(rows))
+        if order.min(initial=0) < 0:
+            raise InputError(f"{self.describe(graph_id)}: is damaged: {paths.INPUT_ROW} lacks rows")
+        return order
 
     def __iter__(self) -> Iterator[EventGraph]:
         """Every graph exactly as it was written."""

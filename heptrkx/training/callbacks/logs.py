@@ -20,6 +20,7 @@ from heptrkx.training.state import State
 
 log = logging.getLogger(__name__)
 
+_EVENT_SECONDS = 1.0
 _TRACED_STEPS = range(3, 8)  # of this job, so that first calls are left out
 
 
@@ -54,6 +55,7 @@ class MetricsFiles(WritingCallback):
         super().__init__(state, folder)
         self._schedule = schedule
         self._files: list[Any] = []
+        self._unwritten: list[tuple[int, float, Mapping[str, Any]]] = []  # as TensorBoard events
 
     def on_start(self) -> None:
         self._attempt(self._open)
@@ -66,10 +68,13 @@ class MetricsFiles(WritingCallback):
         self._attempt(lambda: self._write(self._state.step, {"epoch": epoch, "valid": metrics}))
 
     def before_checkpoint(self) -> None:
+        self._attempt(self._write_events)
         for file in self._files:
             self._attempt(file.flush)
 
     def close(self) -> None:
+        with suppress(OSError, tf.errors.OpError):
+            self._write_events()
         for file in self._files:
             with suppress(OSError, tf.errors.OpError):  # all that matters was flushed
                 file.close()
@@ -82,17 +87,25 @@ class MetricsFiles(WritingCallback):
         name = f"events.out.tfevents.{int(time.time())}.{socket.gethostname()}.{os.getpid()}"
         self._events = tf.io.TFRecordWriter(str(self._folder.tensorboard / name))
         self._files.append(self._events)
-        self._event(0, file_version="brain.Event:2")
+        self._event(0, time.time(), file_version="brain.Event:2")
         # TensorBoard forgets what earlier jobs logged from this step on.
-        self._event(step + 1, session_log={"status": "START"})
+        self._event(step + 1, time.time(), session_log={"status": "START"})
 
     def _write(self, step: int, values: Mapping[str, Any]) -> None:
         self._lines.write(step, values)
-        figures = [{"tag": tag, "simple_value": value} for tag, value in scalars(values)]
-        self._event(step, summary={"value": figures})
+        self._unwritten.append((step, time.time(), values))
+        if time.time() - self._unwritten[0][1] > _EVENT_SECONDS:
+            self._write_events()
 
-    def _event(self, step: int, **content: Any) -> None:
-        event = tf.compat.v1.Event(wall_time=time.time(), step=step, **content)
+    def _write_events(self) -> None:
+        """Several at a time, since the first after a step takes far longer than the others."""
+        unwritten, self._unwritten = self._unwritten, []
+        for step, when, values in unwritten:
+            figures = [{"tag": tag, "simple_value": value} for tag, value in scalars(values)]
+            self._event(step, when, summary={"value": figures})
+
+    def _event(self, step: int, when: float, **content: Any) -> None:
+        event = tf.compat.v1.Event(wall_time=when, step=step, **content)
         self._events.write(event.SerializeToString())
 
 
