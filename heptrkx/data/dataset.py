@@ -148,10 +148,6 @@ class Dataset:
         """For each graph, all those of its event."""
         return {at: group for group in self.events(np.arange(len(self))) for at in group}
 
-    def input_order(self, graph_id: int) -> np.ndarray:
-        store, local = self.locate(graph_id)
-        return store.input_order(local)
-
     def has(self, path: str) -> np.ndarray:
         return np.concatenate([store.has(path) for store in self.stores])
 

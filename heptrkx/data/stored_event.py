@@ -53,7 +53,11 @@ class StoredEvent:
     def graph(self) -> EventGraph:
         """Join the nodes, their layers and modules, and the edges, in the order of the graphs."""
         dataset, each = self.dataset, zip(self.graph_ids, self.hits, strict=True)
-        senders, receivers = np.hstack([hits[dataset.ends(at)] for at, hits in each])
+        if len(self.graph_ids) == 1:
+            ends = (paths.SENDERS, paths.RECEIVERS)
+            senders, receivers = (dataset.rows(end, self.graph_ids[0]) for end in ends)
+        else:
+            senders, receivers = np.hstack([hits[dataset.ends(at)] for at, hits in each])
         nodes = self._by_hit(lambda graph_id: dataset.rows(paths.NODE_FEATURES, graph_id))
         assert nodes is not None
         ids = {name: x for name in ("layer", "module_id") if (x := self._column(name)) is not None}
@@ -98,6 +102,8 @@ class StoredEvent:
         return self._by_hit(lambda graph_id: self.dataset.column("nodes", name, graph_id))
 
     def _by_hit(self, read: Callable[[int], np.ndarray | None]) -> np.ndarray | None:
+        if len(self.graph_ids) == 1:
+            return read(self.graph_ids[0])
         joined = None
         for graph_id, hits in zip(self.graph_ids, self.hits, strict=True):
             if (values := read(graph_id)) is None:

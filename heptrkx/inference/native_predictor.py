@@ -82,7 +82,7 @@ class NativePredictor:
         launch: Launch,
     ) -> None:
         """Every rank makes one together."""
-        self.team, self._task = team, task
+        self.team, self._task, self.can_score_two = team, task, team.cores > 1
         machines = team.allgather(Machine(launch, 1, 0, memory_limit(), 0))
         execution, memory = settle(config, signature, {}, machines, team.rank)
         is_lean = "tensorflow" not in sys.modules
@@ -131,8 +131,8 @@ class _Scorer:
     def send(self, batches: Sequence[Batch]) -> list[Batch]:
         return list(batches)
 
-    def __call__(self, batches: Sequence[Batch]) -> list[Scored]:
-        (batch,), threads = batches, self.predictor.team.cores
+    def __call__(self, batches: Sequence[Batch], is_one_of_two: bool = False) -> list[Scored]:
+        (batch,), threads = batches, -(-self.predictor.team.cores // (1 + is_one_of_two))
         inputs = [getattr(batch, value.name) for value in self.program.program.inputs]
         ends, nodes = (batch.receivers, batch.senders), len(batch.nodes)
         try:

@@ -31,7 +31,7 @@ class BatchScorer(Protocol):
     def send(self, batches: Sequence[Batch]) -> list[Batch]:
         """Copy them to the replicas' devices. Any thread may do so, ahead of the call."""
 
-    def __call__(self, batches: Sequence[Batch]) -> Sequence[Scored]:
+    def __call__(self, batches: Sequence[Batch], is_one_of_two: bool = False) -> Sequence[Scored]:
         """Of a batch for each local replica, once they have been sent."""
 
 
@@ -46,6 +46,7 @@ class ByLayers(Protocol):
 class Predictor(Protocol):
     team: Team
     local_replicas: int
+    can_score_two: bool  # at once, each with half of the threads
     memory: MemoryPlan
 
     def scorer(self, layout: Layout, with_loss: bool, all_outputs: bool) -> BatchScorer:

@@ -1,5 +1,6 @@
 """Scoring graphs of any size, shared among the ranks: for validation and for trained runs."""
 
+import functools
 import itertools
 import logging
 from collections.abc import Generator, Iterator
@@ -12,6 +13,7 @@ from heptrkx.data.dataset import Dataset
 from heptrkx.data.stored_event import StoredEvent, hit_id_problem
 from heptrkx.errors import InputError
 from heptrkx.event.graph import unchecked_graph
+from heptrkx.inference.overlap import two_at_a_time
 from heptrkx.inference.predictor import Predictor
 from heptrkx.large_graphs.read_ahead import read_in_order
 from heptrkx.loading.batch import Batch, Layout, assemble_for_replicas
@@ -33,6 +35,7 @@ from heptrkx.tasks.scores import ScoredEvent, ScoredGraph, ScoredSubgraph
 
 log = logging.getLogger(__name__)
 
+_LEAST_FOR_TWO = 4  # graphs; with fewer, one would be alone on half of the threads for long
 _SHAPES = 2  # scoring is a small part of a run, and not worth more compiles
 
 
@@ -67,6 +70,8 @@ class Scorer:
         self._network = self.team.together(
             lambda: predictor.scorer(self._layout, bool(self.split), all_outputs=False)
         )
+        two = self._memory.footprint.peak(2 * table.n_nodes, 2 * table.n_edges, SCORING)
+        self._has_room_for_two = predictor.can_score_two and (two <= self._memory.budget).all()
         self._shapes = []
         padded = ~self._are_layered(np.arange(len(table.n_edges)))
         if self._memory.footprint.engine.static_shapes and padded.any():
@@ -165,14 +170,16 @@ class Scorer:
     def _score(self, rows: np.ndarray) -> Generator[ScoredSubgraph, None, None]:
         rows = rows[~self._are_layered(rows)]
         with closing(prefetched(self._batches(rows.tolist()))) as loaded:
-            for subgraphs, batches in loaded:
-                yield from self._score_batches(subgraphs, batches)
+            in_twos = self._has_room_for_two and len(rows) >= _LEAST_FOR_TWO
+            score = functools.partial(self._score_batches, in_twos)
+            for scored in (two_at_a_time if in_twos else map)(score, loaded):
+                yield from scored
 
     def _score_batches(
-        self, subgraphs: list[Subgraph], batches: list[Batch]
+        self, is_one_of_two: bool, loaded: tuple[list[Subgraph], list[Batch]]
     ) -> list[ScoredSubgraph]:
-        scored = []
-        for subgraph, (padded, loss, rows) in zip(subgraphs, self._network(batches), strict=False):
+        subgraphs, scored, results = loaded[0], [], self._network(loaded[1], is_one_of_two)
+        for subgraph, (padded, loss, rows) in zip(subgraphs, results, strict=False):
             logits, weight = padded[-1, : len(subgraph.labels)], float(subgraph.weights.sum())
             self._check_finite(subgraph, logits)
             if rows is not None:  # only the pages that are written take memory

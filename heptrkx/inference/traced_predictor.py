@@ -28,6 +28,8 @@ log = logging.getLogger(__name__)
 
 
 class TracedPredictor:
+    can_score_two = False
+
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, self.memory = runtime, runtime.memory
         self.team: Team = runtime.backend
@@ -67,7 +69,7 @@ class _Scorer:
         self._function = BatchFunction(runtime, layout, self._of_batch)
         self.send = self._function.send
 
-    def __call__(self, batches: Sequence[Batch]) -> list[Scored]:
+    def __call__(self, batches: Sequence[Batch], is_one_of_two: bool = False) -> list[Scored]:
         results = self._function(batches, self._runtime.memory.footprint.scoring_mode)
         return [
             Scored(logits.numpy(), float(loss), *(each.numpy() for each in rows))

@@ -43,7 +43,8 @@ class Counts(NamedTuple):
         edges, places = np.unique(levels, return_inverse=True)
         # For each hit, how many of its edges are above each level.
         passed = np.searchsorted(edges, logits[linked]) - 1
-        keys = scored.graph.ends.take(linked, axis=1) + len(bins) * passed
+        ends = scored.graph.senders[linked], scored.graph.receivers[linked]
+        keys = np.add(ends, len(bins) * passed)
         above = np.bincount(keys.ravel(), minlength=len(edges) * len(bins))
         above = above.reshape(len(edges), -1)[::-1].cumsum(axis=0)[::-1]
         links = np.array([np.bincount(bins, np.minimum(x, 2), ETA_BINS) for x in above], np.int64)

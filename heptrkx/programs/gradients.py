@@ -89,7 +89,12 @@ class Backward:
 
     def _pass_on(self, value: Value | None, gradient: Value) -> None:
         if value and value in self._learning:
-            self._terms[value].plain.append(gradient)
+            plain = self._terms[value].plain
+            if plain:  # at once, or every hop that shares the value would leave a table behind
+                gradient = self.steps.write(
+                    "add", (plain.pop(), gradient, None, None), value.another()
+                )
+            plain.append(gradient)
 
     def _to_bias(self, bias: Weight | None, gradient: Value) -> None:
         if not bias:

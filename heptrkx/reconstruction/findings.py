@@ -1,5 +1,6 @@
 """The one value that passes from each stage of the chain to the next."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -38,7 +39,7 @@ class Findings:
     searches: tuple[Search, ...] = ()  # of each pass
     graph: EventGraph = EventGraph(np.zeros((0, 1)), _NONE, _NONE)  # noqa: RUF009
     graph_hits: np.ndarray = field(default_factory=_NONE.copy)  # the hit that each node is
-    order: NodeOrder = field(default_factory=lambda: NodeOrder(_NONE))
+    find_order: Callable[[], NodeOrder] = lambda: NodeOrder(_NONE)
     # [K, E] the logits of each of the network's outputs, of which the last is its result.
     outputs: np.ndarray = field(default_factory=lambda: np.zeros((1, 0)))
 
@@ -61,12 +62,18 @@ class Findings:
         return self.outputs[-1]
 
     @property
+    def order(self) -> NodeOrder:
+        """Of the graph's nodes. It is found once, and only if tracks are built."""
+        return self.find_order()
+
+    @property
     def searchable(self) -> np.ndarray:
         """Marks the rows of the hit table that the next pass may use."""
         return self.table.is_original & self.free[self.table.rows]
 
     def scored(self, signature: Signature, outputs: np.ndarray) -> "Findings":
-        return replace(self, order=NodeOrder.of(self.graph, signature), outputs=outputs)
+        find_order = functools.cache(functools.partial(NodeOrder.of, self.graph, signature))
+        return replace(self, find_order=find_order, outputs=outputs)
 
     def survey(self) -> Survey:
         """Count the hits that were searched, and those on unknown layers."""

@@ -1,9 +1,11 @@
 """What each built-in model holds in memory for a node and an edge.
 
 The unit is a row: one edge's state, `model.hidden` floats. The figures are fitted to measured peaks
-of whole training processes on a CPU; benchmarks/memory.py checks them.
+of whole training processes on a CPU; benchmarks/memory.py checks them. Those of the fused engine
+are the tables of its programs, and some room for what is set aside or handed to TensorFlow.
 """
 
+import math
 from typing import NamedTuple
 
 from heptrkx.event.graph import Signature
@@ -35,20 +37,33 @@ class Usage(NamedTuple):
 
     @property
     def case(self) -> str:
-        """The engine matters only where everything is kept."""
+        """The plain engines differ only where everything is kept."""
+        if self.engine.needs_kernel:
+            return f"{self.engine.name} {self.mode}"
         return self.engine.name if self.mode == "keep" else self.mode
+
+    def padded(self, rows: Rows) -> Rows:
+        """The fused engine's rows are whole cache lines, and so is each half of a coupling's."""
+        unit = 16 * (2 if self.coupling else 1)
+        factor = math.ceil(self.hidden / unit) * unit / self.hidden
+        return Rows(*(each * factor for each in rows)) if self.engine.needs_kernel else rows
 
 
 _INTERACTION = {
     None: {
-        "fused": Rows(5.6, 3.1, 5, 5),
+        "fused keep": Rows(4.2, 3, 9, 5),
+        "fused recompute": Rows(1.0, 1, 10, 5),
+        "fused scoring": Rows(1.5, 0, 6, 0),
         "tf": Rows(9.5, 6.3, 10, 8),
         "xla": Rows(12.5, 10.4, 14, 12),
         "recompute": Rows(2.6, 1.0, 4, 5),
         SCORING: Rows(2.6, 0, 6, 0),
     },
     "additive": {
-        "fused": Rows(5.2, 4.1, 5, 6),
+        "fused keep": Rows(4.0, 4, 9, 6),
+        "fused recompute": Rows(2.0, 1, 10, 6),
+        "fused invert": Rows(3.3, 0, 10, 0),
+        "fused scoring": Rows(1.5, 0, 5, 0),
         "tf": Rows(11.0, 9.5, 10, 11),
         "xla": Rows(14.0, 16.0, 15, 18),
         "recompute": Rows(3.0, 1.1, 5, 6),
@@ -56,7 +71,10 @@ _INTERACTION = {
         SCORING: Rows(3.0, 0, 7, 0),
     },
     "affine": {
-        "fused": Rows(5.2, 7.8, 5, 10),
+        "fused keep": Rows(4.5, 6, 9, 8),
+        "fused recompute": Rows(2.0, 1, 10, 6),
+        "fused invert": Rows(3.3, 0, 10, 0),
+        "fused scoring": Rows(1.5, 0, 5, 0),
         "tf": Rows(10.0, 13.5, 10, 17),
         "xla": Rows(14.0, 22.5, 15, 25),
         "recompute": Rows(4.0, 4.2, 6, 9),
@@ -65,7 +83,9 @@ _INTERACTION = {
     },
 }
 _ORIGINAL = {
-    "fused": Rows(6.8, 3.1, 10, 5),
+    "fused keep": Rows(5.5, 3, 15, 5),
+    "fused recompute": Rows(5.5, 1, 15, 7),
+    "fused scoring": Rows(3.5, 0, 10, 0),
     "tf": Rows(10.0, 3.2, 12, 6),
     "xla": Rows(10.0, 11.5, 15, 13),
     "recompute": Rows(6.8, 1.0, 12, 7),
@@ -75,11 +95,11 @@ _EDGE_HEAD = 6  # rows for each edge that a convolution scores
 
 
 def interaction_rows(usage: Usage) -> Rows:
-    return _INTERACTION[usage.coupling][usage.case]
+    return usage.padded(_INTERACTION[usage.coupling][usage.case])
 
 
 def original_rows(usage: Usage) -> Rows:
-    return _ORIGINAL[usage.case]
+    return usage.padded(_ORIGINAL[usage.case])
 
 
 def vary3_rows(usage: Usage) -> Rows:

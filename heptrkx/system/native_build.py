@@ -30,7 +30,7 @@ _X86 = (  # AMX is used only where the system then grants it
         f"{_AVX512} avx512_bf16",
     ),
     InstructionSet("avx512", "-march=skylake-avx512", _AVX512),
-    InstructionSet("avx2", "-march=haswell", _AVX2),
+    InstructionSet("avx2", "-march=haswell -mtune=generic", _AVX2),
     InstructionSet("sse4", "-march=nehalem"),
 )
 

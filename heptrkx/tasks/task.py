@@ -97,7 +97,8 @@ class Task(ABC):
         """What users get of a graph's logits, in the input's own order."""
         if self.on_nodes:
             return graph.logits
-        return graph.logits[dataset.input_order(graph.graph_id)]
+        store, local = dataset.locate(graph.graph_id)
+        return store.in_input_order(local, graph.logits)
 
     def predict(self, event: ScoredEvent) -> Prediction:
         return Prediction([{"score": self.scores(event.stored.dataset, x)} for x in event.graphs])

@@ -29,6 +29,7 @@ class Arrange : public Step {
     const auto take = [&](int64_t count) { return std::exchange(room, room + count); };
     Node* const listed = reinterpret_cast<Node*>(take(2 * nodes));
     int32_t *node_rows = take(nodes), *places = take(nodes), *counts = take(kMostParts * nodes + 1);
+    Edge* const sorted = reinterpret_cast<Edge*>(take(3 * edges));
     int32_t *edge_rows = take(edges), *receivers = take(edges), *senders = take(edges);
     bool* const turned = reinterpret_cast<bool*>(room);
     const Rows keys = keys_ ? run.table(keys_) : Rows{};
@@ -46,7 +47,8 @@ class Arrange : public Step {
         const Node one = listed[first[i]], other = listed[second[i]];
         const bool differ = std::islessgreater(other.key, one.key);
         const bool turns = differ ? other.key > one.key : comes_later(keys, second[i], first[i]);
-        turned[i] = turns, ++own[turns ? other.place : one.place];
+        const int32_t swap = (one.place ^ other.place) & -int32_t(turns);
+        turned[i] = turns, senders[i] = other.place ^ swap, ++own[receivers[i] = one.place ^ swap];
       }
     });
     for (int32_t node = 0, next = 0; node < nodes; ++node)
@@ -55,15 +57,15 @@ class Arrange : public Step {
     crew.run(parts, [&](int part) {
       int32_t* const next = counts + part * nodes;
       for (int64_t i = edges * part / parts, stop = edges * (part + 1) / parts; i < stop; ++i) {
-        constexpr int kAhead = 16;
-        if (i + kAhead < stop) {
-          const int32_t later = next[places[(turned[i + kAhead] ? second : first)[i + kAhead]]];
-          for (int32_t* to : {receivers, senders, edge_rows}) __builtin_prefetch(to + later, 1);
-        }
-        const int32_t one = places[first[i]], other = places[second[i]];
-        const int32_t swap = (one ^ other) & -int32_t(turned[i]), at = next[one ^ swap]++;
-        receivers[at] = one ^ swap, senders[at] = other ^ swap, edge_rows[at] = int32_t(i);
+        constexpr int kAhead = 48;
+        __builtin_prefetch(sorted + next[receivers[std::min(i + kAhead, stop - 1)]] + i % 16, 1);
+        sorted[next[receivers[i]]++] = {receivers[i], senders[i], int32_t(i)};
       }
+    });
+    crew.in_parts(edges, parts, [=](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i)
+        receivers[i] = sorted[i].receiver, senders[i] = sorted[i].sender,
+        edge_rows[i] = sorted[i].row;
     });
     run.ends[0] = receivers, run.ends[1] = senders;
     run.given[0] = node_rows, run.given[1] = edge_rows, run.turned = turned;
@@ -73,6 +75,10 @@ class Arrange : public Step {
   struct Node {
     int32_t place;
     float key;  // the first, which nearly always decides
+  };
+
+  struct Edge {  // whose three numbers then share a cache line as they are put in their place
+    int32_t receiver, sender, row;
   };
 
   // Two hits with the same keys are left to their numbers. Without keys no edge is turned.
@@ -113,7 +119,7 @@ class Arrange : public Step {
 }  // namespace
 
 size_t room_to_arrange(int64_t nodes, int64_t edges) {
-  return (4 + kMostParts) * nodes + 1 + 3 * edges + ceil_div(edges, 4);
+  return (4 + kMostParts) * nodes + 1 + 6 * edges + ceil_div(edges, 4);
 }
 
 HEPTRKX_STEP(STEP_ARRANGE, Arrange)

@@ -62,53 +62,42 @@ class alignas(kLine) NodeSums {
   HEPTRKX_STAGE void add_rows(const int32_t* receivers, const int32_t* senders, Any rows,
                               Any received, Any sent) {
     const uint32_t first = first_, owned = owned_;
-    uint32_t farthest = 0;
-    for (int i = 0; i < rows.count; ++i)
-      farthest = std::max({farthest, receivers[i] - first, senders[i] - first});
-    if (farthest < owned) {
-      by_columns(rows.width, [&] HEPTRKX_COLUMNS {
-        // Neighbouring edges mostly share a receiver, so each would wait for the last one's sum.
-        // The two halves of the tile take turns instead.
-        const auto add_row = [&](int i) __attribute__((always_inline)) {
-          Vec row[vectors];
-          unrolled<vectors>([&] HEPTRKX_EACH(j) { row[j] = load(rows.row(i) + c + j * kLanes); });
-          add_vectors(received.row(receivers[i]) + c, row),
-              add_vectors(sent.row(senders[i]) + c, row);
-        };
-        const int half = rows.count / 2;
-        for (int i = 0; i < half; ++i) add_row(i), add_row(half + i);
-        if (rows.count % 2) add_row(rows.count - 1);
-      });
-      return;
-    }
-    // Which ends are owned is hard to predict, so no branch depends on it. The place for the next
-    // stray takes every row, and also every sum that is not due yet.
-    const size_t width = padded(rows.width);
-    float* const aside = reinterpret_cast<float*>(aside_.data());
-    Ends* const nodes = nodes_.data();
-    size_t strays = strays_;
-    for (int i = 0; i < rows.count; ++i) {
-      const int32_t receiver = receivers[i], sender = senders[i];
-      const int32_t receiver_owned = -(receiver - first < owned),
-                    sender_owned = -(sender - first < owned);
-      float* const spare = aside + strays * width;
-      const auto place = [=](const float* own, intptr_t is_owned) {
-        const uintptr_t other = reinterpret_cast<uintptr_t>(spare);
-        return reinterpret_cast<float*>(other ^
-                                        ((other ^ reinterpret_cast<uintptr_t>(own)) & is_owned));
-      };
-      float* const to_receiver = place(received.row(receiver), receiver_owned);
-      float* const to_sender = place(sent.row(sender), sender_owned);
-      by_columns(rows.width, [&] HEPTRKX_COLUMNS {
+    // Which ends are owned is hard to predict, so no branch depends on it. A sum that is not due
+    // yet goes to a spare row, which the edge itself then overwrites if it has to be set aside.
+    const int64_t width = padded(rows.width);
+    float* const spare = reinterpret_cast<float*>(aside_.data()) + strays_ * width;
+    uintptr_t places[kEnds][kTileRows];
+    uint8_t is_stray[kTileRows] = {};
+    unrolled<kEnds>([&] HEPTRKX_EACH(end) {
+      const int32_t* const nodes = end ? senders : receivers;
+      for (int i = 0; i < rows.count; ++i) {
+        const bool is_owned = nodes[i] - first < owned;
+        places[end][i] = is_owned ? uintptr_t((end ? sent : received).row(nodes[i]))
+                                  : uintptr_t(spare + i % 4 * width);
+        is_stray[i] |= !is_owned;
+      }
+    });
+    by_columns(rows.width, [&] HEPTRKX_COLUMNS {
+      const auto add_row = [&](int i) __attribute__((always_inline)) {
         Vec row[vectors];
         unrolled<vectors>([&] HEPTRKX_EACH(j) { row[j] = load(rows.row(i) + c + j * kLanes); });
-        add_vectors(to_receiver + c, row), add_vectors(to_sender + c, row);
-        unrolled<vectors>([&] HEPTRKX_EACH(j) { store(spare + c + j * kLanes, row[j]); });
-      });
-      nodes[strays] = {{receiver | receiver_owned, sender | sender_owned}};
-      strays += 1 + (receiver_owned & sender_owned);
+        for (const auto& of_end : places) add_vectors(reinterpret_cast<float*>(of_end[i]) + c, row);
+      };
+      // Neighbouring edges mostly share a receiver, so each would wait for the last one's sum. The
+      // thirds of the tile take turns instead.
+      const int third = rows.count / 3;
+      for (int i = 0; i < third; ++i) add_row(i), add_row(third + i), add_row(2 * third + i);
+      for (int i = 3 * third; i < rows.count; ++i) add_row(i);
+    });
+    uint8_t strays[kTileRows];
+    int count = 0;
+    for (int i = 0; i < rows.count; ++i) strays[count] = i, count += is_stray[i];
+    Ends* const nodes = nodes_.data() + std::exchange(strays_, strays_ + count);
+    for (int k = 0; k < count; ++k) {
+      const int32_t i = strays[k], receiver = receivers[i], sender = senders[i];
+      nodes[k] = {{receiver | -(receiver - first < owned), sender | -(sender - first < owned)}};
+      for (int c = 0; c < width; c += kLanes) store(spare + k * width + c, load(rows.row(i) + c));
     }
-    strays_ = strays;
   }
 
   Rows tables_[kEnds];

@@ -12,7 +12,8 @@ import pytest
 
 import heptrkx
 from heptrkx.system.cache import NATIVE
-from heptrkx.system.compiler import compiler, load_target, target_flags
+from heptrkx.system.compiler import load_target
+from heptrkx.system.native_build import compiler
 from tests.support import ROOT, flags, last_checkpoint, launch
 
 pytestmark = pytest.mark.cpu

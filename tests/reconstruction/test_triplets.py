@@ -18,7 +18,7 @@ from heptrkx.reconstruction.graphs.triplets.windows import Limits, Windows
 from heptrkx.reconstruction.graphs.truth import true_segments
 from heptrkx.settings.sections import BuildSettings
 from heptrkx.system import native
-from heptrkx.system.compiler import compiler
+from heptrkx.system.native_build import compiler
 from tests.support import ROOT, launch, read_raw
 
 BARRELS = Detector([Layer(at, True, r, 0.15, 2.0) for at, r in enumerate((30, 70, 120))])

@@ -165,20 +165,25 @@ class Store:
         except InputError as error:
             raise InputError(f"{self.describe(graph_id)}: {error}") from None
 
-    def input_order(self, graph_id: int) -> np.ndarray:
-        """The rows that put anything in stored edge order back into the input's order."""
+    def in_input_order(self, graph_id: int, values: np.ndarray) -> np.ndarray:
+        """Put values that are in stored edge order back into the input's order."""
         rows = self.rows(paths.INPUT_ROW, graph_id)
-        order = np.full(len(rows), -1)
+        rows, ordered, is_filled = (
+            rows.astype(np.intp),
+            np.empty_like(values),
+            np.zeros(len(rows), bool),
+        )
         with suppress(IndexError):
-            order[rows] = np.arange(len(rows))
-        if order.min(initial=0) < 0:
+            ordered[rows], is_filled[rows] = values, True
+        if not is_filled.all():
             raise InputError(f"{self.describe(graph_id)}: is damaged: {paths.INPUT_ROW} lacks rows")
-        return order
+        return ordered
 
     def __iter__(self) -> Iterator[EventGraph]:
         """Every graph exactly as it was written."""
         for graph_id in range(len(self)):
-            yield self.read(graph_id).take_edges(self.input_order(graph_id))
+            graph = self.read(graph_id)
+            yield graph.take_edges(self.in_input_order(graph_id, np.arange(graph.n_edges)))
 
 
 class HeldStore(Store):
