@@ -9,7 +9,7 @@ PYG_PYTHON ?= .venv/bin/python
 EXTRAS ?= dev,root$(shell nvidia-smi -L 2> /dev/null | grep -q '^GPU' && echo ,gpu)
 # The oldest TensorFlow that we support, which is the last for TPUs, and the tests that it must pass.
 OLDEST := 2.20.0
-CORE_TESTS := tests/engines/test_op.py tests/engines/test_hops.py tests/models \
+CORE_TESTS := tests/engines/test_op.py tests/engines/test_hops.py tests/programs/test_networks.py tests/models \
 	tests/planning/test_settling.py \
 	tests/training/test_optimiser.py tests/training/test_aids.py tests/exporting \
 	tests/test_released_formats.py tests/test_invariant.py

@@ -85,9 +85,7 @@ def make_stepper(case: Case, ladder: Sequence[Shape], weights: Any) -> steppers.
 
 
 def weights_for(case: Case) -> Any:
-    """Made apart, so that PyTorch's process never loads TensorFlow."""
-    needs_them = case.kind in ("torch", "pyg")
-    return in_fresh_process(steppers.first_weights, case.config) if needs_them else None
+    return steppers.first_weights(case.config) if case.kind in ("torch", "pyg") else None
 
 
 class Worker:

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from benchmarks.cases import MATMUL, Case, StepWorker, in_fresh_process, interleave
+from benchmarks.cases import MATMUL, Case, StepWorker, interleave
 from benchmarks.publish import machine, publish, table
 from benchmarks.steppers import MATMUL_FLOP
 from heptrkx.event.graph import EventGraph
+from heptrkx.programs.running import bfloat16_method
 from heptrkx.settings.sections import ModelSettings
 
 _WIDE = {"model.hidden": 128, "model.steps": 8, "runtime.memory_budget": "14GB"}
@@ -30,7 +31,7 @@ def flop(model: ModelSettings, events: Sequence[EventGraph]) -> float:
 
 
 def run(sets: Mapping[str, Sequence[EventGraph]]) -> None:
-    method, cases = in_fresh_process(_bfloat16_method), dict(CASES)
+    method, cases = bfloat16_method(), dict(CASES)
     if method != "emulation":
         cases[IN_BFLOAT16] = Case("ours", _WIDE | {"runtime.precision": "bfloat16"})
     rows = []
@@ -58,9 +59,3 @@ def beside_the_peak(
         turns = {"model": (worker, range(len(events))), "peak": (matmul, [0] * len(events))}
         seconds = interleave(turns, ROUNDS)
     return seconds["model"], MATMUL_FLOP * len(events) / seconds["peak"]
-
-
-def _bfloat16_method() -> str:
-    from heptrkx.programs.running import bfloat16_method
-
-    return bfloat16_method()

@@ -8,14 +8,15 @@ from typing import Any
 import heptrkx
 from benchmarks.cases import in_fresh_process
 from benchmarks.publish import machine, publish, table
+from heptrkx.programs.running import bfloat16_method
 
-STEPS, WIDTH = 700, 128
+STEPS = 1400
 PRECISIONS = ("float32", "bfloat16")
 
 
 def rows_of(data: Path, trained_in: str) -> list[list[str]]:
     settings: dict[str, Any] = {f"data.{part}": data / part for part in ("train", "valid")}
-    settings |= {"model.hidden": WIDTH, "train.max_steps": STEPS, "train.validate_epochs": 1000}
+    settings |= {"train.max_steps": STEPS, "train.validate_epochs": 1000}
     rows = []
     with tempfile.TemporaryDirectory() as run:
         heptrkx.train(None, settings | {"runtime.precision": trained_in, "output.dir": run})
@@ -37,8 +38,9 @@ def main() -> None:
         "speed.md",
         "precision",
         table(["Trained in", "Scored in", "Efficiency", "Purity", "Loss"], rows),
-        f"The default model at width {WIDTH}, after {STEPS} steps of one real 1 GeV graph, on the "
-        f"validation graphs (`make bench-quality`). {machine('tensorflow')}",
+        f"The default model, after {STEPS} steps of one real 1 GeV graph, on the "
+        f"validation graphs (`make bench-quality`). {machine('tensorflow')} There bfloat16 "
+        f"multiplies by {bfloat16_method()}.",
     )
 
 

@@ -1,6 +1,7 @@
 """Print this checkout's speed beside another commit's: training, scoring and the time to start."""
 
 import argparse
+import itertools
 import subprocess
 import sys
 import tempfile
@@ -19,6 +20,13 @@ from benchmarks.publish import machine, table
 from benchmarks.turns import environment, paused, ratio_of, take_turns, train_command
 
 ROUNDS, STARTS = 24, 3
+PRETRAINED = "pretrained:trackml-pixel", "pretrained:trackml-full"
+_RECONSTRUCT = """
+import atexit, runpy
+from heptrkx.system.machine import peak_memory
+atexit.register(lambda: print(peak_memory()))
+runpy.run_module("heptrkx", run_name="__main__")
+"""
 SAMPLE = f"data.valid={ROOT / 'data/sample.h5'}"
 
 
@@ -36,6 +44,7 @@ def main() -> None:
         training(packages, data / "train", store, arguments.rounds)
         print(*inference.compared(data / "train", packages), sep="\n\n", end="\n\n")
         starting(packages, data)
+        reconstructing(packages, data.parent / "raw/full-event")
 
 
 def training(packages: Mapping[str, Path], real: Path, large: Path, rounds: int) -> None:
@@ -51,9 +60,13 @@ def training(packages: Mapping[str, Path], real: Path, large: Path, rounds: int)
             for side, package in packages.items():
                 with chdir(package):
                     jobs[side] = [stack.enter_context(paused([], [*settings, SAMPLE]))]
+            (job,) = jobs[OURS]
+            before, edges = job.cpu_seconds(), job.edges()
             theirs, ours = take_turns(jobs, rounds, turn).values()
-        rows.append([name, f"{theirs.mean():,.0f}", f"{ours.mean():,.0f}", ratio_of(ours, theirs)])
-    header = ["`heptrkx train`, edges/s", *packages, "Ratio"]
+            cores = (job.cpu_seconds() - before) * ours.mean() / (job.edges() - edges)
+        rates = f"{theirs.mean():,.0f}", f"{ours.mean():,.0f}", ratio_of(ours, theirs)
+        rows.append([name, *rates, f"{cores:.2f}"])
+    header = ["`heptrkx train`, edges/s", *packages, "Ratio", "Cores that ours keeps busy"]
     print(table(header, rows), machine("tensorflow"), sep="\n\n", end="\n\n")
 
 
@@ -70,6 +83,22 @@ def starting(packages: Mapping[str, Path], data: Path) -> None:
     header = ["Seconds from the command", "To the first step", "To the first scored event"]
     print(table(header, rows), end="\n\n")
     print(f"A process that only imports TensorFlow takes {np.median(imports):.1f} s to its end.")
+
+
+def reconstructing(packages: Mapping[str, Path], event: Path) -> None:
+    """Medians, of whole processes. The first round compiles what is left to first use."""
+    figures: dict[tuple[str, str], list[tuple[float, float]]] = {}
+    for _, model, name in itertools.product(range(1 + STARTS), PRETRAINED, packages):
+        with tempfile.TemporaryDirectory() as folder, chdir(packages[name]):
+            command = [sys.executable, "-c", _RECONSTRUCT, "reconstruct", model, f"--data={event}"]
+            began = time.perf_counter()
+            said = subprocess.run(
+                [*command, f"-o{folder}/tracks.csv"], capture_output=True, check=True
+            )
+            seconds, peak = time.perf_counter() - began, int(said.stdout.split()[-1]) / 1e6
+        figures.setdefault((model, name), []).append((seconds, peak))
+    rows = [[*key, *np.median(each[1:], axis=0).round(2)] for key, each in figures.items()]
+    print("", table(["`heptrkx reconstruct`", "By", "Seconds", "Peak MB"], rows), sep="\n")
 
 
 def first_step_and_event(data: Path, folder: Path) -> list[float]:

@@ -25,6 +25,7 @@ from benchmarks.publish import machine, publish, save, table
 from benchmarks.tuning import Settings, Start, best_settings, with_best_allocator
 from heptrkx.event.graph import EventGraph
 from heptrkx.planning.ladder import Shape
+from heptrkx.programs.running import bfloat16_method
 
 FUSED = "engine fused"
 _ORIGINAL = {"model.name": "heptrkx"}
@@ -51,6 +52,7 @@ CASES = {
     }
     for model, baselines in _BASELINES.items()
 }
+IN_BFLOAT16 = "engine fused, bfloat16"
 # The baseline on which each framework's settings are tried. Its other variants take the same.
 _TUNED_ON = {"tensorflow": CASES["heptrkx"]["stock graph_nets"]}
 _TUNED_ON["torch"] = CASES["interaction"]["PyG, factored"]
@@ -65,6 +67,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder with the real graphs in train/")
     folder = parser.parse_args().data / "train"
+    if bfloat16_method() != "emulation":
+        settings = CASES["interaction"][FUSED].settings | {"runtime.precision": "bfloat16"}
+        CASES["interaction"][IN_BFLOAT16] = Case("ours", settings)
     (events, ladder), large = real_events(folder), simulated_event(LARGE)
     middle = events[len(events) // 2]
     best = {name: best_settings(name, trial(name, middle)) for name in _TUNED_ON}
@@ -118,12 +123,13 @@ def in_pairs(model: str, event: EventGraph, environments: Environments) -> Rates
 
 
 def check_same_model(name: str, worker: StepWorker, fused: StepWorker) -> None:
-    if abs(worker.first_loss / fused.first_loss - 1) > 1e-4:
+    looser = 200 if name == IN_BFLOAT16 else 1
+    if abs(worker.first_loss / fused.first_loss - 1) > 1e-4 * looser:
         raise SystemExit(f"{name} starts at loss {worker.first_loss}, not {fused.first_loss}")
     if worker.first_logits is not None and worker is not fused:
         gap = np.abs(worker.first_logits - fused.first_logits).max()
         print(f"{name}: logits within {gap:.1e} of the fused engine's", flush=True)
-        if not gap < 1e-3:
+        if not gap < 1e-3 * looser:
             raise SystemExit(f"{name} is not the same model")
 
 

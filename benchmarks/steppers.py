@@ -9,6 +9,7 @@ from benchmarks.weights import unfactored
 from heptrkx.event.graph import Coordinates, EventGraph, Signature
 from heptrkx.loading.batch import Layout, assemble_for_replicas
 from heptrkx.loading.subgraph import Subgraph
+from heptrkx.models.recorded import architecture_of
 from heptrkx.planning.ladder import Shape
 from heptrkx.planning.plan import settle
 from heptrkx.settings.sections import Config
@@ -36,11 +37,8 @@ def signature_of(config: Config) -> Signature:
 
 def first_weights(config: Config) -> dict[str, np.ndarray]:
     """Those that our trainer starts from, so that every case's first loss is the same."""
-    import_tensorflow()
-    from heptrkx.models.architecture import BuiltInModel
-
     rng = np.random.default_rng(config.train.seed)
-    weights = BuiltInModel(config.model, signature_of(config)).initial_weights(rng)
+    weights = architecture_of(config.model, signature_of(config)).initial_weights(rng)
     return unfactored(weights) if config.model.name == "heptrkx" else weights
 
 

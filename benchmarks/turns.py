@@ -55,6 +55,9 @@ class Job:
             with suppress(psutil.NoSuchProcess):
                 worker.send_signal(number)
 
+    def cpu_seconds(self) -> float:
+        return sum(sum(worker.cpu_times()[:2]) for worker in self.workers)
+
     def edges(self) -> int:
         return sum(line["edges"] for line in self._steps())
 

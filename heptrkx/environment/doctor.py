@@ -27,6 +27,7 @@ def run_checks() -> dict[str, Any]:
         "tensorflow": lambda: _tensorflow(tensorflow),
         "gpu": lambda: check_gpu(tensorflow),
         "compiler": _compiler,
+        "native library": _library,
         "fused engine": _fused,
         "mpi": _mpi,
         "mpi4py": _mpi4py,
@@ -70,6 +71,14 @@ def _compiler() -> Check:
     if command is None:
         return Check("missing", "no C++ compiler", "install g++ or clang++, or set CXX")
     return Check("ok", (probes.output_of(*command, "--version") or command[0]).partition("\n")[0])
+
+
+def _library() -> Check:
+    answer = probes.ask(probes.LIBRARY)
+    if "error" not in answer:
+        return Check("ok", f"for {answer['instructions']}, at {answer['library']}")
+    status = "missing" if compiler() is None else "broken"
+    return Check(status, answer["error"], "set CXX to a C++17 compiler, or install a built wheel")
 
 
 def _fused() -> Check:

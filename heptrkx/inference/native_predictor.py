@@ -20,6 +20,7 @@ from heptrkx.loading.subgraph import Loading
 from heptrkx.models.recorded import architecture_of, record
 from heptrkx.models.weights import Arrays, check_shapes
 from heptrkx.planning.devices import choose_devices
+from heptrkx.planning.execution import engines_for
 from heptrkx.planning.machine import Machine
 from heptrkx.planning.plan import settle
 from heptrkx.programs.running import LoadedProgram
@@ -45,9 +46,11 @@ def team_without_tensorflow(config: Config, launch: Launch) -> Team | None:
     """
     runtime, distributed = config.runtime, config.distributed
     is_edge_model = config.model.spec.is_recorded and not TASKS[config.model.task].on_nodes
-    if not is_edge_model or runtime.engine not in ("auto", "fused"):
+    if not is_edge_model:
         return None
     if runtime.device != "cpu" and (runtime.device != "auto" or listed_gpus() or local_tpu()):
+        return None
+    if not engines_for(config.model.spec, runtime, "CPU")[0].needs_kernel:
         return None
     mode = choose_devices(distributed, runtime.device, launch, gpus=0).mode
     threads = runtime.threads or cores_per_rank(launch.local_size)
@@ -97,13 +100,10 @@ class NativePredictor:
         recorded = record(config.model, signature, execution.precision, first, training=False)
         self._recording, self._logits = recorded
 
-    def scorer(self, layout: Layout, with_loss: bool, all_outputs: bool) -> "_Scorer":
-        logits = self._logits if with_loss or all_outputs else self._logits[-1:]
-        if with_loss:
-            self.losses(np.zeros((1, 0), np.float32), np.zeros(0, np.float32))  # for its errors
-        return _Scorer(
-            self, LoadedProgram(self._recording.forward(logits), self._weights), with_loss
-        )
+    def scorer(self, layout: Layout, all_outputs: bool, with_loss: bool = False) -> "_Scorer":
+        assert not with_loss
+        program = self._recording.forward(self._logits if all_outputs else self._logits[-1:])
+        return _Scorer(self, LoadedProgram(program, self._weights))
 
     def losses(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
         if formula := self._task.loss_formula():
@@ -126,7 +126,6 @@ class NativePredictor:
 class _Scorer:
     predictor: NativePredictor
     program: LoadedProgram
-    with_loss: bool
 
     def send(self, batches: Sequence[Batch]) -> list[Batch]:
         return list(batches)
@@ -139,8 +138,4 @@ class _Scorer:
             *outputs, _ = self.program(inputs, nodes, ends, batch.n_node, threads)
         except MemoryError:
             raise OutOfMemory(self.predictor.memory.no_room("CPU", nodes, len(ends[0]))) from None
-        logits = np.stack(outputs)[..., 0]
-        if not self.with_loss:
-            return [Scored(logits, 0.0)]
-        losses = self.predictor.losses(logits, batch.labels).mean(axis=0)
-        return [Scored(logits, float((losses * batch.weights).sum()))]
+        return [Scored(np.stack(outputs)[..., 0], 0.0)]

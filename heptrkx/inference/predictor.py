@@ -49,8 +49,8 @@ class Predictor(Protocol):
     can_score_two: bool  # at once, each with half of the threads
     memory: MemoryPlan
 
-    def scorer(self, layout: Layout, with_loss: bool, all_outputs: bool) -> BatchScorer:
-        """Without `all_outputs` it may give only the model's last."""
+    def scorer(self, layout: Layout, all_outputs: bool, with_loss: bool = False) -> BatchScorer:
+        """Without `all_outputs` it gives the model's last. Only a node task asks for the loss."""
 
     def losses(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """[outputs, T] as `train.loss` says."""

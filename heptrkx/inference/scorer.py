@@ -67,9 +67,14 @@ class Scorer:
 
         self._table = table = self.team.together(cut)
         self._layout = Layout.of(loading.signature, loading.model.spec, graphs=1)
+        # The loss of edges is taken on the host, so that it has the same bits with any predictor.
+        on_nodes, measures = loading.task.on_nodes, bool(self.split)
+        self._losses = predictor.losses if measures and not on_nodes else None
         self._network = self.team.together(
-            lambda: predictor.scorer(self._layout, bool(self.split), all_outputs=False)
+            lambda: predictor.scorer(self._layout, bool(self._losses), measures and on_nodes)
         )
+        if self._losses:  # a user's own may be missing on any rank
+            self.team.together(lambda: predictor.losses(np.zeros((1, 1), "f4"), np.zeros(1, "f4")))
         two = self._memory.footprint.peak(2 * table.n_nodes, 2 * table.n_edges, SCORING)
         self._has_room_for_two = predictor.can_score_two and (two <= self._memory.budget).all()
         self._shapes = []
@@ -182,6 +187,10 @@ class Scorer:
         for subgraph, (padded, loss, rows) in zip(subgraphs, results, strict=False):
             logits, weight = padded[-1, : len(subgraph.labels)], float(subgraph.weights.sum())
             self._check_finite(subgraph, logits)
+            if self._losses:
+                labels = subgraph.labels.astype(np.float32)
+                each = self._losses(padded[:, : len(labels)], labels).mean(axis=0)
+                loss = float((each * subgraph.weights).sum())
             if rows is not None:  # only the pages that are written take memory
                 logits, few = (
                     np.zeros((len(subgraph.labels), *logits.shape[1:]), np.float32),

@@ -35,10 +35,12 @@ class TracedPredictor:
         self.team: Team = runtime.backend
         self.local_replicas = runtime.backend.local_replicas
 
-    def scorer(self, layout: Layout, with_loss: bool, all_outputs: bool) -> "_Scorer":
+    def scorer(self, layout: Layout, all_outputs: bool, with_loss: bool = False) -> "_Scorer":
         return _Scorer(self._runtime, layout, with_loss, all_outputs)
 
     def losses(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        if formula := self._runtime.task.loss_formula():  # as a NativePredictor, to the bit
+            return formula(logits, labels)[0]
         return self._runtime.loss(tf.constant(logits), tf.constant(labels)).numpy()
 
     def by_layers(

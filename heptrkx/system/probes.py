@@ -26,6 +26,10 @@ mpi4py.rc.initialize = False
 from mpi4py import MPI
 answer = {"library": MPI.Get_library_version().split(",")[0].strip()}
 """
+LIBRARY = """
+from heptrkx.system.native import loaded
+answer = {"library": loaded().path, "instructions": loaded().instructions}
+"""
 FUSED = """
 from heptrkx.engines.op import op_library
 answer = {"library": op_library().path}

@@ -42,7 +42,7 @@ struct EmulatedPairs {
 #ifdef HEPTRKX_AVX512_BF16
 struct Pairs {
   HEPTRKX_INLINE static Vec add_product(Vec sum, Vec a, Vec b) {
-    return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
+    return pinned(sum = _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b)), sum;
   }
 };
 #else

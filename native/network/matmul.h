@@ -210,7 +210,7 @@ template <class Kind, bool kTransposed>
 void multiply_dense(const Product& p, Lookahead& ahead) {
   using namespace detail;
   constexpr int kStep = kTransposed ? 32 : std::min(kPanelWidth, 32);
-  if constexpr (!std::is_same_v<Kind, Singles>)
+  if constexpr (!std::is_same_v<Kind, Singles> && kLanes < 16)  // it is only emulated there
     run_product<Kind, kTransposed>(p, ahead);
   else
     run_product<Kind, kTransposed, FixedStrides<32, kStep>, FixedStrides<16, kStep>,

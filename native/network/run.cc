@@ -1,5 +1,8 @@
 // Running a program: checking its arguments, laying out its memory, and taking its sweeps in turn.
 #include <cstdio>
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
 
 #include "centring.h"
 #include "program.h"
@@ -51,7 +54,7 @@ void check_arrays(const Program& program, const heptrkx_arguments& given) {
 // Hands out parts of a region. Without one it only counts them.
 class Carver {
  public:
-  explicit Carver(char* region) : next_(reinterpret_cast<uintptr_t>(region)) {}
+  explicit Carver(char* region) : has_region_(region), next_(reinterpret_cast<uintptr_t>(region)) {}
   size_t end() const { return next_; }
 
   // Sizes are odd numbers of lines, so that one row of many tables does not fill one cache set.
@@ -59,10 +62,16 @@ class Carver {
   Word* take(size_t words) {
     const size_t bytes = (ceil_div(words, kLine / 4) | 1) * kLine;
     if (next_ + bytes < next_ || next_ + bytes > SIZE_MAX / 2) throw std::bad_alloc();
-    return reinterpret_cast<Word*>(std::exchange(next_, next_ + bytes));
+    Word* const taken = reinterpret_cast<Word*>(std::exchange(next_, next_ + bytes));
+#ifdef __SANITIZE_ADDRESS__  // which must see where each part ends
+    next_ += kLine;
+    if (has_region_) __asan_poison_memory_region(taken + words, bytes + kLine - 4 * words);
+#endif
+    return taken;
   }
 
  private:
+  [[maybe_unused]] bool has_region_;
   uintptr_t next_;
 };
 

@@ -1,6 +1,7 @@
 // One vector type for AVX-512, AVX2, SSE and NEON, through the compiler's vector extensions.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <type_traits>

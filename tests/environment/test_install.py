@@ -10,6 +10,7 @@ import zipfile
 import pytest
 
 from heptrkx.system.cache import cache_dir
+from heptrkx.system.native_build import installed_name, instruction_sets, source_digest
 from tests.support import ROOT
 
 pytestmark = [pytest.mark.extended, pytest.mark.cpu]
@@ -39,16 +40,23 @@ def wheel(folder):
     return next(folder.glob("heptrkx-*.whl"))
 
 
-def test_an_install_from_git_gets_the_files_of_the_wheel(tmp_path):
+def test_an_install_from_git_without_a_compiler_lacks_only_the_libraries(tmp_path):
     build = [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path / "git"]
-    subprocess.run([*build, f"git+{ROOT.as_uri()}"], check=True)
-    from_git, from_tree = (
-        sorted(zipfile.ZipFile(path).namelist())
-        for path in (next((tmp_path / "git").glob("*.whl")), wheel(tmp_path))
-    )
-    assert from_git == from_tree
+    subprocess.run([*build, f"git+{ROOT.as_uri()}"], check=True, env=os.environ | {"CXX": "none"})
+    with zipfile.ZipFile(next((tmp_path / "git").glob("*.whl"))) as archive:
+        from_git = set(archive.namelist())
+    with zipfile.ZipFile(wheel(tmp_path)) as archive:
+        archive.extractall(tmp_path / "wheel")
+        libraries = set(archive.namelist()) - from_git
+    digest = source_digest(ROOT / "native", "heptrkx")
+    names = {each.name: installed_name(each, digest) for each in instruction_sets()}
+    assert libraries == {f"heptrkx/lib/{name}" for name in names.values()}
+    if "avx512-bf16" in names:
+        path = tmp_path / "wheel/heptrkx/lib" / names["avx512-bf16"]
+        code = subprocess.check_output(["objdump", "-d", path], text=True)
+        assert all(name in code for name in ("vcvtne2ps2bf16", "vdpbf16ps", "tdpbf16ps"))
     native = [ROOT / "native/CMakeLists.txt", *ROOT.glob("native/*/*")]
-    assert {f"heptrkx/{path.relative_to(ROOT)}" for path in native} <= set(from_git)
+    assert {f"heptrkx/{path.relative_to(ROOT)}" for path in native} <= from_git
 
 
 def test_a_new_environment_trains_with_and_without_a_compiler_and_horovod(tmp_path, request):
@@ -87,6 +95,9 @@ def test_a_new_environment_trains_with_and_without_a_compiler_and_horovod(tmp_pa
     bare = {"path": str(home)}  # so no compiler and no MPI
     assert train("a", **bare) == ("single", 1, "xla")
     assert train("b", more=["--set=distributed.replicas=2"], **bare) == ("mirrored", 2, "xla")
+    run("heptrkx", "simulate", "--raw", "--events", "1", "-o", "hits", **bare)
+    assert "tracks" in run("heptrkx", "reconstruct", "a", "--data", "hits", "-o", "t.csv", **bare)
+    assert not list(tmp_path.glob("cache/kernels/*.so"))
     advice = run("heptrkx", "doctor", check=False, **bare)
     assert "install-horovod" in advice and "C++" in advice
 

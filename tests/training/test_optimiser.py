@@ -13,15 +13,24 @@ from heptrkx.specs.engines import ENGINES
 from heptrkx.training.optimiser import learning_rate
 from heptrkx.training.update import Update
 
+pytestmark = pytest.mark.cpu
 
-def update_of(variables, **settings):
-    named = dict(zip("ab", variables, strict=True))
-    runtime = SimpleNamespace(
-        backend=Backend(Hardware("CPU", "")),
-        network=SimpleNamespace(variables=named, trainable=named),
-        execution=Execution(ENGINES["tf"]),
-    )
-    return Update(runtime, TrainSettings(**settings))
+
+@pytest.fixture(params=["tf", "fused"])
+def update_of(request):
+    """In TensorFlow's ops, and in the native library."""
+
+    def make(variables, **settings):
+        named = dict(zip("ab", variables, strict=True))
+        runtime = SimpleNamespace(
+            backend=Backend(Hardware("CPU", "")),
+            network=SimpleNamespace(variables=named, trainable=named),
+            execution=Execution(ENGINES[request.param]),
+            model=SimpleNamespace(built_in=True),
+        )
+        return Update(runtime, TrainSettings(**settings))
+
+    return make
 
 
 def two_variables():
@@ -32,7 +41,14 @@ def total(gradient, loss=1.0, weight=4.0):
     return [tf.constant([*np.multiply(gradient, weight), loss * weight, weight], tf.float32)]
 
 
-def test_adam_with_clipping_matches_sonnet():
+def test_a_value_that_was_read_before_a_step_stays_as_it_was(update_of):
+    variables = two_variables()
+    before = variables[0].read_value()
+    update_of(variables)(total(range(10)), 0.1, 1)
+    assert np.all(before == 1) and not np.all(variables[0] == 1)
+
+
+def test_adam_with_clipping_matches_sonnet(update_of):
     rng = np.random.default_rng(0)
     ours, theirs = two_variables(), two_variables()
     update, reference = update_of(ours, clip_norm=3.0), snt.optimizers.Adam(0.1)
@@ -50,7 +66,7 @@ def test_adam_with_clipping_matches_sonnet():
 
 
 @pytest.mark.parametrize("bad", [total([np.nan] * 10), total([1e19] * 10), total([1] * 10, np.inf)])
-def test_nothing_changes_from_the_first_step_that_is_not_finite(bad):
+def test_nothing_changes_from_the_first_step_that_is_not_finite(update_of, bad):
     update = update_of(two_variables(), clip_norm=0, average_steps=5)
 
     def state():
@@ -75,7 +91,7 @@ def test_nothing_changes_from_the_first_step_that_is_not_finite(bad):
         ({"optimiser": "adam", "weight_decay": 0.3}, "Adam", {"epsilon": 1e-8}),
     ],
 )
-def test_each_optimiser_matches_keras(settings, name, options):
+def test_each_optimiser_matches_keras(update_of, settings, name, options):
     import keras
 
     rng, ours, theirs = np.random.default_rng(0), two_variables(), keras.Variable(np.ones(10, "f"))

@@ -263,4 +263,4 @@ def test_edge_features_and_weights_are_used(small, tmp_path):
 def test_profile_writes_a_trace(small):
     summary = heptrkx.train(None, small | {"runtime.profile": True})
     (trace,) = Path(summary["dir"]).glob("tensorboard/plugins/profile/*/*.xplane.pb")
-    assert b"HeptrkxBlockGrad" in trace.read_bytes()
+    assert b"HeptrkxProgram" in trace.read_bytes()
