@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -54,7 +55,8 @@ class Augmentation:
             edges = edges.copy()
             ends = where.of(nodes)[:, [graph.senders, graph.receivers]]
             _follow(edges, self.edge_features, EDGE_FORMULAS, ends)
-        return unchecked_graph(**vars(graph) | {"nodes": nodes, "edge_features": edges})
+        fields: dict[str, Any] = vars(graph) | {"nodes": nodes, "edge_features": edges}
+        return unchecked_graph(**fields)
 
 
 def choose_augmentation(

@@ -17,7 +17,7 @@ sys.modules["tensorflow"] = None  # so that importing it fails
 import heptrkx, pandas
 run, events, raw, out = sys.argv[1:]
 found = [heptrkx.evaluate(run, events)["loss"], heptrkx.predict(run, events, out)["edges"]]
-found.append(heptrkx.reconstruct(run, raw, f"{out}/tracks.csv")["events"])
+found.append(heptrkx.reconstruct("pretrained:trackml-pixel", raw, f"{out}/tracks.csv")["events"])
 graph, hits = next(heptrkx.read_graphs(events)), pandas.read_csv(f"{raw}/event000000000-hits.csv")
 model, pretrained = heptrkx.load(run), heptrkx.load("pretrained:trackml-pixel")
 tempfile.gettempdir = tempfile.mkstemp = tempfile.mkdtemp = None
