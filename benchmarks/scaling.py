@@ -25,7 +25,7 @@ MPIRUN = [*_BOTH, "mpirun", "--allow-run-as-root", "--bind-to", "core", "-np", "
 ONE, TWO, APART = "1 rank on 1 core", "2 Horovod ranks, a core each", "2 unrelated jobs"
 WHOLE = "1 rank on 2 cores"
 # The model, events a step, and seconds a turn.
-CASES = (("interaction", 2, 0.6), ("interaction", 8, 0.8), ("heptrkx", 2, 1.0))
+CASES = (("interaction", 2, 1.2), ("interaction", 8, 0.8), ("heptrkx", 2, 1.0))
 STEPS = {"interaction": 70, "heptrkx": 16}  # of the runs that say where the time goes
 ON_XLA = {
     "2 Horovod ranks, XLA, `bucket`": (MPIRUN, []),

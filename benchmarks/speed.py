@@ -57,6 +57,7 @@ IN_BFLOAT16 = "engine fused, bfloat16"
 _TUNED_ON = {"tensorflow": CASES["heptrkx"]["stock graph_nets"]}
 _TUNED_ON["torch"] = CASES["interaction"]["PyG, factored"]
 _FRAMEWORKS = {"stock": "tensorflow", "torch": "torch", "pyg": "torch"}
+_PEERS = {"tensorflow": "Stock graph_nets", "torch": "PyTorch"}
 ROUNDS = 3
 
 Environments = Mapping[str, Environment]  # by a case's kind
@@ -66,19 +67,32 @@ Rates = dict[str, tuple[float, float]]  # each case's edges a second, and the fu
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder with the real graphs in train/")
-    folder = parser.parse_args().data / "train"
+    parser.add_argument("--only", choices=[*CASES, "peak", "scaling"], help="one of the parts")
+    given = parser.parse_args()
+    folder, parts = (
+        given.data / "train",
+        [given.only] if given.only else [*CASES, "peak", "scaling"],
+    )
     if bfloat16_method() != "emulation":
         settings = CASES["interaction"][FUSED].settings | {"runtime.precision": "bfloat16"}
         CASES["interaction"][IN_BFLOAT16] = Case("ours", settings)
     (events, ladder), large = real_events(folder), simulated_event(LARGE)
-    middle = events[len(events) // 2]
-    best = {name: best_settings(name, trial(name, middle)) for name in _TUNED_ON}
-    real = {model: together(cases, events, ladder, by_kind(best)) for model, cases in CASES.items()}
+    for model in (part for part in parts if part in CASES):
+        compare(model, events, ladder, large)
+    if "peak" in parts:
+        peak.run({REAL_GRAPHS: events, LARGE_EVENT: [large]})
+    if "scaling" in parts:
+        scaling.run(folder)
+
+
+def compare(
+    model: str, events: Sequence[EventGraph], ladder: Sequence[Shape], large: EventGraph
+) -> None:
+    frameworks = {_FRAMEWORKS[case.kind] for case in _BASELINES[model].values()}
+    best = {name: best_settings(name, trial(name, events[len(events) // 2])) for name in frameworks}
+    real = together(CASES[model], events, ladder, by_kind(best))
     on_large = {name: with_best_allocator(best[name], trial(name, large)) for name in best}
-    whole = {model: in_pairs(model, large, by_kind(on_large)) for model in CASES}
-    report(real, whole, best, on_large)
-    peak.run({REAL_GRAPHS: events, LARGE_EVENT: [large]})
-    scaling.run(folder)
+    report(model, real, in_pairs(model, large, by_kind(on_large)), best, on_large)
 
 
 def trial(framework: str, event: EventGraph) -> Start:
@@ -86,7 +100,7 @@ def trial(framework: str, event: EventGraph) -> Start:
 
 
 def by_kind(best: Mapping[str, Settings]) -> Environments:
-    return {kind: best[framework].environment for kind, framework in _FRAMEWORKS.items()}
+    return {kind: best[name].environment for kind, name in _FRAMEWORKS.items() if name in best}
 
 
 def together(
@@ -134,37 +148,34 @@ def check_same_model(name: str, worker: StepWorker, fused: StepWorker) -> None:
 
 
 def report(
-    real: Mapping[str, Rates],
-    whole: Mapping[str, Rates],
+    model: str,
+    real: Rates,
+    whole: Rates,
     best: Mapping[str, Settings],
     on_large: Mapping[str, Settings],
 ) -> None:
     def cells(own: float, fused: float) -> tuple[str, str]:
         return f"{own:,.0f}", f"{fused / own:.2f}"
 
-    rows = [
-        (f"`{model}`", name, *cells(*real[model][name]), *cells(*whole[model][name]))
-        for model, cases in CASES.items()
-        for name in cases
-    ]
+    rows = [(name, *cells(*real[name]), *cells(*whole[name])) for name in CASES[model]]
     header = [
         x for y in (REAL_GRAPHS, LARGE_EVENT) for x in (f"{y}, edges/s", "Fused is faster by")
     ]
-    publish(
-        "speed.md",
-        "engines",
-        table(["Model", "Run by", *header], rows),
-        f"PyTorch was fastest with {best['torch']}, and stock graph_nets with "
-        f"{best['tensorflow']}. On the large event they took {on_large['torch'].allocator} and "
-        f"{on_large['tensorflow'].allocator}. {machine('tensorflow', 'torch', 'torch-geometric')}",
+    settings = (
+        f"{_PEERS[name]} was fastest with {best[name]}, and on the large event with "
+        f"{on_large[name].allocator}."
+        for name in sorted(best)
     )
-    figure = Figure((11, 3.4), layout="constrained")
-    for axes, (model, found) in zip(figure.subplots(1, 2), real.items(), strict=True):
-        rates = {name: rate / 1000 for name, (rate, _) in found.items()}
-        colours = ["tab:blue" if name.startswith("engine") else "tab:gray" for name in rates]
-        axes.bar_label(axes.barh(list(rates), list(rates.values()), color=colours), fmt=" %.0f")
-        axes.set(title=f"{model} model", xlabel="thousand real edges a second", xmargin=0.12)
-        axes.invert_yaxis()
+    note = f"{' '.join(settings)} {machine('tensorflow', 'torch', 'torch-geometric')}"
+    publish("speed.md", f"{model} engines", table([f"`{model}`, run by", *header], rows), note)
+    if model != "interaction":
+        return
+    axes = (figure := Figure((7, 3.2), layout="constrained")).subplots()
+    rates = {name: rate / 1000 for name, (rate, _) in real.items()}
+    colours = ["tab:blue" if name.startswith("engine") else "tab:gray" for name in rates]
+    axes.bar_label(axes.barh(list(rates), list(rates.values()), color=colours), fmt=" %.0f")
+    axes.set(title="The default model", xlabel="thousand real edges a second", xmargin=0.12)
+    axes.invert_yaxis()
     save(figure, "speed.png")
 
 

@@ -96,8 +96,8 @@ def _recorded(
 ) -> Differentiable:
     """`layer` is one of the functions below, with its first arguments."""
     recording = Recording(precision)
-    rows = [recording.load(recording.input(*kind)) for kind in kinds]
-    results = layer[0](*layer[1:], Recorder(recording), rows, list(map(recording.weight, shapes)))
+    rows, weights = [recording.input(*kind) for kind in kinds], list(map(recording.weight, shapes))
+    results = layer[0](*layer[1:], Recorder(recording), rows, weights)
     learning = recording.inputs[fixed:]
     return Differentiable(*recording.both_passes(results, mode, learning), len(results), learning)
 
@@ -112,6 +112,8 @@ def _block(
     rest = iter([*rows, *weights[4:]])
     names = zip((*_ROW_OPERANDS, "norm"), counts, strict=True)
     parts = {name: list(itertools.islice(rest, count)) for name, count in names}
+    for name in _ROW_OPERANDS[not options.residual :]:  # a product alone takes rows unpadded
+        parts[name] = list(map(recorder.load, parts[name]))
     operands = Operands((), *weights[:4])._replace(**parts, head=list(rest))
     out, sums, scores, _ = recorder.run(options, operands, _NO_LINKS)
     return [out, *sums, *scores]
@@ -127,4 +129,4 @@ def _dense(recorder: Recorder, rows: Tensors, weights: Tensors) -> Tensors:
 
 
 def _sums(recorder: Recorder, rows: Tensors, weights: Tensors) -> Tensors:
-    return recorder.sum(rows[0], _NO_LINKS)
+    return recorder.sum(recorder.load(rows[0]), _NO_LINKS)

@@ -16,7 +16,7 @@ class Recorder:
     """Its tensors are a program's values and weights, and its columns are terms of a formula."""
 
     def __init__(self, recording: Recording) -> None:
-        self._steps = recording.steps
+        self._steps, self.load = recording.steps, recording.load
         self._skips_zeros = False  # whether products look for what the last block's ReLU has zeroed
 
     def run(self, options: BlockOptions, operands: Operands, links: Links) -> Results:

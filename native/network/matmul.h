@@ -165,8 +165,11 @@ __attribute__((noinline)) int run_panels(const Product& product, int first, int 
   const ptrdiff_t down = kTransposed ? 1 : p.a_stride;
   const float *a = p.a + first * down, *const b = p.b + j / kPanelWidth * p.b_panel;
   Start start = p.start.from(first, j);
+  // A deep product with few columns has few panels, and much to fetch before each.
+  const int turns =
+      ceil_div(int64_t(kRows) * p.depth * kPanelWidth, 6 * 32 * std::max(p.width, kPanelWidth));
   for (float* c = p.c + first * p.c_stride + j; first + kRows <= stop; first += kRows) {
-    ahead.fetch();
+    for (int turn = 0; turn < turns; ++turn) ahead.fetch();
     Registers<kRows, kVectors> sum(start);
     Strides::template add<Kind, kTransposed>(sum, a, p.a_stride, b, p.b_step, p.depth);
     sum.put(c, p.c_stride);
