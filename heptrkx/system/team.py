@@ -93,9 +93,9 @@ class MpiTeam(Team):
 
     def allgather(self, value: T) -> list[T]:
         # Arrive by polling: MPI's own wait spins, on a core that a busy rank could use.
-        arrived = self._world.Ibarrier()
+        arrived, began = self._world.Ibarrier(), time.monotonic()
         while not arrived.Test():
-            time.sleep(0.005)
+            time.sleep(min((time.monotonic() - began) / 2, 0.005))
         return self._world.allgather(value)
 
 
