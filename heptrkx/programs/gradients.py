@@ -201,9 +201,14 @@ def _crossing(sweeps: list[list[Step]]) -> dict[Value, Value]:
 
 
 def _final(sweeps: list[list[Step]]) -> dict[Value, Value]:
-    """The state after the last couplings."""
+    """The state after the last couplings, and the few columns that edges derive their inputs from.
+
+    With those at hand the encoder's backward pass joins the first coupling's, and needs no table.
+    """
     state: dict[Value, Value] = {}
     for step in (step for sweep in sweeps for step in sweep):
+        if step.kind == "formula":
+            state |= {value: value for value in step.reads if value and step.reaches_across(value)}
         before = step.reads[1] if step.kind == "norm" else step["mix_bound"] and step.reads[0]
         if before:
             state.pop(before, None)

@@ -62,7 +62,7 @@ _INTERACTION = {
     "additive": {
         "fused keep": Rows(4.0, 4, 9, 6),
         "fused recompute": Rows(2.0, 1, 10, 6),
-        "fused invert": Rows(3.3, 0, 10, 0),
+        "fused invert": Rows(2.3, 0, 10, 0),
         "fused scoring": Rows(1.5, 0, 5, 0),
         "tf": Rows(11.0, 9.5, 10, 11),
         "xla": Rows(14.0, 16.0, 15, 18),
@@ -73,7 +73,7 @@ _INTERACTION = {
     "affine": {
         "fused keep": Rows(4.5, 6, 9, 8),
         "fused recompute": Rows(2.0, 1, 10, 6),
-        "fused invert": Rows(3.3, 0, 10, 0),
+        "fused invert": Rows(2.3, 0, 10, 0),
         "fused scoring": Rows(1.5, 0, 5, 0),
         "tf": Rows(10.0, 13.5, 10, 17),
         "xla": Rows(14.0, 22.5, 15, 25),
