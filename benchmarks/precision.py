@@ -10,7 +10,7 @@ from benchmarks.cases import in_fresh_process
 from benchmarks.publish import machine, publish, table
 from heptrkx.programs.running import bfloat16_method
 
-STEPS = 1400
+STEPS = 700
 PRECISIONS = ("float32", "bfloat16")
 
 

@@ -60,7 +60,8 @@ class Gradients(BatchFunction):
 
     def _vector(self, batch: Batch, activations: str) -> tf.Tensor:
         runtime = self._runtime
-        if isinstance(runtime.network, WholeNetwork) and (formula := runtime.task.loss_formula()):
+        formula = runtime.task.loss_formula()
+        if formula and isinstance(runtime.network, WholeNetwork):
             return runtime.network.gradient(batch, activations, formula)
         with tf.GradientTape() as tape:
             logits = runtime.network(batch, activations, training=True)
