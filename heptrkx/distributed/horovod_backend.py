@@ -109,6 +109,7 @@ class HorovodBackend(Backend):
 def _start(launch: Launch) -> Any:
     # Horovod's thread polls its peers every cycle, on a core that training needs.
     os.environ.setdefault("HOROVOD_CYCLE_TIME", "2")
+    os.environ.setdefault("HOROVOD_WAKE_TIME", "250")  # see environment/horovod_changes.py
     # Gloo gives up after 30 s, and ranks that load or convert data start further apart.
     os.environ.setdefault("HOROVOD_GLOO_TIMEOUT_SECONDS", "600")
     prepare_mpi()
