@@ -4,7 +4,9 @@ from pathlib import Path
 
 # Gloo's collectives ignore the interface that they are given, and listen at the host's own name.
 # They have no authentication, so a job on one host must be able to keep them on loopback.
-_INTERFACE = [("gloo/gloo_context.cc", "iface = gloo_iface_;", "iface = global_context.gloo_iface_;")]
+_INTERFACE = [
+    ("gloo/gloo_context.cc", "iface = gloo_iface_;", "iface = global_context.gloo_iface_;")
+]
 
 # Horovod's thread looks for tensors once a cycle. A short cycle takes time from training, and a
 # long one delays each sum. So for $HOROVOD_WAKE_TIME milliseconds after each collective, the thread

@@ -6,6 +6,7 @@ import heptrkx
 from heptrkx.environment import horovod_gpu, horovod_install
 from heptrkx.environment.accelerators import check_gpu
 from heptrkx.system import probes
+from tests.support import launch
 
 
 @pytest.mark.slow
@@ -69,3 +70,18 @@ def test_a_failed_build_ends_in_its_first_error_and_not_in_compiler_output(tmp_p
     with pytest.raises(heptrkx.InputError, match=r"did not build \(a.cc:3: error: no luck\); see"):
         horovod_install._follow(["sh", "-c", script], dict(os.environ), tmp_path / "build.log")
     assert "b.cc:9" in (tmp_path / "build.log").read_text()
+
+
+_WAKING = """
+import horovod.tensorflow as hvd, tensorflow as tf
+hvd.init()
+print(sum(int(hvd.allreduce(tf.constant(1), op=hvd.Sum)) for _ in range(200)))
+"""
+
+
+@pytest.mark.slow
+def test_a_tensor_wakes_horovods_thread():
+    """If each sum waited for the next cycle, these would take ten minutes."""
+    waits = {"HOROVOD_CYCLE_TIME": "3000", "HOROVOD_WAKE_TIME": "3000"}
+    statuses, output = launch("horovod", ["-c", _WAKING], env=waits)
+    assert not any(statuses) and "400" in output
