@@ -1,7 +1,7 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 # The real events that benchmarks run on; data/README.md says how to get them.
 DATA ?= ../shared/data
-# The commit that `make bench-regression` measures this checkout against.
+# The commit that `make bench-regression` and `make bench-sooner` measure this checkout against.
 RELEASE ?= 52ea878
 # A Python that has PyTorch Geometric and pyg-lib, for the peers of sampled training.
 PYG_PYTHON ?= .venv/bin/python
@@ -20,7 +20,7 @@ RUN := .venv/bin/python -m
 
 .PHONY: setup demo test test-quick test-extended test-oldest campaign lint pretrained
 .PHONY: bench bench-memory bench-building bench-quality bench-stores bench-physics bench-soak
-.PHONY: bench-regression
+.PHONY: bench-regression bench-sooner
 .PHONY: bench-full-event bench-full-detector bench-any-detector bench-sharing bench-huge-graph
 
 setup: .venv/.ready
@@ -87,6 +87,9 @@ bench: .venv/.bench
 
 bench-regression: .venv/.bench
 	$(RUN) benchmarks.regression $(RELEASE) $(DATA)/trackml-1gev
+
+bench-sooner: .venv/.bench
+	$(RUN) benchmarks.time_to_quality $(RELEASE) $(DATA)/trackml-1gev
 
 bench-memory: .venv/.bench
 	$(RUN) benchmarks.memory

@@ -18,6 +18,7 @@ from heptrkx.event.graph import EventGraph
 from heptrkx.planning.ladder import Shape, fit_ladder
 from heptrkx.settings.data import DataSettings
 from heptrkx.settings.loading import load_config, with_defaults
+from heptrkx.settings.recipe import with_plain_recipe
 from heptrkx.settings.sections import Config, SimulationSettings
 from heptrkx.simulation.simulator import simulated_graphs
 
@@ -37,7 +38,8 @@ class Case(NamedTuple):
 
     @property
     def config(self) -> Config:
-        return with_defaults(load_config(None, self.settings))
+        settings = {"train.optimiser": "adam"} | self.settings  # which every peer has
+        return with_plain_recipe(with_defaults(load_config(None, settings)))
 
 
 MATMUL = Case("matmul", {})

@@ -15,7 +15,6 @@ from benchmarks import turns
 from benchmarks.cases import LARGE, simulated_event
 from benchmarks.publish import DOCS, machine, publish, table
 from benchmarks.scaling import ALONE, MPIRUN
-from heptrkx.settings.loading import with_defaults
 
 _ROUNDS, _TURN = 10, 3.0  # seconds
 _CONFIG = DOCS.parent / "configs/trackml.yaml"
@@ -89,7 +88,7 @@ def one_large_event(folder: Path) -> None:
 
 def eight_ranks(data: Path, folder: Path) -> None:
     settings = [f"data.train={data / 'train'}", f"data.valid={data / 'valid'}"]
-    rate = np.float32(with_defaults(heptrkx.load_config(_CONFIG)).train.learning_rate)
+    rate = np.float32(heptrkx.plan(_CONFIG, 1, settings)["learning_rate"])
     nudged = float(np.nextafter(rate, np.float32(1)))
     jobs = {
         "1 process": ([], []),

@@ -123,6 +123,7 @@ def plan(
     with closing(selection.data):
         machine = foresee_machine(settings.distributed, settings.runtime.device, ranks, local_ranks)
         planned = selection.plan(settings, [machine])
+        planned.scale.announce()
         planned.use.announce()
         return selection.counts() | describe_plan(planned, settings.runtime.engine != "auto")
 

@@ -17,6 +17,7 @@ from heptrkx.planning.footprint import Footprint
 from heptrkx.planning.ladder import Shape
 from heptrkx.planning.memory import MemoryPlan
 from heptrkx.settings.loading import load_config, with_defaults
+from heptrkx.settings.recipe import with_plain_recipe
 from heptrkx.specs.engines import ENGINES
 from heptrkx.system.tensorflow_setup import import_tensorflow
 from heptrkx.tasks.task import make_task
@@ -36,7 +37,8 @@ def export_step(settings: list[str], graph: EventGraph, shape: Shape, data: str)
     from heptrkx.training.gradients import Gradients
     from heptrkx.training.update import Update
 
-    config = with_defaults(load_config(None, settings))
+    settings = ["train.optimiser=adam", *settings]  # which the peers have
+    config = with_plain_recipe(with_defaults(load_config(None, settings)))
     train, runtime = config.train, config.runtime
     footprint = Footprint(config.model, signature_of(config), ENGINES["xla"], on_host=False)
     memory = MemoryPlan(footprint, runtime.memory_budget or _BUDGET, runtime.activations)

@@ -16,6 +16,7 @@ from heptrkx.planning.machine import Machine
 from heptrkx.planning.memory import Host, MemoryPlan
 from heptrkx.planning.read_ahead import OnDisk, ReadAhead, plan_read_ahead
 from heptrkx.planning.replica_use import ReplicaUse, use_of_replicas
+from heptrkx.planning.scale import Scale, choose_scale
 from heptrkx.planning.schedule import Schedule
 from heptrkx.planning.sharing import Sharing, Slicing
 from heptrkx.planning.subgraphs import Subgraphs
@@ -38,6 +39,7 @@ class Plan:
     held: int  # bytes of the store in this rank's share of the host's memory
     use: ReplicaUse
     read_ahead: ReadAhead
+    scale: Scale
 
 
 def make_plan(
@@ -68,6 +70,8 @@ def make_plan(
     n_nodes, n_edges = sharing.sizes(np.arange(len(sharing.least)), sharing.least)
     row = memory.largest(n_nodes, n_edges)
     memory.check(int(n_nodes[row]), int(n_edges[row]), subgraphs.describe(row))
+    scale = choose_scale(config, subgraphs, sharing, replicas)
+    config = scale.config
     schedule = Schedule(subgraphs, config.batching, config.train, sharing, replicas, memory)
     use = use_of_replicas(schedule)
     if memory.footprint.engine.static_shapes:
@@ -85,7 +89,7 @@ def make_plan(
         # Beside an accelerator, as if the host held all that the device does.
         used = peak if memory.footprint.on_host else peak + execution.engine.process_bytes + held
         ahead = plan_read_ahead(config.sampling.read_ahead, disk, subgraphs, memory.host, used)
-    return Plan(execution, memory, schedule, shapes, peak, activations, held, use, ahead)
+    return Plan(execution, memory, schedule, shapes, peak, activations, held, use, ahead, scale)
 
 
 def settle(

@@ -20,15 +20,6 @@ Share = list[list[Slice]]  # a replica's batches in one step
 
 _PACKS_TO_FIT = 2000  # enough epochs' packs for the ladder to suit later epochs too
 _VALIDATIONS = 5
-# `train.epochs=auto` shows the model about so many graphs, and no more edges or epochs than these.
-_ENOUGH_GRAPHS, _MOST_EDGES, _MOST_EPOCHS = 3000, 200_000_000, 40
-
-
-def _suitable_epochs(subgraphs: Subgraphs) -> int:
-    edges = max(int(subgraphs.n_edges.sum()), 1)
-    by_graphs = math.ceil(_ENOUGH_GRAPHS / len(subgraphs.graph_ids))
-    before_learning_by_heart = min(5 + edges // 200, _MOST_EPOCHS)
-    return min(by_graphs, math.ceil(_MOST_EDGES / edges), before_learning_by_heart)
 
 
 class Contents(NamedTuple):
@@ -53,11 +44,10 @@ class Schedule:
     ) -> None:
         self.subgraphs, self.replicas, self._memory = subgraphs, replicas, memory
         self.sharing = sharing
-        per_step = batching.graphs_per_step
-        self.graphs_per_step = replicas if per_step == "auto" else per_step
+        per_step, epochs = batching.graphs_per_step, train.epochs
+        assert per_step != "auto" and isinstance(epochs, int) and train.validate_epochs
+        self.graphs_per_step = per_step
         self.steps_per_epoch = math.ceil(len(subgraphs.graph_ids) / self.graphs_per_step)
-        assert train.epochs and train.validate_epochs, "the settings have been resolved"
-        epochs = _suitable_epochs(subgraphs) if train.epochs == "auto" else train.epochs
         self.total_steps = train.max_steps or epochs * self.steps_per_epoch
         period = train.validate_epochs
         if period == "auto":

@@ -66,6 +66,14 @@ class Sharing:
         pays = [count == 1 or self.slicing(count).edges < _PAYS_BELOW for count in counts.tolist()]
         return np.where(pays, counts, least)
 
+    def paying_count(self, most: int) -> int:
+        """The most slices, up to `most`, into which it pays to cut a typical graph."""
+        table = self._subgraphs
+        if self._obstacle or table.pieces:
+            return 1
+        count = min(most, int(np.median(table.n_edges)) // LEAST_EDGES, _MEASURED[-1])
+        return count if count > 1 and self.slicing(count).edges < _PAYS_BELOW else 1
+
     def slicing(self, count: int) -> Slicing:
         return self._measure(max(measured for measured in _MEASURED if measured <= count))
 

@@ -20,6 +20,13 @@ from heptrkx.settings.loading import flatten
 from heptrkx.settings.values import DataSource, PathLike
 
 _NOT_COMPARED = ("output.", "data.train", "data.valid")  # data is compared by its content
+_COSTS = {
+    "seconds": ("time in training", "{:,.1f} s"),
+    "steps": ("steps", "{:,}"),
+    "ranks": ("ranks", "{:,}"),
+    "peak_memory_mb": ("peak memory of a process", "{:,.0f} MB"),
+    "parameters": ("parameters", "{:,}"),
+}
 
 
 def checked(runs: Sequence[PathLike]) -> Sequence[PathLike]:
@@ -47,10 +54,13 @@ def compare(trained: Sequence[TrainedRun], data: DataSource | None, target: Path
     figures = {name: figures_with_intervals(each.result) for name, each in measured.items()}
     differing = _differing_settings(runs)
     _add_tables(page, runs, measured, figures, differing)
+    histories = {name: run_plots.History.of(run.folder) for name, run in runs.items()}
+    costs = {name: _costs(runs[name], history) for name, history in histories.items()}
+    _add_costs(page, costs)
     with style():
-        _add_plots(page, runs, measured)
+        _add_plots(page, runs, measured, histories)
     written = page.write(target / "compare.html", EVERY_PLOT)
-    return written | {"runs": list(runs), "settings": differing, "metrics": figures}
+    return written | {"runs": list(runs), "settings": differing, "metrics": figures, "costs": costs}
 
 
 def _note(page: Page, name: str, text: str) -> None:
@@ -122,8 +132,26 @@ def _add_tables(
         page.table("Definitions", definitions(first.result.metrics, on_nodes))
 
 
+def _costs(run: TrainedRun, history: run_plots.History) -> dict[str, Any]:
+    summary = run.folder.summary() or {}
+    seconds = float(history.times[-1, 1]) if len(history.times) else None
+    return {key: (summary | {"seconds": seconds}).get(key) for key in _COSTS}
+
+
+def _add_costs(page: Page, costs: Mapping[str, Mapping[str, Any]]) -> None:
+    rows = [
+        (label, *("not recorded" if x[key] is None else form.format(x[key]) for x in costs.values()))
+        for key, (label, form) in _COSTS.items()
+    ]
+    remark = "The time is the network's, over all jobs. The ranks and memory are the last job's."
+    page.table("Costs", rows, ("", *costs), wide=True, remark=remark)
+
+
 def _add_plots(
-    page: Page, runs: Mapping[str, TrainedRun], measured: Mapping[str, Measured]
+    page: Page,
+    runs: Mapping[str, TrainedRun],
+    measured: Mapping[str, Measured],
+    histories: Mapping[str, run_plots.History],
 ) -> None:
     results = {name: each.result for name, each in measured.items()}
     sources = {each.data for each in measured.values()}
@@ -142,7 +170,6 @@ def _add_plots(
     by_truth = [text for x in results.values() for text in truth_cut(x.metrics.get("truth_pt_cut"))]
     label = [source, *dict.fromkeys(by_truth)]
     page.section("Nodes" if on_nodes else "Edges", score_plots.roc(histograms, on_nodes), label)
-    histories = {name: run_plots.History.of(run.folder) for name, run in runs.items()}
     trained_on = dict.fromkeys(
         names_of(run.manifest.config.data.train)
         for run in runs.values()

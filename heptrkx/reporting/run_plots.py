@@ -23,7 +23,7 @@ _VALIDATED = {
 }
 _COMPARED = {key: f"validation_{key.replace('/', '_')}" for key in ("loss", "accuracy", "auc")}
 _COMPARED["tracks/efficiency"] = "validation_tracks"
-NAMES = ("loss", "validation", "event_sizes", "time", *_COMPARED.values())
+NAMES = ("loss_in_time", "validation_loss_in_time", "loss", "validation", "event_sizes", "time", *_COMPARED.values())
 
 
 class History(NamedTuple):
@@ -31,6 +31,7 @@ class History(NamedTuple):
 
     loss: np.ndarray  # as means over stretches of steps
     validated: dict[str, np.ndarray]
+    times: np.ndarray  # seconds over all jobs, up to each step; none unless known from the first
 
     @classmethod
     def of(cls, folder: RunFolder) -> "History":
@@ -46,7 +47,16 @@ class History(NamedTuple):
             for key in _VALIDATED
         }
         means = np.array([part.mean(axis=0) for part in parts])
-        return cls(means, {key: points for key, points in curves.items() if len(points)})
+        times = [(line["step"], line["seconds"]) for line in read_metrics(folder.times)]
+        is_timed = bool(times) and times[0][0] == 1
+        curves = {key: points for key, points in curves.items() if len(points)}
+        return cls(means, curves, np.array(times if is_timed else []))
+
+    def in_time(self, curve: np.ndarray) -> np.ndarray:
+        """With seconds in place of steps."""
+        if not (len(curve) and len(self.times)):
+            return np.zeros(0)
+        return np.column_stack([np.interp(curve[:, 0], *self.times.T), curve[:, 1]])
 
 
 def of_one_run(history: History) -> Iterator[Plot]:
@@ -73,22 +83,33 @@ def of_several(histories: Mapping[str, History]) -> Iterator[Plot]:
             yield _curves(
                 file, f"Validation {title}", curves, "On each run's own validation events."
             )
+    caption = "The time is that of all of a run's jobs, with compiling and validation."
+    for file, label, curve_of in (
+        ("loss_in_time", "Training loss", lambda own: own.loss),
+        ("validation_loss_in_time", "Validation loss", lambda own: own.validated.get("loss", ())),
+    ):
+        curves = {name: each.in_time(curve_of(each)) for name, each in histories.items()}
+        if any(map(len, curves.values())):
+            yield _curves(file, label, curves, caption, in_time=True)
 
 
-def _curves(name: str, label: str, curves: Mapping[str, np.ndarray], caption: str) -> Plot:
+def _curves(
+    name: str, label: str, curves: Mapping[str, np.ndarray], caption: str, in_time: bool = False
+) -> Plot:
     axes = panels()
     for (own, points), colour in zip(curves.items(), COLOURS, strict=False):
         if len(points):
             marker = "o" if len(points) < 40 else ""
             axes.plot(*points.T, color=colour, marker=marker, markersize=3, label=plain(own))
-    axes.set(xlabel="Step", ylabel=label)
-    axes.xaxis.set_major_locator(MaxNLocator(6, steps=STEPS, integer=True))
+    axes.set(xlabel="Time in training [s]" if in_time else "Step", ylabel=label)
+    axes.xaxis.set_major_locator(MaxNLocator(6, steps=STEPS, integer=not in_time))
     values = np.concatenate([points[:, 1] for points in curves.values() if len(points)])
     if label.lower().endswith("loss") and 0 < 10 * values.min() < values.max():
         axes.set_yscale("log")
     axes.legend()
     rows = [(own, *point) for own, points in curves.items() for point in points.tolist()]
-    return Plot(name, caption, axes.figure, [("curve", "step", "value"), *rows])
+    header = "curve", "seconds" if in_time else "step", "value"
+    return Plot(name, caption, axes.figure, [header, *rows])
 
 
 def event_sizes(which: str, n_nodes: np.ndarray, n_edges: np.ndarray, data: DataSettings) -> Plot:

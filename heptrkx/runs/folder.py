@@ -16,7 +16,8 @@ from heptrkx.errors import InputError, TrainingError, cause_of, writing_to
 from heptrkx.runs.checkpoints import Checkpoints
 from heptrkx.runs.manifest import Manifest
 from heptrkx.runs.remote_folder import RemoteFolder
-from heptrkx.settings.loading import load_config
+from heptrkx.settings.loading import flatten, load_config
+from heptrkx.settings.recipe import open_keys
 from heptrkx.system.atomic import remove_partials, replacing, write_text
 from heptrkx.system.locks import exclusive
 from heptrkx.system.object_store import is_url
@@ -40,6 +41,7 @@ class RunFolder:
         self.name = str(self._remote.remote if self._remote else self.path)
         self.checkpoints = Checkpoints(self.path / "checkpoints")
         self.metrics = self.path / "metrics.jsonl"
+        self.times = self.path / "times.jsonl"
         self.tensorboard = self.path / "tensorboard"
         self.construction = self.path / "construction.json"  # of a run that fitted one
         self._writes, self._outer, self._is_still_ours = writes, self, lambda: True
@@ -137,14 +139,15 @@ class RunFolder:
             (remote.remote / _STOP).remove()
         watch("the stop file", lambda: remote.has_stop_file(_STOP) if remote else path.exists())
 
-    def claim(self, manifest: Manifest, replicas: int, has_stages: bool = False) -> Manifest:
-        """Check that the folder is this run's, or holds no training. Returns the manifest as it is
-        saved, with whole paths and a number of graphs a step."""
-        saved = self.manifest() if self.is_run and self.has_checkpoints else None
+    def claim(self, manifest: Manifest, has_stages: bool = False) -> Manifest:
+        """Check that the folder is this run's, or holds no training. Returns the manifest with
+        whole paths, and with the recipe that the run began with wherever it leaves that open."""
+        has_begun = self.has_checkpoints or (self.construction.exists() and not has_stages)
+        saved = self.manifest() if self.is_run and has_begun else None
         data, whole = manifest.config.data, dict[str, Any]()
-        if manifest.config.batching.graphs_per_step == "auto":
-            per_step = saved.config.batching.graphs_per_step if saved else replicas
-            whole["batching.graphs_per_step"] = per_step
+        if saved:
+            theirs = flatten(saved.config.model_dump())
+            whole = {key: theirs[key] for key in open_keys(manifest.config)}
         for key, paths in (("data.train", data.train), ("data.valid", data.valid)):
             whole[key] = paths and list(map(absolute, paths))
         whole["output.dir"] = absolute(self.name)
@@ -153,8 +156,6 @@ class RunFolder:
             return manifest.continuing(saved, self.name)
         if not self.is_run:
             self.check_unused(*(() if has_stages else (self.construction.name,)))
-        elif self.construction.exists() and not has_stages:
-            return manifest.continuing(self.manifest(), self.name)
         return manifest
 
     def remove(self, *names: str) -> None:

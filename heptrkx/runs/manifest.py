@@ -11,7 +11,6 @@ from heptrkx.settings.data import READING
 from heptrkx.settings.loading import flatten, load_config, saved_settings, with_defaults
 from heptrkx.settings.sections import BuildSettings, Config
 from heptrkx.specs.methods import USUAL
-from heptrkx.system.cache import digest
 
 log = logging.getLogger(__name__)
 
@@ -52,9 +51,6 @@ class Manifest:
         """What fixes the result."""
         frame = {"data.coordinates": str(self.contract.stated)}
         return result_settings(self.config) | self.data | frame
-
-    def folder(self) -> str:
-        return folder_for(self.config, self.identity())
 
     def continuing(self, saved: "Manifest", where: str) -> "Manifest":
         """This manifest as that of the `saved` run, unless it describes another."""
@@ -129,10 +125,6 @@ def result_settings(config: Config) -> dict[str, Any]:
 def changed_build_settings(build: BuildSettings) -> dict[str, Any]:
     usual = BuildSettings.from_saved({})
     return {key: value for key, value in build if value != getattr(usual, key)}
-
-
-def folder_for(config: Config, identity: dict[str, Any]) -> str:
-    return config.output.dir or f"runs/{config._name}-{digest(identity)[:8]}"
 
 
 def _task_key(config: Config) -> str:

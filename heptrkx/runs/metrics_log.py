@@ -1,4 +1,7 @@
-"""metrics.jsonl: a line for each step, and one for each validation."""
+"""metrics.jsonl: a line for each step, and one for each validation.
+
+times.jsonl has a line for each step too. It is apart because it differs from run to run.
+"""
 
 import json
 import os
@@ -14,11 +17,12 @@ class MetricsLog:
 
     def __init__(self, path: Path, resumed: int, validated: bool) -> None:
         self._file = path.open("a+b", buffering=0)
+        self.last: dict[str, Any] = {}  # of the lines that are kept
         length = 0
         for line, entry in _whole_lines(path):
             if (entry["step"], "valid" in entry) > (resumed, validated):
                 break
-            length += len(line)
+            length, self.last = length + len(line), entry
         self._file.truncate(length)
 
     def write(self, step: int, values: Mapping[str, Any]) -> None:

@@ -59,6 +59,7 @@ def saved_settings(tree: Mapping[str, Any], new_method: object = None) -> dict[s
     replaced had implied."""
     sections = {name: x for name, x in tree.items() if isinstance(x, dict)}
     values, build = {**tree, **flatten(sections)}, sections.get("build", {})
+    values.setdefault("train.optimiser", "adam")  # the earliest runs had no other
     old = str(build.get("method"))
     unchanged = [key for key in build if build[key] == getattr(BuildSettings(), key, None)]
     dropped = [] if old in METHODS else unchanged
@@ -76,7 +77,7 @@ def implied_by(method: str) -> dict[str, Any]:
 
 
 def with_defaults(config: Config) -> Config:
-    """Fill in each setting that was left to the model or to `build.method`."""
+    """Fill in each setting that was left to the model or to `build.method`, but for the recipe."""
     method = config.build.method
     method = "cuts" if method == "auto" and config.build.possible_methods == ["cuts"] else method
     defaults = {**config.model.spec.defaults, **implied_by(method), "build.method": method}

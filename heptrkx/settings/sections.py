@@ -169,7 +169,7 @@ class BatchingSettings(Section):
     mode: Literal["bucket", "pad", "pack"] = "bucket"
     """How a replica's graphs are shaped: each to a ladder, all to one shape, or joined."""
     graphs_per_step: Literal["auto"] | Count = "auto"
-    """Graphs a step across all ranks. `auto` is one a replica, then fixed for the run."""
+    """Graphs a step across all ranks. `auto` suits the data and the ranks, and then stays."""
     max_shapes: Count = 6
     """Most shapes on the ladder. XLA compiles each once."""
     share_graphs: bool = True
@@ -258,7 +258,7 @@ class ModelSettings(Section):
 
 class TrainSettings(Section):
     epochs: Literal["auto"] | Count | None = None
-    """`auto` suits the data's size. Null is that where the method is chosen for you, else 10."""
+    """Null is 10, and `auto` suits the data's size. Both grow with the graphs a step."""
     max_steps: Count | None = None
     """The run's length in steps. When set it wins over `train.epochs`."""
     time_limit: Seconds | None = None
@@ -266,13 +266,15 @@ class TrainSettings(Section):
     seed: Whole = 0
     """Seed of the weights, the order of graphs, the held-out tenth and dropout."""
     learning_rate: Positive | None = None
-    """The peak learning rate. Null is the model's own, which suits Adam."""
+    """The peak learning rate. Null suits the model, the optimiser and the graphs a step."""
     schedule: Literal["linear", "cosine", "constant"] | None = None
     """`linear` and `cosine` warm up for 5% of the run, then fall to 0. Null is the model's own."""
-    optimiser: Annotated[Literal["adam", "adamw", "sgd"], one_of("adam", "adamw", "sgd")] = "adam"
-    """What updates the weights."""
+    optimiser: Annotated[
+        Literal["shampoo", "adam", "adamw", "sgd"] | None, one_of("shampoo", "adam", "adamw", "sgd")
+    ] = None
+    """What updates the weights. Null is the model's own."""
     weight_decay: Amount = 0.0
-    """Of every weight. `adamw` applies it apart from the gradient; the others add it to that."""
+    """Of every weight. `adam` and `sgd` add it to the gradient, and the others apply it apart."""
     momentum: Share = 0.0
     """For `sgd`."""
     loss: Annotated[str, one_of(*LOSSES)] = "cross_entropy"
@@ -282,7 +284,7 @@ class TrainSettings(Section):
     callbacks: Names = Field(default_factory=list)
     """Subclasses of `heptrkx.Callback`, each as `package.module:Class`."""
     clip_norm: Amount | None = None
-    """Largest gradient norm; 0 does not clip. Null is the model's own."""
+    """Largest gradient norm; 0 does not clip. Null suits the model and the optimiser."""
     true_edge_weight: Positive | None = None
     """Loss weight of a true edge. Null is the model's own."""
     fake_edge_weight: Positive = 1.0

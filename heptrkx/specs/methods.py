@@ -14,7 +14,6 @@ _OF_WINDOWS = ("window_efficiency", "windows_by_layer", "second_pass", "second_e
 USUAL = {
     "build.pt_target": None,
     "model.directed": False,
-    "train.epochs": 10,
     "train.validate_epochs": 1,
     "tracks.builder": "walk",
 }

@@ -2,24 +2,25 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from heptrkx.specs import memory
 
-_TRAINING = {
-    "train.learning_rate": 1e-3,
-    "train.schedule": "linear",
-    "train.clip_norm": 1.0,
-    "train.true_edge_weight": 1.0,
-}
+_TRAINING = {"train.schedule": "linear", "train.true_edge_weight": 1.0}
 _USUAL = _TRAINING | {"model.hidden": 32, "model.steps": 4}
-_ORIGINAL = {  # as the original's models were trained
-    "model.steps": 8,
-    "train.learning_rate": 5e-4,
-    "train.schedule": "constant",
-    "train.clip_norm": 0.0,
-    "train.true_edge_weight": 2.0,
-}
+_ORIGINAL = {"model.steps": 8, "train.schedule": "constant", "train.true_edge_weight": 2.0}
+
+
+class Recipe(NamedTuple):
+    """How a model is trained at one graph a step, unless the user says otherwise."""
+
+    optimiser: str = "adam"
+    learning_rate: float = 1e-3  # this and the next are for any optimiser but Shampoo
+    clip_norm: float = 1.0
+    follows_scale: bool = True  # whether the graphs a step and the length are chosen together
+
+
+_AS_THE_ORIGINAL = Recipe("adam", 5e-4, 0.0, follows_scale=False)
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class ModelSpec:
     # A models.recorded.Architecture, as `package.module:Class`. None for a user's module.
     implementation: str | None
     defaults: Mapping[str, Any] = field(default_factory=_USUAL.copy)  # what null stands for
+    recipe: Recipe = field(default_factory=Recipe)
     engines: tuple[str, ...] = ("fused", "xla", "tf")  # that serve it, the fastest on a CPU first
     accelerator_engine: str = "xla"  # the one to try first on a GPU or TPU
     rows: Callable[[memory.Usage], memory.Rows] | None = memory.interaction_rows  # if known
@@ -42,7 +44,8 @@ class ModelSpec:
 
 _CONVOLUTION = ModelSpec(
     None,
-    _TRAINING | {"model.hidden": 128, "model.steps": 2, "train.learning_rate": 1e-2},
+    _TRAINING | {"model.hidden": 128, "model.steps": 2},
+    Recipe(learning_rate=1e-2),
     engines=("fused", "tf", "xla"),
     rows=memory.convolution_rows,
     scores_in_chunks=False,
@@ -51,36 +54,41 @@ _CONVOLUTION = ModelSpec(
 MODELS = {
     "interaction": ModelSpec(
         "heptrkx.models.interaction:Interaction",
-        _USUAL | {"train.learning_rate": 6e-3, "train.clip_norm": 0.3},
+        recipe=Recipe("shampoo", 6e-3, 0.3),
         reversible=True,
         is_recorded=True,
     ),
     "heptrkx": ModelSpec(
         "heptrkx.models.original:Original",
         _ORIGINAL | {"model.hidden": 64},
+        _AS_THE_ORIGINAL,
         rows=memory.original_rows,
         is_recorded=True,
     ),
     "vary3": ModelSpec(
         "heptrkx.models.original:Vary3",
         _ORIGINAL | {"model.hidden": 128},
+        _AS_THE_ORIGINAL,
         rows=memory.vary3_rows,
         is_recorded=True,
     ),
     "heptrkx-default": ModelSpec(
         "heptrkx.models.original_default:OriginalDefault",
         _ORIGINAL | {"model.hidden": 256},
+        _AS_THE_ORIGINAL,
         rows=memory.original_default_rows,
         is_recorded=True,
     ),
     "perceptron": ModelSpec(
         "heptrkx.models.perceptron:Perceptron",
-        _USUAL | {"model.steps": 1, "train.learning_rate": 8e-3},
+        _USUAL | {"model.steps": 1},
+        Recipe("shampoo", 8e-3),
         scores_edges=False,
     ),
     "embedding": ModelSpec(
         "heptrkx.models.embedding:Embedding",
-        _USUAL | {"model.hidden": 64, "model.steps": 1, "train.learning_rate": 3e-3},
+        _USUAL | {"model.hidden": 64, "model.steps": 1},
+        Recipe("shampoo", 3e-3),
         scores_edges=False,
     ),
     "gcn": replace(
@@ -94,4 +102,4 @@ MODELS = {
     ),
 }
 # The engine is that of any `heptrkx.layers` in it. All else in it runs as it is written.
-USER_MODULE = ModelSpec(None, _TRAINING, ("fused", "tf", "xla"), accelerator_engine="tf", rows=None)
+USER_MODULE = ModelSpec(None, _TRAINING, engines=("fused", "tf", "xla"), accelerator_engine="tf", rows=None)

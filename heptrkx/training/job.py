@@ -19,12 +19,15 @@ from heptrkx.loading.selection import Selection
 from heptrkx.models.network import assign_variables
 from heptrkx.models.weights import Arrays
 from heptrkx.planning.plan import Plan
+from heptrkx.planning.scale import suitable_epochs
 from heptrkx.runs.checkpoints import Checkpoint
 from heptrkx.runs.contract import Contract
 from heptrkx.runs.fine_tuning import fine_tuning
 from heptrkx.runs.folder import RunFolder
 from heptrkx.runs.manifest import Manifest
-from heptrkx.settings.loading import flatten, load_config
+from heptrkx.runs.naming import folder_for
+from heptrkx.settings.loading import flatten
+from heptrkx.settings.recipe import filled
 from heptrkx.settings.sections import Config
 from heptrkx.system.launch import detect
 from heptrkx.tasks.task import Task
@@ -96,9 +99,10 @@ class Job:
         machines = survey(config.model, config.runtime, selection.loading.signature, backend)
         asked = self._manifest()
         staged, must_exist = self._staged_folder, any(backend.allgather(self._has_begun))
-        folder = staged or backend.together(lambda: RunFolder(asked.folder(), writes=True))
+        name = backend.from_first(lambda: folder_for(config, asked.identity()))
+        folder = staged or backend.together(lambda: RunFolder(name, writes=True))
         manifest, checkpoint, summary = backend.from_first(
-            lambda: _open(stack, folder, asked, backend.replicas, must_exist, bool(staged))
+            lambda: _open(stack, folder, asked, must_exist, bool(staged))
         )
         weights = None
         if not checkpoint and (source := config.train.init_from):
@@ -107,9 +111,12 @@ class Job:
             )
         signature = manifest.contract.signature
         selection = self._selection = selection.with_signature(signature, config.data)
-        per_step = manifest.config.batching.graphs_per_step
-        config = load_config(config, {"batching.graphs_per_step": per_step})
+        config = filled(config, flatten(manifest.config.model_dump()))
+        if checkpoint:  # whose run.json may still say `auto`, for any number of graphs a step
+            config = filled(config, {"train.epochs": suitable_epochs(selection.subgraphs)})
         plan = backend.together(lambda: selection.plan(config, machines, backend.rank))
+        chosen = flatten(plan.scale.config.model_dump())
+        manifest = replace(manifest, config=filled(manifest.config, chosen))
         if not (checkpoint and summary and self._has_ended(checkpoint, summary, plan)):
             _check_length(checkpoint, plan)
             summary = self._train(stack, folder, manifest, checkpoint, weights, plan)
@@ -146,7 +153,7 @@ class Job:
         first_weights: Arrays | None,
         plan: Plan,
     ) -> Summary:
-        config, selection, backend = self._config, self._selection, self._backend
+        config, selection, backend = plan.scale.config, self._selection, self._backend
         runtime = start_runtime(backend, plan.execution, plan.memory, self._task, config.train.seed)
         backend.together(lambda: runtime.loss)  # a user's own may be missing on any rank
         if not (self._task.on_nodes or folder.is_stage):
@@ -179,7 +186,8 @@ class Job:
         self, loop: Loop, runtime: Runtime, plan: Plan, folder: RunFolder | None
     ) -> None:
         """In the order in which they are called. Only rank 0 is given the `folder`."""
-        config, state, schedule, callbacks = self._config, loop.state, plan.schedule, loop.callbacks
+        config, schedule = plan.scale.config, plan.schedule
+        state, callbacks = loop.state, loop.callbacks
         period = schedule.validation_steps
         callbacks.each += [StopRequests(self._backend)]
         if folder:
@@ -221,7 +229,6 @@ def _open(
     stack: ExitStack,
     folder: RunFolder,
     asked: Manifest,
-    replicas: int,
     must_exist: bool,
     has_stages: bool,
 ) -> tuple[Manifest, Checkpoint | None, Summary | None]:
@@ -231,7 +238,7 @@ def _open(
             "Elastic training needs it on a file system that all hosts share."
         )
     stack.enter_context(folder.locked())
-    manifest, checkpoint = folder.claim(asked, replicas, has_stages), folder.checkpoints.latest()
+    manifest, checkpoint = folder.claim(asked, has_stages), folder.checkpoints.latest()
     summary = folder.summary()
     validated = summary and summary["finished"] and checkpoint and checkpoint.progress["valid"]
     if validated and checkpoint and folder.manifest().config.tracks != manifest.config.tracks:

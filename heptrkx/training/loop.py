@@ -16,7 +16,7 @@ from heptrkx.training.callbacks.callback import Callbacks
 from heptrkx.training.exchange import Status, exchange
 from heptrkx.training.figures import Figures, Unread
 from heptrkx.training.gradients import Gradients
-from heptrkx.training.optimiser import learning_rate
+from heptrkx.training.rate import learning_rate
 from heptrkx.training.state import State
 from heptrkx.training.timing import Timing
 

@@ -29,6 +29,7 @@ def log_start(config: Config, plan: Plan, backend: Backend, state: State, folder
         log.info(
             "that engine runs any heptrkx.layers in your module; the rest runs as it is written"
         )
+    plan.scale.announce()
     plan.use.announce()
     log.info(
         "a step needs about %.0f MB of a budget of %.0f MB, with activations=%s",

@@ -1,67 +1,91 @@
-"""Optimisers over one flat vector, and the learning-rate schedule."""
+"""Optimisers over one flat vector."""
 
-import math
-from typing import Protocol
-
+import numpy as np
 import tensorflow as tf
 
 from heptrkx.settings.sections import TrainSettings
+from heptrkx.training.flat import FlatWeights
+from heptrkx.training.shampoo import Whitening, blocks_of
 
-_BETAS, EPSILON = (0.9, 0.999), 1e-8
-_WARM_UP = 0.05  # share of the run
-
-
-def learning_rate(settings: TrainSettings, step: int, total: int) -> float:
-    """For `step`, counted from 1."""
-    assert settings.learning_rate is not None
-    if settings.schedule == "constant":
-        return settings.learning_rate
-    warm = max(1.0, _WARM_UP * total)
-    left = (total - step + 1) / (total - warm + 1)
-    if settings.schedule == "cosine":
-        left = math.sin(math.pi / 2 * min(left, 1)) ** 2
-    return settings.learning_rate * min(step / warm, left)
+EPSILON = 1e-8
 
 
-class Optimiser(Protocol):
+class Optimiser:
     moments: dict[str, tf.Variable]  # what a checkpoint keeps of it
     betas: tuple[float, float]  # how much of each moment a step keeps
-    decays_apart: bool  # whether weight decay goes past it, and is not added to the gradient
+    decays_apart = False  # whether weight decay goes past it, and is not added to the gradient
+    looks_ahead = False  # whether its mean is taken a step further, as Nesterov's is
+    largest_gradient = 1e18  # whose square still fits in float32
+    blocks = blocks_of([])  # the parts of matrices that it whitens
 
     def factors(self, rate: float, step: int) -> list[float]:
         """What the host works out for `step`, counted from 1."""
+        raise NotImplementedError
 
     def change(self, gradient: tf.Tensor, factors: tf.Tensor, learns: tf.Tensor) -> tf.Tensor:
-        """What to subtract from the weights. The moments change only if it `learns`."""
+        """What to subtract from the weights. The moments change only if it `learns`.
+
+        `factors` are the learning rate, and then the optimiser's own.
+        """
+        raise NotImplementedError
 
 
-def make_optimiser(settings: TrainSettings, size: int) -> Optimiser:
+def make_optimiser(settings: TrainSettings, weights: FlatWeights) -> Optimiser:
+    assert settings.optimiser, "the plan has chosen one"
     if settings.optimiser == "sgd":
-        return Sgd(size, settings.momentum)
-    return Adam(size, decays_apart=settings.optimiser == "adamw")
+        return Sgd(weights.size, settings.momentum)
+    if settings.optimiser == "shampoo":
+        return Shampoo(weights.size, blocks_of(weights.matrices()))
+    return Adam(weights.size, decays_apart=settings.optimiser == "adamw")
 
 
-class Adam:
+class Adam(Optimiser):
+    betas = 0.9, 0.999
+
     def __init__(self, size: int, decays_apart: bool) -> None:
         self.moments = {name: tf.Variable(tf.zeros(size)) for name in ("mean", "square")}
-        self.betas, self.decays_apart = _BETAS, decays_apart
+        self.decays_apart = decays_apart
 
     def factors(self, rate: float, step: int) -> list[float]:
-        return [rate / (1 - _BETAS[0] ** step), 1 / (1 - _BETAS[1] ** step)]
+        first, second = self.betas
+        return [rate / (1 - first ** (step + self.looks_ahead)), 1 / (1 - second**step)]
 
     def change(self, gradient: tf.Tensor, factors: tf.Tensor, learns: tf.Tensor) -> tf.Tensor:
-        mean, square = (
-            _moved(moment, beta * moment + (1 - beta) * value, learns)
-            for moment, beta, value in zip(
-                self.moments.values(), _BETAS, (gradient, tf.square(gradient)), strict=True
-            )
-        )
-        return factors[0] * mean / (tf.sqrt(factors[1] * square) + EPSILON)
+        return self._momentum_and_change(gradient, factors, learns)[1]
+
+    def _momentum_and_change(
+        self, gradient: tf.Tensor, factors: tf.Tensor, learns: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        (first, second), mean, square = self.betas, self.moments["mean"], self.moments["square"]
+        mean = _moved(mean, first * mean + (1 - first) * gradient, learns)
+        square = _moved(square, second * square + (1 - second) * tf.square(gradient), learns)
+        if self.looks_ahead:
+            mean = first * mean + (1 - first) * gradient
+        return mean, factors[1] * mean / (tf.sqrt(factors[2] * square) + EPSILON)
 
 
-class Sgd:
-    decays_apart = False
+class Shampoo(Adam):
+    """The learning rate is the root mean square of a block's step. Vectors step as in Adam."""
 
+    betas, looks_ahead = (0.85, 0.95), True
+    largest_gradient = 1e12  # whitening magnifies it
+
+    def __init__(self, size: int, blocks: np.ndarray) -> None:
+        super().__init__(size, decays_apart=True)
+        self.blocks = blocks
+        self._whitening = whitening = Whitening(blocks, size) if len(blocks) else None
+        if whitening:
+            self.moments |= {"factors": whitening.factors, "roots": whitening.roots}
+
+    def change(self, gradient: tf.Tensor, factors: tf.Tensor, learns: tf.Tensor) -> tf.Tensor:
+        momentum, change = self._momentum_and_change(gradient, factors, learns)
+        if not self._whitening:
+            return change
+        directions = self._whitening(gradient, momentum, EPSILON, learns)
+        return self._whitening.merged(change, factors[0] * directions)
+
+
+class Sgd(Optimiser):
     def __init__(self, size: int, momentum: float) -> None:
         self.betas = momentum, 0.0
         self.moments = {"velocity": tf.Variable(tf.zeros(size))} if momentum else {}
@@ -72,7 +96,7 @@ class Sgd:
     def change(self, gradient: tf.Tensor, factors: tf.Tensor, learns: tf.Tensor) -> tf.Tensor:
         for velocity in self.moments.values():
             gradient = _moved(velocity, self.betas[0] * velocity + gradient, learns)
-        return factors[0] * gradient
+        return factors[1] * gradient
 
 
 def _moved(moment: tf.Variable, value: tf.Tensor, learns: tf.Tensor) -> tf.Tensor:

@@ -15,6 +15,7 @@ from heptrkx.planning.footprint import Footprint
 from heptrkx.planning.ladder import Shape, fit_ladder, shape_for
 from heptrkx.planning.memory import MemoryPlan
 from heptrkx.planning.schedule import Schedule
+from heptrkx.settings.recipe import filled
 from heptrkx.settings.sections import Config
 from heptrkx.specs.engines import ENGINES
 from heptrkx.system.tensorflow_setup import import_tensorflow
@@ -58,6 +59,7 @@ def _schedule(config: Config, selection: Selection, ranks: int) -> Schedule:
     """The user's model has a reach and needs memory that we do not know, so no graph is shared."""
     footprint = Footprint(config.model, selection.loading.signature, ENGINES["tf"])
     memory = MemoryPlan(footprint, np.iinfo(np.int64).max)
+    config = filled(config, {"batching.graphs_per_step": ranks, "train.epochs": 1})
     batching = config.batching.model_copy(update={"mode": "bucket", "share_graphs": False})
     sharing = selection.sharing(batching, ranks, memory)
     return Schedule(selection.subgraphs, batching, config.train, sharing, ranks, memory)

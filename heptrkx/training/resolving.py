@@ -1,7 +1,8 @@
 """The one place where a run's open settings are settled.
 
 What the user gave always wins. Then come, in turn: the run that is being resumed, the run that is
-being fine-tuned, what the hits suggest, and the defaults of the method and the model.
+being fine-tuned, what the hits suggest, and the defaults of the method and the model. What
+is then left of the recipe, the run folder fills in, or else the plan.
 """
 
 import logging
@@ -12,6 +13,7 @@ from typing import Any
 from heptrkx.errors import InputError
 from heptrkx.reconstruction.graphs.builder import trained_builder
 from heptrkx.runs.folder import RunFolder
+from heptrkx.settings import recipe
 from heptrkx.settings.data import READING
 from heptrkx.settings.loading import flatten, load_config, with_defaults
 from heptrkx.settings.sections import Config
@@ -85,7 +87,7 @@ def _filled_from(theirs: Config, config: Config, keys: Collection[str]) -> Confi
 def _filled(config: Config, values: dict[str, Any]) -> Config:
     """Set those of the `values` that the user has left out, or has left open."""
     given, usual = flatten(config.model_dump(exclude_unset=True)), flatten(Config().model_dump())
-    can_be_open = (*USUAL, *config.model.spec.defaults, "build.method")
+    can_be_open = (*USUAL, *recipe.KEYS, *config.model.spec.defaults, "build.method")
     kept = [key for key in given if key not in can_be_open or given[key] != usual[key]]
     return load_config(config, {key: value for key, value in values.items() if key not in kept})
 

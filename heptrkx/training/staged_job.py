@@ -28,9 +28,11 @@ from heptrkx.reconstruction.graphs.builder import StageModel, TrainedBuilder, tr
 from heptrkx.reconstruction.labelled_graphs import recipe_for
 from heptrkx.runs.fine_tuning import check_same_model, model_facts
 from heptrkx.runs.folder import RunFolder
-from heptrkx.runs.manifest import changed_build_settings, folder_for, result_settings
+from heptrkx.runs.manifest import changed_build_settings, result_settings
+from heptrkx.runs.naming import folder_for
 from heptrkx.runs.stages import Stages
 from heptrkx.settings.loading import load_config, with_defaults
+from heptrkx.settings.recipe import filled
 from heptrkx.settings.sections import Config
 from heptrkx.system.stop_requests import stop_if_requested
 from heptrkx.system.text import count
@@ -79,6 +81,9 @@ class StagedJob:
             construction = backend.from_first(lambda: self._open(stack, identity))
             if backend.rank == 0:
                 stack.enter_context(stages.noting_refusal())
+            first = stages.run(construction.models[0].name)
+            if backend.from_first(lambda: _began_with_adam(first)):
+                self._config = filled(self._config, {"train.optimiser": "adam"})
             while (done := len(construction.weights)) < len(construction.models):
                 stage = construction.models[done]
                 self._doing = stage.name
@@ -180,6 +185,8 @@ class StagedJob:
             steps = min(stage.steps, _MOST_STAGE_EPOCHS * len(store))
         train = config.train.model_dump(include={"seed", "time_limit"})
         train |= {"max_steps": steps, "validate_epochs": steps}
+        if (optimiser := config.train.optimiser) and optimiser != "shampoo":
+            train["optimiser"] = "adam"  # the user's learning rate is for the network alone
         source, own = config.train.init_from, self._stages.run(stage.name)
         if source and (theirs := Stages(RunFolder(source)).run(stage.name)).is_run:
             train |= {"init_from": theirs.name, "learning_rate": _FINE_TUNING_RATE}
@@ -221,6 +228,10 @@ def _check_users_code(config: Config) -> None:
     loss_of(make_task(config), node_outputs=0)
     if not config.model.built_in:
         import_user_module(config.model.name)
+
+
+def _began_with_adam(stage: RunFolder) -> bool:
+    return stage.has_checkpoints and stage.manifest().config.train.optimiser == "adam"
 
 
 def _fixed(config: Config) -> dict[str, object]:

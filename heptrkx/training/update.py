@@ -4,7 +4,8 @@ Every replica applies the same update to its own copy of the weights, so they ne
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import tensorflow as tf
@@ -16,7 +17,16 @@ from heptrkx.training.averaging import Average
 from heptrkx.training.flat import FlatWeights
 from heptrkx.training.optimiser import EPSILON, make_optimiser
 
-_LARGEST_GRADIENT = 1e18  # Adam keeps its square, in float32
+
+@contextmanager
+def _in_float32() -> Iterator[None]:
+    """TensorFloat-32 rounds by more than Shampoo's damping."""
+    was_enabled = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        tf.config.experimental.enable_tensor_float_32_execution(was_enabled)
 
 
 class Update:
@@ -25,12 +35,13 @@ class Update:
         self._weights = FlatWeights(runtime.network.trainable)
         self._decay = settings.weight_decay
         self.parameters = self._weights.size
-        self.largest_gradient = math.inf if self._clip_norm else _LARGEST_GRADIENT
         with self._backend.scope():
-            self.optimiser = make_optimiser(settings, self._weights.size)
+            self.optimiser = make_optimiser(settings, self._weights)
             self.average = Average(runtime.network, settings.average_steps)
             # 0 from the first step that is not finite. The host may hear of that a step later.
             self._sound = tf.Variable(1.0)
+        limit = self.optimiser.largest_gradient
+        self.largest_gradient = math.inf if 0 < (self._clip_norm or 0) < limit else limit
         shapes = tf.TensorSpec([self._weights.size + 2]), tf.TensorSpec([len(self.factors(1, 1))])
         is_native = runtime.execution.engine.needs_kernel and runtime.model.built_in
         self.function = tf.function(
@@ -48,7 +59,8 @@ class Update:
         both have always been finite. If not, nothing was changed.
         """
         factors = self._backend.to_devices([self.factors(rate, step)] * len(totals))
-        return self._on_replicas(list(zip(totals, factors, strict=True)))[0]
+        with _in_float32():
+            return self._on_replicas(list(zip(totals, factors, strict=True)))[0]
 
     def factors(self, rate: float, step: int) -> np.ndarray:
         return np.array(
@@ -60,7 +72,7 @@ class Update:
         lists = self._weights.variables, self.optimiser.moments.values(), self.average.variables
         return op_library().ops.heptrkx_update(
             *([variable.handle for variable in variables] for variables in lists),
-            *(self._sound.handle, *given),
+            *(self._sound.handle, *given, self.optimiser.blocks),
             first_beta=self.optimiser.betas[0],
             second_beta=self.optimiser.betas[1],
             epsilon=EPSILON,
@@ -68,6 +80,7 @@ class Update:
             largest_gradient=self.largest_gradient,
             decay=self._decay,
             decays_apart=self.optimiser.decays_apart,
+            looks_ahead=self.optimiser.looks_ahead,
         )
 
     def _update(self, given: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
@@ -84,7 +97,7 @@ class Update:
         if self._clip_norm:
             gradient *= self._clip_norm / tf.maximum(norm, self._clip_norm)
         learns = sound & has_weight
-        gradient, rate, own = tf.where(learns, gradient, 0.0), factors[1], factors[2:]
+        gradient, rate, own = tf.where(learns, gradient, 0.0), factors[1], factors[1:]
         decay = self._decay * self._weights.read() if self._decay else 0.0
         if self.optimiser.decays_apart:
             change = self.optimiser.change(gradient, own, learns) + rate * decay

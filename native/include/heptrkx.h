@@ -232,6 +232,13 @@ int32_t heptrkx_run_program(const void* program, const heptrkx_arguments* argume
 // "AMX", "AVX512-BF16" or "emulation"; null if the instructions give a wrong product.
 const char* heptrkx_bfloat16_method(void);
 
+enum { HEPTRKX_BLOCK_SIDE = 32 };
+
+// A part of a matrix, no larger than that each way, within the vector of all weights.
+typedef struct {
+  int64_t first, stride, rows, columns;
+} heptrkx_block;
+
 typedef struct {
   float* const* weights;
   const int64_t* sizes;
@@ -242,6 +249,12 @@ typedef struct {
   float betas[2], epsilon;  // for SGD the first beta is the momentum
   float clip_norm, largest_gradient, decay;
   bool decays_apart;  // whether the decay goes past the optimiser, and not into the gradient
+  bool looks_ahead;   // whether Adam's mean is taken a step further, as Nesterov's is
+  // These step by Shampoo. They do not overlap, and each has two factors and two roots, which are
+  // square matrices of the block's full side.
+  const heptrkx_block* blocks;
+  int32_t n_blocks;
+  float *factors, *roots;
 } heptrkx_optimiser;
 
 // Takes one step, in place. `total` is the summed gradient, loss and weight of the loss. `factors`

@@ -1,8 +1,9 @@
-// One step of Adam or SGD, with clipping, decay and the moving average. heptrkx/training/update.py
-// has the same in TensorFlow's ops, for the other engines.
+// One step of Shampoo, Adam or SGD, with clipping, decay and the moving average.
+// heptrkx/training/update.py has the same in TensorFlow's ops, for the other engines.
 #include <cmath>
 #include <numeric>
 
+#include "shampoo.h"
 #include "workspace.h"
 
 namespace heptrkx::network {
@@ -32,29 +33,41 @@ Extent extent_of(const float* values, int64_t count) {
           *std::max_element(largest, largest + kChains)};
 }
 
-// Moves `count` weights, which are the vector's from `at` on. `scale` makes `total` the gradient.
-void descend(const heptrkx_optimiser o, float* weights, const float* total, int64_t at, int count,
-             float scale, const float* factors) {
-  const float within = o.decays_apart ? 0 : o.decay, apart = factors[1] * (o.decay - within);
+// Works out the changes of `count` weights, which are the vector's from `at` on. `scale` makes
+// `total` the gradient.
+void find_changes(const heptrkx_optimiser o, const float* weights, const float* total, int64_t at,
+                  int count, float scale, const float* factors, float* changes) {
+  const float decay = o.decays_apart ? 0 : o.decay;
   const float of_mean = factors[2], of_square = o.square ? factors[3] : 0;
   across(count, [&] HEPTRKX_LANES {
-    const Vec weight = lanes.get(weights + c);
-    Vec change = lanes.get(total + at + c) * scale + within * weight;
+    Vec change = lanes.get(total + at + c) * scale + decay * lanes.get(weights + c);
     if (o.square) {
-      const Vec mean = o.betas[0] * lanes.get(o.mean + at + c) + (1 - o.betas[0]) * change;
+      Vec mean = o.betas[0] * lanes.get(o.mean + at + c) + (1 - o.betas[0]) * change;
       const Vec square =
           o.betas[1] * lanes.get(o.square + at + c) + (1 - o.betas[1]) * (change * change);
       lanes.put(o.mean + at + c, mean), lanes.put(o.square + at + c, square);
+      if (o.looks_ahead) mean = o.betas[0] * mean + (1 - o.betas[0]) * change;
       change = mean / (square_root(of_square * square) + o.epsilon);
     } else if (o.mean) {
       lanes.put(o.mean + at + c, change += o.betas[0] * lanes.get(o.mean + at + c));
     }
-    lanes.put(weights + c, weight - (of_mean * change + apart * weight));
+    lanes.put(changes + at + c, of_mean * change);
+  });
+}
+
+bool blocks_fit(const heptrkx_optimiser& o) {
+  const int64_t size = std::accumulate(o.sizes, o.sizes + o.n_weights, int64_t(0));
+  const auto within = [](int64_t x, int64_t least, int64_t most) { return least <= x && x <= most; };
+  return std::all_of(o.blocks, o.blocks + o.n_blocks, [&](const heptrkx_block& b) {
+    return o.square && within(b.rows, 1, shampoo::kSide) && within(b.columns, 1, shampoo::kSide) &&
+           within(b.stride, b.columns, size) &&
+           within(b.first, 0, size - (b.rows - 1) * b.stride - b.columns);
   });
 }
 
 void update(const heptrkx_optimiser& o, const float* total, const float* factors, float* figures,
-            Crew& crew) {
+            Workspace& workspace) {
+  Crew& crew = workspace.crew;
   const int64_t size = std::accumulate(o.sizes, o.sizes + o.n_weights, int64_t(0));
   const int parts = int(std::clamp<int64_t>(size / kLeastInAPart, 1, kMostParts));
   Extent extents[kMostParts], whole;
@@ -73,15 +86,27 @@ void update(const heptrkx_optimiser& o, const float* total, const float* factors
   figures[0] = loss, figures[1] = norm, figures[2] = *o.sound = sound;
   if (!sound) return;
   const float scale = (o.clip_norm ? o.clip_norm / std::max(norm, o.clip_norm) : 1) / divisor;
-  crew.in_parts(size, parts, [&](int64_t begin, int64_t end) {
-    for (int64_t k = 0, first = 0; k < o.n_weights; first += o.sizes[k++]) {
-      const int64_t at = std::max(begin, first), count = std::min(end, first + o.sizes[k]) - at;
-      if (count <= 0) continue;
-      float* const weights = o.weights[k] + (at - first);
-      if (has_weight) descend(o, weights, total, at, int(count), scale, factors);
-      for (int64_t i = 0; o.average && i < count; ++i)
-        o.average[at + i] += factors[0] * (weights[i] - o.average[at + i]);
-    }
+  const auto in_runs = [&](const auto& body) {  // of neighbouring weights
+    crew.in_parts(size, parts, [&](int64_t begin, int64_t end) {
+      for (int64_t k = 0, first = 0; k < o.n_weights; first += o.sizes[k++]) {
+        const int64_t at = std::max(begin, first), count = std::min(end, first + o.sizes[k]) - at;
+        if (count > 0) body(o.weights[k] + (at - first), at, int(count));
+      }
+    });
+  };
+  float* const changes = reinterpret_cast<float*>(workspace.region.hold(ceil_div(4 * size, kLine) * kLine));
+  if (has_weight) {
+    in_runs([&](const float* weights, int64_t at, int count) {
+      find_changes(o, weights, total, at, count, scale, factors, changes);
+    });
+    if (o.n_blocks)
+      crew.run(o.n_blocks, [&](int k) { shampoo::turn(o, k, total, scale, factors[1], changes); });
+  }
+  const float decay = o.decays_apart ? factors[1] * o.decay : 0;
+  in_runs([&](float* weights, int64_t at, int count) {
+    for (int i = 0; has_weight && i < count; ++i) weights[i] -= changes[at + i] + decay * weights[i];
+    for (int i = 0; o.average && i < count; ++i)
+      o.average[at + i] += factors[0] * (weights[i] - o.average[at + i]);
   });
 }
 
@@ -91,7 +116,8 @@ void update(const heptrkx_optimiser& o, const float* total, const float* factors
 int32_t heptrkx_update(const heptrkx_optimiser* optimiser, const float* total, const float* factors,
                        float* figures, int32_t threads) {
   using namespace heptrkx::network;
+  if (!blocks_fit(*optimiser)) return HEPTRKX_BAD_INPUT;
   return in_a_workspace(threads, [&](Workspace& workspace) {
-    update(*optimiser, total, factors, figures, workspace.crew);
+    update(*optimiser, total, factors, figures, workspace);
   });
 }

@@ -76,6 +76,7 @@ class UpdateKernel : public tf::OpKernel {
                                       {"decay", &o.decay}})
       OP_REQUIRES_OK(context, context->GetAttr(name, value));
     OP_REQUIRES_OK(context, context->GetAttr("decays_apart", &o.decays_apart));
+    OP_REQUIRES_OK(context, context->GetAttr("looks_ahead", &o.looks_ahead));
   }
 
   void Compute(tf::OpKernelContext* context) override {
@@ -96,9 +97,17 @@ class UpdateKernel : public tf::OpKernel {
       data.push_back(tensor.flat<float>().data()), sizes.push_back(tensor.NumElements());
     }
     const int64_t size = std::accumulate(sizes.begin(), sizes.begin() + weights, int64_t(0));
-    for (int k = weights; k < variables; ++k)
-      t.require(sizes[k] == (k + 1 < variables ? size : 1), "variable ", k, " has the wrong size");
     heptrkx_optimiser o = settings_;
+    o.n_blocks = t.size("blocks", 0, 0);
+    o.blocks = reinterpret_cast<const heptrkx_block*>(t.in<int64_t>("blocks", 0, {o.n_blocks, 4}));
+    t.require(o.n_blocks ? moments == 4 : moments <= 2, "the moments do not suit the blocks");
+    const int64_t of_blocks = int64_t(o.n_blocks) * 2 * HEPTRKX_BLOCK_SIDE * HEPTRKX_BLOCK_SIDE;
+    for (int k = weights; k < variables; ++k) {
+      const bool is_of_blocks = k >= weights + 2 && k < weights + moments;
+      const int64_t wanted = is_of_blocks ? of_blocks : k + 1 < variables ? size : 1;
+      t.require(sizes[k] == wanted, "variable ", k, " has the wrong size");
+    }
+    if (moments == 4) o.factors = data[weights + 2], o.roots = data[weights + 3];
     o.weights = data.data(), o.sizes = sizes.data(), o.n_weights = weights, o.sound = data.back();
     o.mean = moments > 0 ? data[weights] : nullptr;
     o.square = moments > 1 ? data[weights + 1] : nullptr;
@@ -106,7 +115,7 @@ class UpdateKernel : public tf::OpKernel {
     const float* const total = t.in("total", 0, {size + 2});
     const float* const factors = t.in("factors", 0, {o.square ? 4 : 3});
     float* const figures = t.out("figures", 0, {3});
-    if (t.ok()) t.end(heptrkx_update(&o, total, factors, figures, t.threads()));
+    if (t.ok()) t.end(heptrkx_update(&o, total, factors, figures, t.threads()), "a block is out of bounds");
   }
 
  private:
@@ -124,10 +133,11 @@ HEPTRKX_OP("HeptrkxProgram")
 
 HEPTRKX_OP("HeptrkxUpdate")
     HEPTRKX_VARIABLES(weights) HEPTRKX_VARIABLES(moments) HEPTRKX_VARIABLES(average)
-    .Input("sound: resource").Input("total: float").Input("factors: float").Output("figures: float")
+    .Input("sound: resource").Input("total: float").Input("factors: float").Input("blocks: int64")
+    .Output("figures: float")
     .Attr("first_beta: float").Attr("second_beta: float").Attr("epsilon: float")
     .Attr("clip_norm: float").Attr("largest_gradient: float").Attr("decay: float")
-    .Attr("decays_apart: bool");
+    .Attr("decays_apart: bool").Attr("looks_ahead: bool");
 // clang-format on
 
 HEPTRKX_KERNEL("HeptrkxProgram", ProgramKernel);

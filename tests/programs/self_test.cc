@@ -132,6 +132,13 @@ Buffers run_hop_and_update(int seed, int64_t rows, int threads) {
                                {0.9f, 0.99f}, 1e-8f, 1, 1e9f, 0.1f,   true};
   const float factors[] = {0.5f, 0.1f, 1, 100};
   heptrkx_update(&adam, total, factors, out(3), threads);
+
+  const int64_t side = std::min<int64_t>(rows, HEPTRKX_BLOCK_SIDE), area = 2 * 32 * 32;
+  const heptrkx_block block{size - side, 1, side, 1};
+  heptrkx_optimiser shampoo = adam;
+  shampoo.blocks = &block, shampoo.n_blocks = side > 0, shampoo.looks_ahead = true;
+  shampoo.factors = out(area), shampoo.roots = in(area), std::fill_n(shampoo.factors, area, 0.f);
+  heptrkx_update(&shampoo, total, factors, out(3), threads);
   return buffers;
 }
 

@@ -10,7 +10,8 @@ from heptrkx.models.network import read_variables
 from heptrkx.planning.execution import Execution
 from heptrkx.settings.sections import TrainSettings
 from heptrkx.specs.engines import ENGINES
-from heptrkx.training.optimiser import learning_rate
+from heptrkx.training.rate import learning_rate
+from tests.training.updates import make_update, total
 from heptrkx.training.update import Update
 
 pytestmark = pytest.mark.cpu
@@ -21,24 +22,13 @@ def update_of(request):
     """In TensorFlow's ops, and in the native library."""
 
     def make(variables, **settings):
-        named = dict(zip("ab", variables, strict=True))
-        runtime = SimpleNamespace(
-            backend=Backend(Hardware("CPU", "")),
-            network=SimpleNamespace(variables=named, trainable=named),
-            execution=Execution(ENGINES[request.param]),
-            model=SimpleNamespace(built_in=True),
-        )
-        return Update(runtime, TrainSettings(**settings))
+        return make_update(request.param, dict(zip("ab", variables, strict=True)), **settings)
 
     return make
 
 
 def two_variables():
     return [tf.Variable(tf.ones(shape)) for shape in ([2, 3], [4])]
-
-
-def total(gradient, loss=1.0, weight=4.0):
-    return [tf.constant([*np.multiply(gradient, weight), loss * weight, weight], tf.float32)]
 
 
 def test_a_value_that_was_read_before_a_step_stays_as_it_was(update_of):
@@ -66,8 +56,9 @@ def test_adam_with_clipping_matches_sonnet(update_of):
 
 
 @pytest.mark.parametrize("bad", [total([np.nan] * 10), total([1e19] * 10), total([1] * 10, np.inf)])
-def test_nothing_changes_from_the_first_step_that_is_not_finite(update_of, bad):
-    update = update_of(two_variables(), clip_norm=0, average_steps=5)
+@pytest.mark.parametrize("name", ["adam", "shampoo"])
+def test_nothing_changes_from_the_first_step_that_is_not_finite(update_of, bad, name):
+    update = update_of(two_variables(), optimiser=name, clip_norm=0, average_steps=5)
 
     def state():
         return tf.nest.flatten([update.average.saved(), read_variables(update.optimiser.moments)])

@@ -49,7 +49,7 @@ class Console(Callback):
 
 
 class MetricsFiles(WritingCallback):
-    """metrics.jsonl, and the same figures as TensorBoard events."""
+    """metrics.jsonl, the same figures as TensorBoard events, and when each step ended."""
 
     def __init__(self, state: State, folder: RunFolder, schedule: Schedule) -> None:
         super().__init__(state, folder)
@@ -83,6 +83,9 @@ class MetricsFiles(WritingCallback):
         step, validated = self._state.step, not self._state.progress.validation_due
         self._lines = MetricsLog(self._folder.metrics, step, validated)
         self._files.append(self._lines)
+        self._times = MetricsLog(self._folder.times, step, validated)
+        self._files.append(self._times)
+        self._origin = time.time() - self._times.last.get("seconds", 0)
         self._folder.tensorboard.mkdir(exist_ok=True)
         name = f"events.out.tfevents.{int(time.time())}.{socket.gethostname()}.{os.getpid()}"
         self._events = tf.io.TFRecordWriter(str(self._folder.tensorboard / name))
@@ -103,6 +106,8 @@ class MetricsFiles(WritingCallback):
         for step, when, values in unwritten:
             figures = [{"tag": tag, "simple_value": value} for tag, value in scalars(values)]
             self._event(step, when, summary={"value": figures})
+            if "valid" not in values:
+                self._times.write(step, {"seconds": round(when - self._origin, 3)})
 
     def _event(self, step: int, when: float, **content: Any) -> None:
         event = tf.compat.v1.Event(wall_time=when, step=step, **content)
