@@ -110,7 +110,9 @@ def at_scale(data: list[str], reference: float) -> None:
         runs = [follow(TRAIN, [*own, f"train.seed={seed}"], until) for seed in SEEDS]
         epoch, step, *_ = reached[graphs] = reaching(runs, reference)
         last = "" if until else f"{final_loss(runs):.4f}"
-        rows.append([graphs, plan["epochs"], plan["learning_rate"], f"{epoch:g}", f"{step:g}", last])
+        rows.append(
+            [graphs, plan["epochs"], plan["learning_rate"], f"{epoch:g}", f"{step:g}", last]
+        )
         print(rows[-1], flush=True)
     eight = follow([*EIGHT, *TRAIN], data, until=reference).reaching(reference)
     header = ["Graphs a step", "Epochs planned", "Learning rate", "Epochs to the reference"]

@@ -140,7 +140,10 @@ def _costs(run: TrainedRun, history: run_plots.History) -> dict[str, Any]:
 
 def _add_costs(page: Page, costs: Mapping[str, Mapping[str, Any]]) -> None:
     rows = [
-        (label, *("not recorded" if x[key] is None else form.format(x[key]) for x in costs.values()))
+        (
+            label,
+            *("not recorded" if x[key] is None else form.format(x[key]) for x in costs.values()),
+        )
         for key, (label, form) in _COSTS.items()
     ]
     remark = "The time is the network's, over all jobs. The ranks and memory are the last job's."

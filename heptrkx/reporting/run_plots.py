@@ -23,7 +23,15 @@ _VALIDATED = {
 }
 _COMPARED = {key: f"validation_{key.replace('/', '_')}" for key in ("loss", "accuracy", "auc")}
 _COMPARED["tracks/efficiency"] = "validation_tracks"
-NAMES = ("loss_in_time", "validation_loss_in_time", "loss", "validation", "event_sizes", "time", *_COMPARED.values())
+NAMES = (
+    "loss_in_time",
+    "validation_loss_in_time",
+    "loss",
+    "validation",
+    "event_sizes",
+    "time",
+    *_COMPARED.values(),
+)
 
 
 class History(NamedTuple):

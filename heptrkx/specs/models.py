@@ -102,4 +102,6 @@ MODELS = {
     ),
 }
 # The engine is that of any `heptrkx.layers` in it. All else in it runs as it is written.
-USER_MODULE = ModelSpec(None, _TRAINING, engines=("fused", "tf", "xla"), accelerator_engine="tf", rows=None)
+USER_MODULE = ModelSpec(
+    None, _TRAINING, engines=("fused", "tf", "xla"), accelerator_engine="tf", rows=None
+)

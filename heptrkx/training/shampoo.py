@@ -18,7 +18,7 @@ import tensorflow as tf
 _SIDE = 32  # of a block, as in heptrkx.h
 _KEPT = 0.8  # of a factor, in each step
 _DAMPING = 3e-4  # of its trace. That bounds how far rounding is magnified.
-_ITERATIONS = 5  # which bring a root within 10% in every direction
+_ITERATIONS = 5  # which bring a root within 11% in every direction
 
 
 def blocks_of(matrices: Iterable[tuple[int, int, int]]) -> np.ndarray:

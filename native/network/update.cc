@@ -57,7 +57,9 @@ void find_changes(const heptrkx_optimiser o, const float* weights, const float* 
 
 bool blocks_fit(const heptrkx_optimiser& o) {
   const int64_t size = std::accumulate(o.sizes, o.sizes + o.n_weights, int64_t(0));
-  const auto within = [](int64_t x, int64_t least, int64_t most) { return least <= x && x <= most; };
+  const auto within = [](int64_t x, int64_t least, int64_t most) {
+    return least <= x && x <= most;
+  };
   return std::all_of(o.blocks, o.blocks + o.n_blocks, [&](const heptrkx_block& b) {
     return o.square && within(b.rows, 1, shampoo::kSide) && within(b.columns, 1, shampoo::kSide) &&
            within(b.stride, b.columns, size) &&
@@ -94,7 +96,8 @@ void update(const heptrkx_optimiser& o, const float* total, const float* factors
       }
     });
   };
-  float* const changes = reinterpret_cast<float*>(workspace.region.hold(ceil_div(4 * size, kLine) * kLine));
+  float* const changes =
+      reinterpret_cast<float*>(workspace.region.hold(ceil_div(4 * size, kLine) * kLine));
   if (has_weight) {
     in_runs([&](const float* weights, int64_t at, int count) {
       find_changes(o, weights, total, at, count, scale, factors, changes);
@@ -104,7 +107,8 @@ void update(const heptrkx_optimiser& o, const float* total, const float* factors
   }
   const float decay = o.decays_apart ? factors[1] * o.decay : 0;
   in_runs([&](float* weights, int64_t at, int count) {
-    for (int i = 0; has_weight && i < count; ++i) weights[i] -= changes[at + i] + decay * weights[i];
+    for (int i = 0; has_weight && i < count; ++i)
+      weights[i] -= changes[at + i] + decay * weights[i];
     for (int i = 0; o.average && i < count; ++i)
       o.average[at + i] += factors[0] * (weights[i] - o.average[at + i]);
   });

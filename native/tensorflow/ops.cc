@@ -115,7 +115,8 @@ class UpdateKernel : public tf::OpKernel {
     const float* const total = t.in("total", 0, {size + 2});
     const float* const factors = t.in("factors", 0, {o.square ? 4 : 3});
     float* const figures = t.out("figures", 0, {3});
-    if (t.ok()) t.end(heptrkx_update(&o, total, factors, figures, t.threads()), "a block is out of bounds");
+    if (t.ok())
+      t.end(heptrkx_update(&o, total, factors, figures, t.threads()), "a block is out of bounds");
   }
 
  private:

@@ -62,3 +62,24 @@ def test_runs_that_are_not_alike_are_flagged_or_refused(runs, small, tmp_path):
     ):
         with pytest.raises(heptrkx.InputError, match=message):
             heptrkx.compare(given, tmp_path / "out")
+
+
+def test_what_each_run_cost_and_its_loss_against_time(runs, tmp_path):
+    result = heptrkx.compare(runs, tmp_path)
+    costs, summary = (
+        result["costs"]["_focal"],
+        json.loads(Path(runs[1], "summary.json").read_text()),
+    )
+    assert all(costs[key] == summary[key] for key in ("parameters", "peak_memory_mb", "steps"))
+    assert f"{costs['parameters']:,}" in Parsed(result["page"]).text
+    validated = pd.read_csv(tmp_path / "validation_loss_in_time.csv").set_index("curve")
+    assert validated.loc["_focal"].tolist() == pytest.approx(
+        [costs["seconds"], summary["valid"]["loss"]], rel=1e-4
+    )
+
+
+def test_the_time_of_a_resumed_run_counts_on(small):
+    heptrkx.train(None, small)
+    folder = heptrkx.train(None, small | {"train.max_steps": 9})["dir"]
+    times = pd.read_json(Path(folder, "times.jsonl"), lines=True)
+    assert times["step"].tolist() == list(range(1, 10)) and times["seconds"].is_monotonic_increasing

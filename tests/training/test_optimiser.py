@@ -1,18 +1,12 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import sonnet as snt
 import tensorflow as tf
 
-from heptrkx.distributed.backend import Backend, Hardware
 from heptrkx.models.network import read_variables
-from heptrkx.planning.execution import Execution
 from heptrkx.settings.sections import TrainSettings
-from heptrkx.specs.engines import ENGINES
 from heptrkx.training.rate import learning_rate
 from tests.training.updates import make_update, total
-from heptrkx.training.update import Update
 
 pytestmark = pytest.mark.cpu
 
