@@ -35,7 +35,7 @@ def with_all_features(graph: EventGraph, width: int) -> Data:
 def train(config: Config) -> None:
     selection, _ = prepare(config, make_task(config))
     signature, settings = selection.loading.signature, config.train
-    assert isinstance(settings.epochs, int) and config.output.dir
+    assert isinstance(settings.epochs, int) and settings.clip_norm and config.output.dir
     with closing(selection.data) as data:
         graphs, valid = (
             [with_all_features(dataset.read(at), signature.edge_features) for at in ids]

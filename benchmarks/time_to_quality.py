@@ -72,14 +72,17 @@ def in_time(data: list[str], reference: float, release: str, released: Runs) -> 
             raise SystemExit(f"PyG starts at loss {theirs.first_loss}, not {ours.first_loss}")
     everyone: dict[str, Runs] = {release: released, **runs}
     soonest, rows = reaching(runs[OURS], reference).seconds, []
-    for name, own in everyone.items():
-        print(name, [each.reaching(reference) for each in own], flush=True)
-        reached, over = reaching(own, reference), ""
+    for name, seeds in everyone.items():
+        print(name, [each.reaching(reference) for each in seeds], flush=True)
+        reached, over = reaching(seeds, reference), ""
         if math.isinf(reached.seconds):
-            reached, over = Validated(*np.median([x.validations[-1] for x in own], axis=0)), "over "
+            reached, over = (
+                Validated(*np.median([x.validations[-1] for x in seeds], axis=0)),
+                "over ",
+            )
         figures = f"{reached.epoch:g}", f"{reached.seconds:.1f}", f"{reached.seconds / soonest:.2f}"
-        starting = f"{np.median([each.starting for each in own]):.1f}"
-        last = "" if name == ONE_CORE else f"{final_loss(own):.4f}"
+        starting = f"{np.median([each.starting for each in seeds]):.1f}"
+        last = "" if name == ONE_CORE else f"{final_loss(seeds):.4f}"
         rows.append([name, *(over + each for each in figures), starting, last])
     header = ["Run", "Epochs", "Seconds", "Against heptrkx", "Seconds to start", "Loss at its end"]
     about = f"The reference loss is {reference:.5f}, and PyG's tuned learning rate {rate}. "

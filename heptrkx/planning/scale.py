@@ -1,7 +1,7 @@
 """Choosing the graphs a step, the length and the learning rate from the data and the replicas.
 
 More graphs a step save steps only down to a floor (McCandlish et al., arXiv:1812.06162), which
-grows as the root of a run's length (Zhang et al., arXiv:2410.21676). docs/training.md has the rule.
+grows as the root of a run's length (Zhang et al., arXiv:2410.21676). docs/sooner.md has the rule.
 """
 
 import logging
@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 _FLOOR = 8  # steps, times the root of those that the run takes at one graph a step
 _MOST_RATE = 2.0  # times that for one graph a step
+_TARGETS_A_PASS = 100_000  # that Shampoo needs for each pass beyond the usual number
 _TOO_FEW = 0.6  # of the steps that would give the same model
 # `train.epochs=auto` shows the model about so many graphs, and no more edges or epochs than these.
 _ENOUGH_GRAPHS, _MOST_EDGES, _MOST_EPOCHS = 3000, 200_000_000, 40
@@ -44,7 +45,10 @@ class Scale(NamedTuple):
 def choose_scale(config: Config, subgraphs: Subgraphs, sharing: Sharing, replicas: int) -> Scale:
     rule = _Rule(config, subgraphs, sharing)
     per_step = rule.graphs_per_step(replicas)
-    values = plain_recipe(config, optimiser := optimiser_of(config))
+    optimiser = optimiser_of(config)
+    if not config.train.optimiser and rule.invites_learning_by_heart():
+        optimiser = "adam"
+    values = plain_recipe(config, optimiser)
     values |= {"batching.graphs_per_step": per_step, "train.epochs": rule.epochs(per_step)}
     if optimiser == "shampoo":
         rate = values["train.learning_rate"] * rule.rate_factor(per_step)
@@ -69,11 +73,17 @@ class _Rule:
     def __init__(self, config: Config, subgraphs: Subgraphs, sharing: Sharing) -> None:
         self._config, self._sharing, self._graphs = config, sharing, len(subgraphs.graph_ids)
         self._follows_scale = config.model.spec.recipe.follows_scale
+        self._targets = int(max(subgraphs.n_edges.sum(), subgraphs.n_nodes.sum()))
         epochs = config.train.epochs
         self._is_length_open = epochs in (None, "auto")
         self._epochs = suitable_epochs(subgraphs) if epochs == "auto" else epochs or USUAL_EPOCHS
         self._alone = self._epochs * self._graphs  # steps, at one graph each
         self._floor = min(_FLOOR * math.sqrt(self._alone), self._alone)
+
+    def invites_learning_by_heart(self) -> bool:
+        """Over many passes of few targets, Shampoo would fit them better and new ones worse."""
+        passes = (self._config.train.max_steps or self._alone) / self._graphs
+        return passes > USUAL_EPOCHS + self._targets / _TARGETS_A_PASS
 
     def graphs_per_step(self, replicas: int) -> int:
         """Past the number that still helps, replicas share graphs as far as that pays."""

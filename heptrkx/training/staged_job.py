@@ -29,6 +29,7 @@ from heptrkx.reconstruction.labelled_graphs import recipe_for
 from heptrkx.runs.fine_tuning import check_same_model, model_facts
 from heptrkx.runs.folder import RunFolder
 from heptrkx.runs.manifest import changed_build_settings, result_settings
+from heptrkx.runs.metrics_log import read_metrics
 from heptrkx.runs.naming import folder_for
 from heptrkx.runs.stages import Stages
 from heptrkx.settings.loading import load_config, with_defaults
@@ -82,7 +83,7 @@ class StagedJob:
             if backend.rank == 0:
                 stack.enter_context(stages.noting_refusal())
             first = stages.run(construction.models[0].name)
-            if backend.from_first(lambda: _began_with_adam(first)):
+            if backend.from_first(lambda: _began_before_shampoo(first)):
                 self._config = filled(self._config, {"train.optimiser": "adam"})
             while (done := len(construction.weights)) < len(construction.models):
                 stage = construction.models[done]
@@ -230,8 +231,9 @@ def _check_users_code(config: Config) -> None:
         import_user_module(config.model.name)
 
 
-def _began_with_adam(stage: RunFolder) -> bool:
-    return stage.has_checkpoints and stage.manifest().config.train.optimiser == "adam"
+def _began_before_shampoo(stage: RunFolder) -> bool:
+    """Tell whether release 52ea878 took its first step, for that one wrote no times."""
+    return stage.has_checkpoints and next(read_metrics(stage.times), {}).get("step") != 1
 
 
 def _fixed(config: Config) -> dict[str, object]:

@@ -51,6 +51,14 @@ def test_what_is_given_wins_and_too_few_steps_are_warned_of(caplog):
     assert "10 epochs are only 50 steps" in caplog.text and "train.epochs=38" in caplog.text
 
 
+def test_many_passes_over_few_edges_are_left_to_adam():
+    assert plan(1, train__epochs=11)["optimiser"] == "shampoo"
+    assert (
+        plan(1, train__epochs=40)["optimiser"] == plan(8, train__epochs=40)["optimiser"] == "adam"
+    )
+    assert plan(1, train__epochs=40, train__optimiser="shampoo")["optimiser"] == "shampoo"
+
+
 def test_the_original_model_keeps_its_recipe():
     found = plan(8, model__name="heptrkx")
     assert [found[key] for key in ("graphs_per_step", "epochs")] == [8, 10]

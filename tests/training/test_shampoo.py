@@ -79,4 +79,6 @@ def test_it_learns_more_than_adam_from_the_same_steps(events, tmp_path):
         own = {"train.max_steps": 80, "model.hidden": 16} | more
         return heptrkx.train(None, small_run(events, tmp_path / name) | own)["valid"]["loss"]
 
-    assert loss("usual", {}) < 0.8 * loss("adam", {"train.optimiser": "adam"})
+    assert loss("shampoo", {"train.optimiser": "shampoo"}) < 0.8 * loss(
+        "adam", {"train.optimiser": "adam"}
+    )
