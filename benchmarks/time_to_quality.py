@@ -17,7 +17,7 @@ from benchmarks.scaling import ALONE, MPIRUN
 from benchmarks.tuning import allocators
 
 SEEDS, GRAPHS_A_STEP, RANKS = (0, 1, 2), (1, 2, 8, 32), (1, 2, 8, 32)
-ADAM_RATES = 0.003, 0.006, 0.012
+ADAM_RATES = 0.003, 0.006, 0.012, 0.024
 TRAIN = [sys.executable, "-m", "heptrkx", "train"]
 PYG = [sys.executable, "-m", "benchmarks.pyg_run"]
 EIGHT = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-np", "8"]

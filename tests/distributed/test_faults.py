@@ -118,7 +118,7 @@ def test_a_real_disk_fills_up_and_the_run_goes_on_elsewhere(small, tmp_path):
     small |= {"train.max_steps": 60, "output.checkpoint_steps": 2, "output.keep_checkpoints": 30}
     disk, moved = tmp_path / "disk", tmp_path / "moved"
     disk.mkdir()
-    script = f'mount -t tmpfs -o size=200k x {disk}; "$@"; s=$?; cp -r {disk} {moved}; exit $s'
+    script = f'mount -t tmpfs -o size=1500k x {disk}; "$@"; s=$?; cp -r {disk} {moved}; exit $s'
     arguments = ["-m", "heptrkx", "train", *flags(small | {"output.dir": str(disk)})]
     statuses, output = launch([*private, "sh", "-c", script, "-"], arguments)
     assert statuses == [1]

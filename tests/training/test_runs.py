@@ -11,8 +11,8 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import heptrkx
+from heptrkx.models.architecture import BuiltInModel
 from heptrkx.runs.folder import RunFolder
-from heptrkx.tasks.edges import EdgeTask
 from tests.data import files
 from tests.support import (
     flags,
@@ -228,8 +228,13 @@ def test_degenerate_events_train_and_evaluate(small, tmp_path, engine):
 
 @pytest.mark.slow
 def test_compilations_are_bounded_by_the_ladder(small, monkeypatch):
-    traced, real = [], EdgeTask.loss
-    monkeypatch.setattr(EdgeTask, "loss", lambda *a: traced.append(a[2].shape[0]) or real(*a))
+    traced, real = [], BuiltInModel.__call__
+
+    def counted(model, weights, graph, engine):
+        traced.append(graph.edge_features.shape[0])
+        return real(model, weights, graph, engine)
+
+    monkeypatch.setattr(BuiltInModel, "__call__", counted)
     small |= {"runtime.engine": "xla", "model.steps": 1, "train.max_steps": 8}
     summary, ladder = heptrkx.train(None, small), heptrkx.plan(None, 1, small)["ladder"]
     assert summary["compilations"] == len(ladder) == 2
