@@ -11,9 +11,8 @@ KEYS = (
     *("train.optimiser", "train.learning_rate", "train.clip_norm"),
     *("train.epochs", "batching.graphs_per_step"),
 )
-# Shampoo's steps have one size whatever the model. Clipping nearly always gives each step's
-# gradient the same weight, though their norms fall a hundredfold as a run goes on.
-_SHAMPOO = {"train.learning_rate": 5e-3, "train.clip_norm": 0.01}
+# Nearly every gradient is clipped, so all weigh the same though their norms fall a hundredfold.
+_SHAMPOO_CLIP = 0.01
 
 
 def open_keys(config: Config) -> list[str]:
@@ -35,13 +34,13 @@ def optimiser_of(config: Config) -> str:
 
 def plain_recipe(config: Config, optimiser: str) -> dict[str, Any]:
     """What suits the model and that optimiser at one graph a step."""
-    own = config.model.spec.recipe
+    own, is_shampoo = config.model.spec.recipe, optimiser == "shampoo"
     return {
         "train.optimiser": optimiser,
-        "train.learning_rate": own.learning_rate,
-        "train.clip_norm": own.clip_norm,
+        "train.learning_rate": own.shampoo_rate if is_shampoo else own.learning_rate,
+        "train.clip_norm": _SHAMPOO_CLIP if is_shampoo else own.clip_norm,
         "train.epochs": USUAL_EPOCHS,
-    } | (_SHAMPOO if optimiser == "shampoo" else {})
+    }
 
 
 def with_plain_recipe(config: Config) -> Config:

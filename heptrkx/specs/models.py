@@ -17,6 +17,7 @@ class Recipe(NamedTuple):
     optimiser: str = "adam"
     learning_rate: float = 1e-3  # this and the next are for any optimiser but Shampoo
     clip_norm: float = 1.0
+    shampoo_rate: float = 5e-3
     follows_scale: bool = True  # whether the graphs a step and the length are chosen together
 
 
@@ -88,7 +89,7 @@ MODELS = {
     "embedding": ModelSpec(
         "heptrkx.models.embedding:Embedding",
         _USUAL | {"model.hidden": 64, "model.steps": 1},
-        Recipe("shampoo", 3e-3),
+        Recipe("shampoo", 3e-3, shampoo_rate=1.5e-3),
         scores_edges=False,
     ),
     "gcn": replace(
