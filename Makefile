@@ -90,6 +90,7 @@ bench-regression: .venv/.bench
 
 bench-sooner: .venv/.bench
 	$(RUN) benchmarks.time_to_quality $(RELEASE) $(DATA)/trackml-1gev
+	$(RUN) benchmarks.optimisers $(DATA)
 
 bench-memory: .venv/.bench
 	$(RUN) benchmarks.memory

@@ -61,7 +61,17 @@ def bes3(source: Path, folder: Path) -> tuple[Path, Path]:
     return folder / "train.txt", folder / "test.txt"
 
 
-def trained_and_scored(train: Path, test: Path, run: Path, given: dict[str, Any]) -> list[str]:
+def detectors(raw: Path, work: Path) -> dict[str, tuple[Path, Path, dict[str, Any]]]:
+    """The hits to train on, those to score, and the settings that read them."""
+    return {
+        "Barrel": (barrel(work / "barrel", 8, 0), barrel(work / "other_barrel", 20, 1), {}),
+        "Telescope": (telescope(work / "train", 8, 0), telescope(work / "test", 20, 1), {}),
+        "ColliderML": (*colliderml(raw / "colliderml", work / "colliderml"), {}),
+        "BESIII": (*bes3(raw / "bes3-cgem", work / "bes3"), BES3),
+    }
+
+
+def trained_and_scored(train: Path, test: Path, given: dict[str, Any], run: Path) -> list[str]:
     began = time.monotonic()
     heptrkx.train(None, given | {"data.train": train, "output.dir": run})
     seconds, tracks = time.monotonic() - began, heptrkx.evaluate(run, test)["tracks"]
@@ -136,16 +146,8 @@ def main() -> None:
     raw = parser.parse_args().raw
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
-        data = {
-            "Barrel": (barrel(work / "barrel", 8, 0), barrel(work / "other_barrel", 20, 1)),
-            "Telescope": (telescope(work / "train", 8, 0), telescope(work / "test", 20, 1)),
-            "ColliderML": colliderml(raw / "colliderml", work / "colliderml"),
-            "BESIII": bes3(raw / "bes3-cgem", work / "bes3"),
-        }
-        rows = [
-            [key, *trained_and_scored(*own, work / key, BES3 if key == "BESIII" else {})]
-            for key, own in data.items()
-        ]
+        data = detectors(raw, work)
+        rows = [[key, *trained_and_scored(*own, work / key)] for key, own in data.items()]
         header = ["", "Method chosen", "Events: training, and scored", "Hits an event", "Particles"]
         header += ["Efficiency", "Fake rate", "Seconds to train"]
         publish(PAGE, "detectors", table(header, rows), machine("tensorflow"))
