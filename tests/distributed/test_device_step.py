@@ -17,6 +17,23 @@ BACKENDS = {
     None: {"single": {}, "mirrored": {"distributed.replicas": 2}},
     "gloo": {"horovod": {}},
 }
+# The command, which may map 600 MB more from its first step on.
+WITH_LITTLE_MEMORY = """
+import pathlib, re, resource, runpy
+from heptrkx.training.gradients import Gradients
+
+unlimited = Gradients.within_memory
+
+def limited(*arguments):
+    status = pathlib.Path("/proc/self/status").read_text()
+    limit = (int(re.search(r"VmData:\\s*(\\d+)", status)[1]) << 10) + 600_000_000
+    resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
+    Gradients.within_memory = unlimited
+    return unlimited(*arguments)
+
+Gradients.within_memory = limited
+runpy.run_module("heptrkx", run_name="__main__")
+"""
 
 
 @pytest.mark.extended
@@ -57,15 +74,14 @@ def test_only_the_batch_the_allreduce_and_scalars_cross(tmp_path, launcher):
 
 @pytest.mark.extended
 def test_out_of_memory_the_next_thriftier_mode_gives_the_same_losses(tmp_path):
-    """TensorFlow's allocator is given a limit that the plan knows nothing of."""
+    """The process is given a limit that the plan knows nothing of."""
     run = {"simulation.events": 3, "simulation.particles": 3000, "simulation.spread": 0.02}
     run |= {"model.steps": 8, "train.max_steps": 3, "runtime.engine": "fused"}
     expected = heptrkx.train(None, run | {"output.dir": str(tmp_path / "roomy")})
 
     def train(name, settings):
         arguments = flags(run | settings | {"output.dir": str(tmp_path / name)})
-        limit = {"TF_CPU_BFC_MEM_LIMIT_IN_MB": "400"}
-        return launch(None, ["-m", "heptrkx", "train", *arguments], env=limit)
+        return launch(None, ["-c", WITH_LITTLE_MEMORY, "train", *arguments])
 
     statuses, output = train("auto", {})
     assert statuses == [0] and output.count("ran out of memory") == 1, output

@@ -97,5 +97,7 @@ def test_the_command_ends_with_status_0_and_says_why(settings, launcher):
         job.wait_until((folder / "construction.json").exists)
         job.workers()[-1].send_signal(signal.SIGUSR1)
         assert job.finish() == 0, job.output
-        summary = json.loads("{" + job.output.partition("{")[2].partition("\n")[0])
+        # The launcher may put a line of the log between the object and its newline.
+        summary, _ = json.JSONDecoder().raw_decode(job.output, job.output.index("{"))
+        assert job.output.count('"stopped_by"') == 1, job.output
     assert (summary["finished"], summary["stopped_by"]) == (False, "SIGUSR1")
