@@ -27,6 +27,8 @@ X86 = platform.machine() == "x86_64"
 FLAGS = ["-std=c++17", "-O1", "-ffp-contract=fast", "-fno-math-errno", f"-I{NATIVE / 'include'}"]
 OWN = native_build.usable_instruction_sets()[0].flags.split()
 WIDE = ["-DHEPTRKX_VECTOR_LANES=16", "-DHEPTRKX_PANEL_VECTORS=4", "-w"]
+# Its checks are calls, since inline ones take GCC minutes to compile in the unrolled products.
+ADDRESSES = ["-fsanitize=address", "--param=asan-instrumentation-with-call-threshold=0"]
 PROGRAMS = [
     ("keep", {"dropout": 0.2}),
     ("recompute", {"hidden": 67}),
@@ -59,10 +61,10 @@ def cases():
 @pytest.mark.parametrize(
     ("options", "method"),
     [
-        ([*OWN, "-fsanitize=address"], r"\S+"),
+        ([*OWN, *ADDRESSES], r"\S+"),
         ([*OWN, "-fsanitize=thread"], r"\S+"),
         (WIDE, "emulation"),
-        ([*WIDE, "-DHEPTRKX_EMULATED_AMX", "-fsanitize=address"], "AMX"),
+        ([*WIDE, "-DHEPTRKX_EMULATED_AMX", *ADDRESSES], "AMX"),
         (["-DHEPTRKX_VECTOR_LANES=4", "-DHEPTRKX_PANEL_VECTORS=4"], "emulation"),
     ],
     ids=["AddressSanitizer", "ThreadSanitizer", "AVX-512", "AMX", "NEON"],
