@@ -1,25 +1,21 @@
 """Each aid to training, off and on, in the situation that it is meant for."""
 
 import argparse
-import multiprocessing
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from scipy.special import logit
 
 import heptrkx
 from benchmarks.publish import machine, publish, table
+from benchmarks.seeds import SEEDS, Settings, for_each_seed
 
-SEEDS = (0, 1, 2)
 STIFF = 1.0  # GeV
-Settings = dict[str, Any]
 
 
 def trained(settings: Settings) -> dict[str, float]:
-    summary = heptrkx.train(None, {"runtime.threads": 1, "train.validate_epochs": 999} | settings)
+    summary = heptrkx.train(None, {"train.validate_epochs": 999} | settings)
     found = {"loss": summary["valid"]["loss"], "best": summary["best"]["loss"]}
     if "simulation.events" in settings:
         found["stiff"] = stiff_loss(summary["dir"], settings["data.valid"])
@@ -44,8 +40,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="a folder with train/ and valid/")
     data = parser.parse_args().data
     files = sorted((data / "train").glob("*.npz"), key=lambda path: path.stat().st_size)
-    spawn = multiprocessing.get_context("spawn")
-    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(2, spawn) as pool:
+    with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         heptrkx.simulate(folder / "simulated.h5", events=20, seed=1)
         real = {"data.train": data / "train", "data.valid": data / "valid"}
@@ -68,16 +63,7 @@ def main() -> None:
             "short": short,
             "tuned": short | {"train.init_from": folder / "simulated0"},
         }
-        jobs = {
-            name: [
-                pool.submit(
-                    trained, own | {"train.seed": seed, "output.dir": folder / f"{name}{seed}"}
-                )
-                for seed in SEEDS
-            ]
-            for name, own in cases.items()
-        }
-        results = {name: [job.result() for job in own] for name, own in jobs.items()}
+        results = for_each_seed(cases, trained, folder)
 
     def cell(name: str, figure: str = "loss") -> str:
         values = [each[figure] for each in results[name]]

@@ -1,29 +1,27 @@
 """The default optimiser beside Adam, on other graphs and on raw hits: `make bench-sooner`."""
 
 import argparse
-import json
-import multiprocessing
 import tempfile
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 import heptrkx
 from benchmarks.any_detector import barrel, detectors, telescope
 from benchmarks.publish import machine, publish, table
+from benchmarks.seeds import Settings, for_each_seed
+from heptrkx.runs.folder import RunFolder
+from heptrkx.runs.metrics_log import read_metrics
 
-Settings = dict[str, Any]
-SEEDS = (0, 1, 2)
 RECIPES: dict[str, Settings] = {"Adam": {"train.optimiser": "adam"}, "default": {}}
 TRAINING_EVENTS, VALIDATION_EVENTS = 60, 20
 
 
 def validation_losses(settings: Settings) -> list[float]:
-    lines = Path(heptrkx.train(None, settings)["dir"], "metrics.jsonl").read_text().splitlines()
-    return [line["valid"]["loss"] for line in map(json.loads, lines) if "valid" in line]
+    lines = read_metrics(RunFolder(heptrkx.train(None, settings)["dir"]).metrics)
+    return [line["valid"]["loss"] for line in lines if "valid" in line]
 
 
 def efficiency_and_fakes(settings: Settings, test: Path) -> list[float]:
@@ -32,24 +30,18 @@ def efficiency_and_fakes(settings: Settings, test: Path) -> list[float]:
 
 
 def by_each_recipe(
-    folder: Path, measure: Callable[..., list[float]], settings: Settings, *more: Any
+    folder: Path, measure: Callable[[Settings], list[float]], settings: Settings
 ) -> dict[str, np.ndarray]:
     """A row of figures for each seed. The runs are left in `folder`, as Adam0 and so on."""
-    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
-        jobs: dict[str, list] = {name: [] for name in RECIPES}
-        for name, recipe in RECIPES.items():
-            for seed in SEEDS:
-                own = {"train.seed": seed, "output.dir": folder / f"{name}{seed}"}
-                own |= settings | recipe | {"runtime.threads": 1}
-                jobs[name].append(pool.submit(measure, own, *more))
-        return {name: np.array([job.result() for job in own]) for name, own in jobs.items()}
+    cases = {name: settings | recipe for name, recipe in RECIPES.items()}
+    return {name: np.array(rows) for name, rows in for_each_seed(cases, measure, folder).items()}
 
 
 def from_raw_hits(raw: Path, work: Path) -> None:
     rows = []
     for name, (train, test, given) in detectors(raw, work).items():
         settings = given | {"data.train": train}
-        found = by_each_recipe(work / name, efficiency_and_fakes, settings, test)
+        found = by_each_recipe(work / name, partial(efficiency_and_fakes, test=test), settings)
         cells = (
             f"{np.median(seeds):.1f} ({seeds.min():.1f} to {seeds.max():.1f})"
             for column in (0, 1)
