@@ -14,9 +14,10 @@ from benchmarks.checkouts import checked_out
 from benchmarks.followed_runs import Followed, Validated, follow
 from benchmarks.publish import machine, publish, save, table
 from benchmarks.scaling import ALONE, MPIRUN
+from benchmarks.seeds import SEEDS
 from benchmarks.tuning import allocators
 
-SEEDS, GRAPHS_A_STEP, RANKS = (0, 1, 2), (1, 2, 8, 32), (1, 2, 8, 32)
+GRAPHS_A_STEP, RANKS = (1, 2, 8, 32), (1, 2, 8, 32)
 ADAM_RATES = 0.003, 0.006, 0.012, 0.024
 TRAIN = [sys.executable, "-m", "heptrkx", "train"]
 PYG = [sys.executable, "-m", "benchmarks.pyg_run"]
