@@ -58,7 +58,7 @@ def main() -> None:
             "flipped": few | {"train.augment": ["flip_z", "flip_phi"]},
             "original": original,
             "rotated": original | {"train.augment": ["rotate_phi"]},
-            "constant": constant,
+            "constant": constant | {"train.average_steps": 1},
             "averaged": constant | {"train.average_steps": 100},
             "short": short,
             "tuned": short | {"train.init_from": folder / "simulated0"},

@@ -25,7 +25,7 @@ _ENOUGH_GRAPHS, _MOST_EDGES, _MOST_EPOCHS = 3000, 200_000_000, 40
 
 
 class Scale(NamedTuple):
-    config: Config  # with nothing of its recipe left open
+    config: Config  # with its recipe settled
     chosen: dict[str, Any]  # those settings
     doubling_gain: float  # how many times as soon twice the replicas would end, communication aside
     warning: str | None
@@ -56,7 +56,7 @@ def choose_scale(config: Config, subgraphs: Subgraphs, sharing: Sharing, replica
     settled = filled(config, values)
     used = flatten(settled.model_dump())
     idle = ["train.epochs"] if config.train.max_steps else []
-    chosen = {key: used[key] for key in open_keys(config) if key not in idle}
+    chosen = {key: used[key] for key in open_keys(config) if key in values and key not in idle}
     gain = rule.duration(replicas) / rule.duration(2 * replicas)
     return Scale(settled, chosen, gain, rule.warning(per_step))
 

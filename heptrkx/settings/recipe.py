@@ -8,11 +8,13 @@ from heptrkx.settings.sections import Config
 
 USUAL_EPOCHS = 10  # at one graph a step
 KEYS = (
-    *("train.optimiser", "train.learning_rate", "train.clip_norm"),
+    *("train.optimiser", "train.learning_rate", "train.clip_norm", "train.average_steps"),
     *("train.epochs", "batching.graphs_per_step"),
 )
 # Nearly every gradient is clipped, so all weigh the same though their norms fall a hundredfold.
 _SHAMPOO_CLIP = 0.01
+# Its steps stay large until the rate falls, and an average takes out the noise that they leave.
+_SHAMPOO_AVERAGE = {"train.average_steps": 100}
 
 
 def open_keys(config: Config) -> list[str]:
@@ -40,6 +42,7 @@ def plain_recipe(config: Config, optimiser: str) -> dict[str, Any]:
         "train.learning_rate": own.shampoo_rate if is_shampoo else own.learning_rate,
         "train.clip_norm": _SHAMPOO_CLIP if is_shampoo else own.clip_norm,
         "train.epochs": USUAL_EPOCHS,
+        **(_SHAMPOO_AVERAGE if is_shampoo else {}),
     }
 
 

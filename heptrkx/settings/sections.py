@@ -294,7 +294,7 @@ class TrainSettings(Section):
     patience: Count | None = None
     """End the run after this many validations in a row without a lower loss."""
     average_steps: Count | None = None
-    """Validate and save a moving average of the weights, over about this many steps."""
+    """Validate and save the weights averaged over so many steps. Null is 100 for Shampoo, or 1."""
     augment: Literal["auto"] | list[Symmetry] = Field(default_factory=list)
     """Random symmetries of each training graph. `auto` is both flips, where the features allow."""
     low_pt: Positive | None = None

@@ -13,9 +13,10 @@ _RAW = "raw/"  # among a checkpoint's optimiser arrays
 
 
 class Average:
-    """Over about `steps` steps. With None, the weights pass through unchanged."""
+    """Over about `steps` steps. With None or 1, the weights pass through unchanged."""
 
     def __init__(self, network: Network, steps: int | None) -> None:
+        steps = None if steps == 1 else steps
         self._variables, self._steps = network.variables, steps
         self._flat = FlatWeights(network.trainable)
         if steps:

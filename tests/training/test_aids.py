@@ -37,7 +37,7 @@ def test_the_average_is_saved_and_validated_but_not_trained_on(
     small, events, tmp_path, monkeypatch
 ):
     small |= {"train.max_steps": 12, "train.validate_epochs": 1}
-    every = {"output.checkpoint_steps": 1, "output.keep_checkpoints": 12}
+    every = {"output.checkpoint_steps": 1, "output.keep_checkpoints": 12, "train.average_steps": 1}
     heptrkx.train(None, small | every | {"output.dir": tmp_path / "plain"})
     mean = 0
     for step, path in enumerate(sorted(tmp_path.glob("plain/checkpoints/step-*")), 1):
@@ -48,6 +48,13 @@ def test_the_average_is_saved_and_validated_but_not_trained_on(
     np.testing.assert_allclose(last_checkpoint(summary["dir"])["weights/score/w2"], mean, 1e-5)
     assert summary["valid"]["loss"] == heptrkx.evaluate(summary["dir"], events)["loss"]
     assert summary["valid"] != metrics(tmp_path / "plain")[-1]["valid"]
+
+
+@pytest.mark.parametrize(("optimiser", "steps"), [("shampoo", 100), ("adam", None)])
+def test_only_shampoo_is_averaged_by_default(small, optimiser, steps):
+    folder = heptrkx.train(None, small | {"train.optimiser": optimiser})["dir"]
+    assert heptrkx.load_config(f"{folder}/config.yaml").train.average_steps == steps
+    assert ("optimiser/raw/score/w2" in last_checkpoint(folder)) == bool(steps)
 
 
 def test_augmentation_moves_an_event_rigidly_and_anew_each_step():
