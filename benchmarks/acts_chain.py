@@ -40,9 +40,9 @@ def find_tracks(hits_files: Sequence[Path], tuning: Tuning) -> tuple[list[pd.Dat
     """Each event's `hit_id` and `track_id`; and the seconds an event on one core, without files."""
     with tempfile.TemporaryDirectory() as name:
         folder, found = Path(name), dict[int, list[list[int]]]()
-        events = [_measurements(file, tuning.whole) for file in hits_files]
+        events = [measurements(file, tuning.whole) for file in hits_files]
         job = fatras.sequencer(folder, len(hits_files))
-        job.addAlgorithm(_Feeder(events))
+        job.addAlgorithm(Feeder(events))
         job.addAlgorithm(_EveryMeasurement())
         _add_chain(job, folder, tuning)
         job.addAlgorithm(_Collector(found))
@@ -61,7 +61,7 @@ def find_tracks(hits_files: Sequence[Path], tuning: Tuning) -> tuple[list[pd.Dat
     return tables, float(timing[tracking].sum())
 
 
-def _measurements(hits_file: Path, whole: bool) -> pd.DataFrame:
+def measurements(hits_file: Path, whole: bool) -> pd.DataFrame:
     """The hits, on their modules' planes."""
     modules, hits = fatras.modules().reset_index(), pd.read_csv(hits_file)
     hits = hits[hits["volume_id"].isin(PIXELS) | whole].merge(modules).sort_values("geometry_id")
@@ -155,7 +155,7 @@ def _add_chain(job: Any, folder: Path, tuning: Tuning) -> None:
     )
 
 
-class _Feeder(acts.examples.IAlgorithm):
+class Feeder(acts.examples.IAlgorithm):
     def __init__(self, events: Sequence[pd.DataFrame]) -> None:
         super().__init__("Feeder", _QUIET)
         self._events = events

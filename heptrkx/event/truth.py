@@ -15,8 +15,9 @@ PROMPT = 1.0  # mm from the beam, within which a prompt particle is born
 class Truth:
     """Of one event. `particles` has a row for each, sorted by its column `particle_id`, and any of:
 
-    pt, eta, q: its momentum and charge, with NaN where they are unknown.
-    vz, vr: where it was born, in mm along the beam and from it.
+    pt, eta, phi, q: its momentum and charge at birth, with NaN where they are unknown.
+    vz, vr: where it was born, in mm along the beam and from it. An unknown vz is the usual one.
+    vx, vy: the same across the beam, for a particle whose whole vertex is known.
     hits, layer_hits: how many of the layers in use it crosses, and how many hits it has on those.
     all_hits, weight: its hits in the whole detector, and the sum of their weights.
     after_<step>: the most of its hits that were still linked after that step of graph building.

@@ -92,7 +92,7 @@ def crossings(particles: Particles, kind: str, rng: np.random.Generator) -> pd.D
     geometry, field = generic_detector()[1], magnetic_field(kind)
     quiet = acts.logging.FATAL
     with tempfile.TemporaryDirectory() as folder:
-        _table(particles, rng).to_csv(Path(folder, "event000000000-particles.csv"), index=False)
+        particle_table(particles, rng).to_csv(Path(folder, "event000000000-particles.csv"), index=False)
         job = sequencer(folder)
         names = {"inputStem": "particles", "outputParticles": "given"}
         job.addReader(acts.examples.CsvParticleReader(level=quiet, inputDir=folder, **names))
@@ -113,7 +113,8 @@ def crossings(particles: Particles, kind: str, rng: np.random.Generator) -> pd.D
     return hits[~stopped | (hits["index"] < stated)]
 
 
-def _table(particles: Particles, rng: np.random.Generator) -> pd.DataFrame:
+def particle_table(particles: Particles, rng: np.random.Generator) -> pd.DataFrame:
+    """As ACTS reads it, with ids that rise from row to row."""
     count, kinds = len(particles["q"]), np.array(list(_SPECIES))
     mass, charge, shares = np.array(list(_SPECIES.values())).T
     known = np.abs(particles.get("particle_type", np.zeros(count)))[:, None] == kinds

@@ -5,9 +5,9 @@ plane, and its radial part is several times what a field without sources can hav
 """
 
 import numpy as np
-from scipy.special import ellipe, ellipk
 
 from heptrkx.data.hits.trackml_layers import FIELD_TESLA
+from heptrkx.event.current_loop import loop_field
 
 _RADIUS, _LENGTH = 1200.0, 5500.0  # mm, fitted to the bending of TrackML's tracks
 _TURNS = np.linspace(-_LENGTH / 2, _LENGTH / 2, 200)
@@ -22,9 +22,4 @@ def field_map() -> np.ndarray:
 
 
 def _of_all_turns(r: np.ndarray, z: np.ndarray) -> np.ndarray:
-    r, z = r[:, None], z[:, None] - _TURNS
-    far, near = (_RADIUS + r) ** 2 + z**2, (_RADIUS - r) ** 2 + z**2
-    k, e = (integral(4 * _RADIUS * r / far) for integral in (ellipk, ellipe))
-    along = k + e * (_RADIUS**2 - r**2 - z**2) / near
-    radial = (e * (_RADIUS**2 + r**2 + z**2) / near - k) * z / np.maximum(r, 1)
-    return (np.stack([radial, along]) / np.sqrt(far)).sum(axis=2)
+    return np.sum(loop_field(_RADIUS, r[:, None], z[:, None] - _TURNS), axis=2)

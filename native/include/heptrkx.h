@@ -148,6 +148,88 @@ void heptrkx_merge_tracks(const heptrkx_track_hit* hits, int64_t n_hits, const i
                           const int64_t* later, int64_t n_edges, bool by_layers, double overlap,
                           int64_t* group);
 
+// The track fit. Momenta are in GeV and fields in tesla. docs/fitting.md describes the method.
+
+// A cloud is a layer whose hits lie on no thin surface. A tube is a barrel that has no sensors.
+enum heptrkx_shape { SHAPE_BARREL, SHAPE_DISK, SHAPE_CLOUD, SHAPE_TUBE };
+
+typedef struct {
+  int32_t shape;
+  uint32_t sectors;         // a bit for each 32nd of phi, from -pi, that it covers
+  double at, low, high;     // a barrel's r and its ends in z; or a disk's z and its ends in r
+  double thickness;         // in radiation lengths
+  double sigma_u, sigma_v;  // the errors of a hit around the axis, and across that
+} heptrkx_surface;
+
+// Its surfaces and its field are in its own frame, whose third axis lies along the beam.
+typedef struct {
+  double origin[3], axes[9];
+  const heptrkx_surface* surfaces;
+  int32_t n_surfaces;
+  // [n_r, n_z, 4] on a grid of at least 2 by 2 from r = 0: the parts along r, z, x and y.
+  const double* field;
+  int32_t n_r, n_z;
+  double r_step, z_first, z_step;
+  bool bends;          // if not, the field is 0, and scattering is that of a typical particle
+  double energy_loss;  // of a fast particle, in GeV a radiation length
+} heptrkx_detector;
+
+typedef struct {
+  double x, y, z;
+  double strip_phi;  // on a disk, the direction of sigma_v; NaN for the radial one
+  int32_t surface;
+} heptrkx_fit_hit;
+
+// A track at one place, in the detector's frame. The covariance is the upper triangle, row by row,
+// for two offsets across the track, the angles towards those, and q/p.
+typedef struct {
+  double position[3], direction[3], qop, covariance[15];
+  int32_t surface;
+} heptrkx_track_state;
+
+typedef struct {
+  double parameters[5], covariance[15];  // d0, z0, phi, theta and q/p, at the z axis
+  double chi2;
+  int32_t ndf, n_holes, n_outliers;
+  bool fitted;  // if not, the other fields are 0
+  heptrkx_track_state last;
+} heptrkx_fit;
+
+typedef struct {
+  double u, v;  // the hit less the fitted track, along the directions of its two errors
+  bool is_outlier;
+} heptrkx_residual;
+
+// Track t has the hits from offsets[t] up to offsets[t + 1], in any order. Each hit gets a
+// residual, which is NaN unless its track is fitted. Returns a heptrkx_status.
+int32_t heptrkx_fit_tracks(const heptrkx_detector* detector, const heptrkx_fit_hit* hits,
+                           const int64_t* offsets, int64_t n_tracks, heptrkx_fit* fits,
+                           heptrkx_residual* residuals, int32_t threads);
+
+// Where a particle really began. Each of the three is NaN if it is unknown.
+typedef struct {
+  double vertex[3], direction[3], qop;
+} heptrkx_true_start;
+
+// Fits as above, with the truth as further measurements. For each surface, and for its thickness,
+// sigma_u and sigma_v, it adds two sums to evidence[n_surfaces, 3, 2]: of the squared pulls that
+// the fit left, and of those that it should have left. Their ratio corrects that variance.
+int32_t heptrkx_weigh_detector(const heptrkx_detector* detector, const heptrkx_fit_hit* hits,
+                               const int64_t* offsets, int64_t n_tracks,
+                               const heptrkx_true_start* truth, double* evidence);
+
+typedef struct {
+  heptrkx_track_state state;
+  double variance_u, covariance_uv, variance_v;  // within the surface, without a hit's own errors
+  bool reached;  // whether the track gets to the surface's r or z within a turn. If not, all is 0.
+  bool is_inside;  // whether the surface covers that place
+} heptrkx_crossing;
+
+// Predicts where each track next crosses its barrel or disk. Returns a heptrkx_status.
+int32_t heptrkx_predict_crossings(const heptrkx_detector* detector,
+                                  const heptrkx_track_state* states, const int32_t* surfaces,
+                                  int64_t count, heptrkx_crossing* crossings);
+
 // Sampling from large graphs. The caller checks all indices.
 
 // out[places[i]] = table[rows[i]], where null stands for i itself. A row of the table has `bytes`.

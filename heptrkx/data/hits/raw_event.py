@@ -95,13 +95,18 @@ def with_truth(
         ids = np.union1d(ids, listed["particle_id"])
     ids = ids[ids != NOISE]
     known = {name: np.full(len(ids), np.nan) for name in OF_PARTICLES}
+    has_turned = np.zeros(len(ids), bool)
     if at_hits is not None:
         inner_first = np.argsort(np.hypot(event.hits.r, event.hits.z))
         _, first = np.unique(particle_id[inner_first], return_index=True)
         first_hits = {name: values[inner_first[first]] for name, values in at_hits.items()}
         _fill(known, ids, first_hits | {"particle_id": particle_id[inner_first[first]]})
+        if "px" in at_hits:  # one that changes from hit to hit is not that at the vertex
+            rows = rows_of(particle_id, ids)
+            has_turned[rows[(rows >= 0) & (at_hits["px"] != np.append(known["px"], 0)[rows])]] = True
     if listed is not None:
         _fill(known, ids, listed)
+        has_turned &= ~np.isin(ids, listed["particle_id"] if "px" in listed else [])
     vz, unknown = known["vz"] * units.to_mm, np.isnan(known["vz"])
     vz[unknown] = 0 if unknown.all() else np.median(vz[~unknown])
     particles = {"particle_id": ids, "vz": vz}
@@ -113,8 +118,12 @@ def with_truth(
         particles["pt"] = pt * units.to_gev
         if given & {"pz", "eta"}:
             particles["eta"] = pseudorapidity(pt, known["pz"]) if "pz" in given else known["eta"]
+    if {"px", "py"} <= given:
+        particles["phi"] = np.where(has_turned, np.nan, np.arctan2(known["py"], known["px"]))
     if {"vx", "vy"} <= given:
         particles["vr"] = np.hypot(known["vx"], known["vy"]) * units.to_mm
+    if {"vx", "vy", "vz"} <= given:  # these two are known only where the whole vertex is
+        particles |= {x: np.where(unknown, np.nan, known[x] * units.to_mm) for x in ("vx", "vy")}
     if "q" in given:
         particles["q"] = known["q"]
     return event._replace(truth=Truth(particle_id, particles, weight))

@@ -1,0 +1,1 @@
+"""Fitting and scoring tracks, and calibrating the detector that the fit needs."""

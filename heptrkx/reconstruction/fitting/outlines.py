@@ -1,0 +1,58 @@
+"""The shapes of a detector's layers, as their hits outline them."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from heptrkx.event.calibration import EVERY_SECTOR, PASSIVE, Shape, Surface
+from heptrkx.event.geometry import wrap
+from heptrkx.event.hits import NO_LAYER
+
+_THIN = 0.4  # the most that a surface is deep, as a share of its length
+_TAIL = 0.001  # of the hits, which may lie beyond each end
+_SECTORS, _TELLING_HITS = 32, 10  # in each sector on average, for an empty one to be a gap
+_PIPE = 0.6  # of the innermost radius: where the beam pipe is taken to be
+_APART = 1.1  # the least ratio of two barrels' radii that leaves room for a support between them
+_ENDLESS = 1e6  # mm
+
+
+def outline_layers(layer: np.ndarray, points: np.ndarray) -> list[Surface]:
+    """Return a surface for each layer of these [N, 3] hits, and tubes where supports may be."""
+    r, phi, z = np.hypot(*points.T[:2]), np.arctan2(points[:, 1], points[:, 0]), points[:, 2]
+    order = np.argsort(layer, kind="stable")
+    numbers, starts = np.unique(layer[order], return_index=True)
+    layers = [
+        _outline(number, r[rows], phi[rows], z[rows])
+        for number, rows in zip(numbers.tolist(), np.split(order, starts[1:]), strict=True)
+    ]
+    barrels = sorted(each.at for each in layers if each.shape == "barrel")
+    radii = [_PIPE * float(np.quantile(r, _TAIL) if not barrels else barrels[0])]
+    radii += [(inner + outer) / 2 for inner, outer in pairwise(barrels) if outer > _APART * inner]
+    return layers + [Surface(PASSIVE, "tube", at, -_ENDLESS, _ENDLESS) for at in radii]
+
+
+def _outline(number: int, r: np.ndarray, phi: np.ndarray, z: np.ndarray) -> Surface:
+    ends = np.quantile([r, z], [_TAIL, 1 - _TAIL], axis=1).T
+    depth, length = np.sort(np.ptp(ends, axis=1))
+    shape: Shape = "barrel" if np.ptp(ends[0]) < np.ptp(ends[1]) else "disk"
+    if number == NO_LAYER or not depth <= _THIN * length or not length:
+        shape = "cloud"
+    across, (low, high) = (z, ends[0]) if shape == "disk" else (r, ends[1])
+    counts, sectors = np.histogram(phi, _SECTORS, (-np.pi, np.pi))[0], EVERY_SECTOR
+    if counts.mean() >= _TELLING_HITS:
+        is_covered = counts > 0.3 * np.quantile(counts, 0.8)
+        sectors = int(is_covered @ (1 << np.arange(_SECTORS)))
+    return Surface(number, shape, float(across.mean()), float(low), float(high), sectors)
+
+
+def module_directions(
+    module_id: np.ndarray, points: np.ndarray
+) -> tuple[Sequence[int], Sequence[float]]:
+    """Return the ids of one layer's modules, and the phi of the middle of each."""
+    ids, first, module = np.unique(module_id, return_index=True, return_inverse=True)
+    phi = np.arctan2(points[:, 1], points[:, 0])
+    offset, low, high = wrap(phi - phi[first][module]), np.zeros(len(ids)), np.zeros(len(ids))
+    np.minimum.at(low, module, offset)
+    np.maximum.at(high, module, offset)
+    return ids.tolist(), (phi[first] + (low + high) / 2).round(4).tolist()

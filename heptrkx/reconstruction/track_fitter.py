@@ -1,0 +1,110 @@
+"""The native track fit, for one calibration of a detector."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from heptrkx.data.indexing import rows_of
+from heptrkx.errors import InputError
+from heptrkx.event.calibration import PASSIVE, Calibration
+from heptrkx.event.geometry import cartesian
+from heptrkx.event.hits import Hits
+from heptrkx.system import native
+
+
+@dataclass(frozen=True, eq=False)
+class TrackFitter:
+    """Its arrays are of the structs in native/include/heptrkx.h, which describes their fields."""
+
+    calibration: Calibration
+    threads: int = 1
+    score_weights: Sequence[float] | None = None  # as fitting/track_score.py finds them
+
+    def knows_layers_of(self, hits: Hits) -> np.ndarray:
+        return rows_of(hits.layer, self._layers) >= 0
+
+    def measurements(self, hits: Hits) -> np.ndarray:
+        """Return a `fit_hit` for each hit. One on an unknown layer gets the nearest surface."""
+        table, points = np.empty(len(hits), native.struct("fit_hit")), cartesian(hits.position)
+        table["x"], table["y"], table["z"] = points.T
+        surface = rows_of(hits.layer, self._layers)
+        if (surface < 0).any():
+            surface[surface < 0] = self._nearest_surfaces(points[surface < 0])
+        table["surface"], table["strip_phi"] = surface, np.nan
+        for layer, (modules, phi) in self._strips.items() if hits.module_id is not None else ():
+            rows = np.flatnonzero(hits.layer == layer)
+            table["strip_phi"][rows] = phi[rows_of(hits.module_id[rows], modules)]  # type: ignore[index]
+        return table
+
+    def fit(self, measurements: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return a `fit` for each track, and a `residual` for each of the measurements."""
+        fits = np.empty(len(offsets) - 1, native.struct("fit"))
+        residuals = np.empty(len(measurements), native.struct("residual"))
+        self._call("fit_tracks", measurements, offsets, len(fits), fits, residuals, self.threads)
+        return fits, residuals
+
+    def evidence(
+        self, measurements: np.ndarray, offsets: np.ndarray, starts: np.ndarray
+    ) -> np.ndarray:
+        """Return the [surfaces, 3, 2] sums of `heptrkx_weigh_detector`."""
+        sums = np.zeros((len(self._layers), 3, 2))
+        self._call("weigh_detector", measurements, offsets, len(starts), starts, sums)
+        return sums
+
+    def crossings(self, states: np.ndarray, layers: np.ndarray) -> np.ndarray:
+        """Predict the `crossing` of each track with its layer, from a state such as its `last`."""
+        found = np.empty(len(states), native.struct("crossing"))
+        surfaces = rows_of(layers, self._layers).astype(np.int32)
+        self._call("predict_crossings", np.ascontiguousarray(states), surfaces, len(found), found)
+        return found
+
+    def _call(self, name: str, *arguments: Any) -> None:
+        status = native.names("status")[native.call(name, self._detector, *arguments)]
+        if status == "no_memory":
+            raise MemoryError("The track fit had too little.")
+        if status != "done":
+            raise InputError("the track fit was given a damaged detector, or a layer that it lacks")
+
+    @functools.cached_property
+    def _layers(self) -> np.ndarray:
+        return np.array([each.layer for each in self.calibration.surfaces], np.int64)
+
+    @functools.cached_property
+    def _strips(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+        """The last angle is for a module that is not listed."""
+        listed = self.calibration.strips.items()
+        return {layer: (np.array(ids), np.append(phi, np.nan)) for layer, (ids, phi) in listed}
+
+    @functools.cached_property
+    def _detector(self) -> dict[str, Any]:
+        own, field, shapes = self.calibration, self.calibration.field, native.names("shape")
+        surfaces = np.zeros(len(own.surfaces), native.struct("surface"))
+        for name in surfaces.dtype.names or ():
+            values = [getattr(each, name) for each in own.surfaces]
+            surfaces[name] = [*map(shapes.index, values)] if name == "shape" else values
+        grid = {key: getattr(field, key) for key in ("r_step", "z_first", "z_step")}
+        return grid | {
+            "origin": list(own.origin),
+            "axes": np.ravel(own.axes).tolist(),
+            "surfaces": surfaces,
+            "n_surfaces": len(surfaces),
+            "field": np.ascontiguousarray(field.tesla),
+            "n_r": field.tesla.shape[0],
+            "n_z": field.tesla.shape[1],
+            "bends": field.source != "absent",
+            "energy_loss": own.energy_loss if field.gives_momentum else 0.0,
+        }
+
+    def _nearest_surfaces(self, points: np.ndarray) -> np.ndarray:
+        x, y, z = self.calibration.local(points).T
+        r, least, nearest = np.hypot(x, y), np.full(len(z), np.inf), np.zeros(len(z), int)
+        for place, surface in enumerate(self.calibration.surfaces):
+            across, along = (z, r) if surface.shape == "disk" else (r, z)
+            beyond = along - np.clip(along, surface.low, surface.high)
+            distance = np.hypot(across - surface.at, beyond)
+            is_nearer = (distance < least) & (surface.layer != PASSIVE)
+            least[is_nearer], nearest[is_nearer] = distance[is_nearer], place
+        return nearest

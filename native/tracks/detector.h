@@ -1,0 +1,139 @@
+// What a track meets in the detector: its frame, its field and its material.
+#pragma once
+
+#include <algorithm>
+
+#include "heptrkx.h"
+#include "vectors.h"
+
+namespace heptrkx {
+
+using Detector = heptrkx_detector;
+using Surface = heptrkx_surface;
+
+constexpr double kBending = 0.299792458e-3;  // radians a mm, at 1 GeV across 1 T
+
+inline bool is_sound(const Detector& detector) {
+  return detector.n_r >= 2 && detector.n_z >= 2 && detector.r_step > 0 && detector.z_step > 0;
+}
+inline bool has_surface(const Detector& detector, int32_t surface) {
+  return surface >= 0 && surface < detector.n_surfaces;
+}
+
+inline Point local_direction(const Detector& detector, const Point& global) {
+  const double* axes = detector.axes;
+  return {global.dot(point_at(axes)), global.dot(point_at(axes + 3)),
+          global.dot(point_at(axes + 6))};
+}
+inline Point local_position(const Detector& detector, const Point& global) {
+  return local_direction(detector, global - point_at(detector.origin));
+}
+inline Point global_direction(const Detector& detector, const Point& local) {
+  const double* axes = detector.axes;
+  return point_at(axes) * local.x + point_at(axes + 3) * local.y + point_at(axes + 6) * local.z;
+}
+
+// Beyond the grid the field is that at its edge.
+inline Points field_at(const Detector& detector, const Points& at) {
+  typedef double Parts __attribute__((vector_size(32), aligned(8), may_alias));
+  const auto place = [](Reals steps, int32_t count) {
+    return smaller(larger(steps, all(0)), all(count - 1.000001));
+  };
+  const Reals r = at.radius(), by_r = place(r * (1 / detector.r_step), detector.n_r);
+  const Reals by_z = place((at.z - detector.z_first) * (1 / detector.z_step), detector.n_z);
+  Points field{};
+  Reals radial{};
+  for (int lane = 0; lane < kTracks; ++lane) {
+    const int64_t row = by_r[lane], column = by_z[lane];
+    const Parts* inner =
+        reinterpret_cast<const Parts*>(detector.field) + row * detector.n_z + column;
+    const Parts* outer = inner + detector.n_z;
+    const Parts near = inner[0] + (inner[1] - inner[0]) * (by_z[lane] - column);
+    const Parts far = outer[0] + (outer[1] - outer[0]) * (by_z[lane] - column);
+    const Parts parts = near + (far - near) * (by_r[lane] - row);
+    radial[lane] = parts[0];
+    set_lane(field, lane, {parts[2], parts[3], parts[1]});
+  }
+  radial /= r + 1e-9;
+  return {field.x + radial * at.x, field.y + radial * at.y, field.z};
+}
+
+// Whether a surface is there, at a point that has its r or its z.
+inline bool covers(const Surface& surface, const Point& at) {
+  const double along = surface.shape == SHAPE_DISK ? at.radius() : at.z;
+  if (!(along >= surface.low && along <= surface.high)) return false;
+  if (!~surface.sectors) return true;
+  const double sector = (std::atan2(at.y, at.x) + kPi) * (16 / kPi);
+  return surface.sectors >> int(smaller(sector, 31.0)) & 1;
+}
+
+// The material of one crossing of a surface.
+struct Slab {
+  double thickness = 0;  // along the track, in radiation lengths
+
+  // `cosine` is that of the angle between the track and the surface's normal.
+  static Slab of(const Surface& surface, double cosine) {
+    constexpr double kFlattest = 0.03;
+    return {surface.thickness / smaller(larger(std::fabs(cosine), kFlattest), 1.0)};
+  }
+
+  // The variance of the scattering angle times (beta p)^2, by Highland's formula.
+  double scattering() const {
+    const double angle = 0.0136 * (1 + 0.038 * std::log(float(larger(thickness, 1e-5))));
+    return thickness * angle * angle;
+  }
+};
+
+inline Slab slab_at(const Surface& surface, const Point& position, const Point& direction) {
+  if (surface.shape == SHAPE_CLOUD) return Slab::of(surface, 1);
+  if (surface.shape == SHAPE_DISK) return Slab::of(surface, direction.z);
+  const double outwards = position.x * direction.x + position.y * direction.y;
+  return Slab::of(surface, outwards / position.radius());
+}
+
+// A piece of a track from one place to the next, and the surfaces that those two are on, or -1.
+struct Segment {
+  Point from, to;
+  double path;
+  int32_t first_surface, last_surface;
+
+  // Calls meet(surface, share of the path, slab) for each other surface on the way.
+  template <class Meet>
+  void for_each_crossing(const Detector& detector, Meet meet) const {
+    if (!(path > 0)) return;
+    const double starts[] = {from.radius(), from.z}, ends[] = {to.radius(), to.z};
+    for (int32_t at = 0; at < detector.n_surfaces; ++at) {
+      const Surface& surface = detector.surfaces[at];
+      const double start = starts[surface.shape == SHAPE_DISK];
+      const double end = ends[surface.shape == SHAPE_DISK];
+      if (!((surface.at - start) * (surface.at - end) < 0)) continue;
+      if (at == first_surface || at == last_surface || surface.shape == SHAPE_CLOUD) continue;
+      const double share = (surface.at - start) / (end - start);
+      if (covers(surface, from + (to - from) * share))
+        meet(at, share, Slab::of(surface, (end - start) / path));
+    }
+  }
+};
+
+// All the material of a segment, as one kink at its start and one further on. Those two give the
+// same variances of angle and offset at its end as the surfaces that it crosses.
+struct Material {
+  double thickness, at_start, further = 0, share = 0;  // `share` of the path, to the second kink
+  double own, crossed = 0;  // the scattering by the first surface, and by all others
+  int32_t holes = 0;
+
+  Material(const Detector& detector, const Segment& segment, Slab first)
+      : thickness(first.thickness), at_start(first.scattering()), own(at_start) {
+    double moment = 0, second_moment = 0;
+    segment.for_each_crossing(detector, [&](int32_t surface, double where, Slab slab) {
+      const double scattering = slab.scattering();
+      thickness += slab.thickness, crossed += scattering;
+      moment += scattering * where, second_moment += scattering * where * where;
+      holes += detector.surfaces[surface].shape != SHAPE_TUBE;
+    });
+    if (second_moment > 0) share = second_moment / moment, further = moment / share;
+    at_start += larger(crossed - further, 0.0);
+  }
+};
+
+}  // namespace heptrkx

@@ -1,0 +1,175 @@
+// Fitting lists of tracks, for their parameters or for what they say of the detector.
+#include <atomic>
+#include <new>
+#include <numeric>
+#include <optional>
+
+#include "../sampling/threads.h"
+#include "track_batch.h"
+
+using namespace heptrkx;
+
+namespace {
+
+constexpr int64_t kMostHits = 1000;      // of a track that is fitted, which bounds the memory
+constexpr int64_t kTracksAThread = 256;  // fewer are not worth starting one
+
+struct TrackList {
+  const Detector& detector;
+  const heptrkx_fit_hit* hits;
+  const int64_t* offsets;
+  const heptrkx_true_start* truth;
+
+  int64_t size_of(int64_t track) const { return offsets[track + 1] - offsets[track]; }
+
+  bool is_sound(int64_t n_tracks) const {
+    if (!heptrkx::is_sound(detector) || offsets[0] != 0) return false;
+    if (!std::is_sorted(offsets, offsets + n_tracks + 1)) return false;
+    return std::all_of(hits, hits + offsets[n_tracks], [&](const heptrkx_fit_hit& hit) {
+      return has_surface(detector, hit.surface);
+    });
+  }
+
+  // Calls finish(batch, lane, track) for each of these tracks that can be fitted. Returns false if
+  // there is no memory.
+  template <class Finish>
+  bool fit(int64_t begin, int64_t end, Finish finish) const try {
+    std::vector<int64_t> order(end - begin);
+    std::iota(order.begin(), order.end(), begin);
+    std::stable_sort(order.begin(), order.end(),
+                     [&](int64_t a, int64_t b) { return size_of(a) < size_of(b); });
+    TrackBatch batch(detector, hits);
+    int64_t tracks[kTracks];
+    const heptrkx_true_start* starts[kTracks];
+    int count = 0;
+    for (size_t at = 0; at < order.size() && size_of(order[at]) <= kMostHits; ++at) {
+      const int64_t track = order[at];
+      if (batch.guesses[count].make(detector, hits, offsets[track], offsets[track + 1]))
+        starts[count] = truth ? truth + track : nullptr, tracks[count++] = track;
+      const bool is_last = at + 1 == order.size() || size_of(order[at + 1]) != size_of(track);
+      if (count == kTracks || (count && is_last)) {
+        batch.fit(count, truth ? starts : nullptr,
+                  [&](int lane) { finish(batch, lane, tracks[lane]); });
+        count = 0;
+      }
+    }
+    return true;
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
+};
+
+// The ends of a batch's tracks after their last step. They are found once for all lanes.
+struct Ends {
+  State perigee, last;
+  Points bending;
+
+  Ends(const Detector& detector, const TrackBatch& batch)
+      : perigee(batch.nodes[0].reference), last(batch.nodes.back().reference) {
+    perigee.move_by(batch.nodes[0].deviation), last.move_by(batch.nodes.back().deviation);
+    Target::z_axis(detector).approach(detector, perigee);
+    bending = perigee.bending(field_at(detector, perigee.position));
+  }
+};
+
+void write_residuals(const TrackBatch& batch, int lane, heptrkx_residual* residuals) {
+  for (size_t at = 1; at < batch.nodes.size(); ++at) {
+    const Node& node = batch.nodes[at];
+    const Measurement& hit = batch.measurements[at];
+    const auto frame = Frame<double>::of(lane_of(node.reference.direction, lane));
+    const Point miss = frame.u * (node.measured_u[lane] - node.deviation[kOffsetU][lane]) +
+                       frame.v * (node.measured_v[lane] - node.deviation[kOffsetV][lane]);
+    const Point u = lane_of(hit.u, lane), v = lane_of(hit.v, lane), normal = u.cross(v);
+    const double cosine = frame.along.dot(normal);
+    const Point within =
+        miss - frame.along * (miss.dot(normal) * cosine / (cosine * cosine + 1e-12));
+    residuals[batch.guesses[lane].points[at - 1].hit] = {within.dot(u), within.dot(v),
+                                                         !hit.is_used[lane]};
+  }
+}
+
+bool is_usable(const heptrkx_fit& fit) {
+  double sum = std::accumulate(fit.parameters, fit.parameters + kParameters, fit.chi2);
+  sum = std::accumulate(fit.covariance, fit.covariance + 15, sum);
+  for (int diagonal : {0, 5, 9, 12, 14}) sum += fit.covariance[diagonal] > 0 ? 0 : NAN;
+  return std::isfinite(sum);
+}
+
+// Adds one squared pull to a pair of sums. Clipping it keeps the tails from widening the core.
+void add_pull(double found, double expected, double share, double* sums) {
+  constexpr double kClip = 6.25, kClippedMean = 0.9776;
+  if (!(expected > 0 && found >= 0 && share > 0)) return;
+  sums[0] += share * smaller(found, kClip * expected), sums[1] += share * kClippedMean * expected;
+}
+
+void add_evidence(const Detector& detector, const TrackBatch& batch, int lane, double* evidence) {
+  for (size_t at = 0; at < batch.nodes.size(); ++at) {
+    const Node& node = batch.nodes[at];
+    const Measurement& hit = batch.measurements[at];
+    const int32_t surface = batch.surface_of(at, lane);
+    if (at) {
+      const Ellipse found = node.weight.around(node.squared_residual());
+      const Ellipse expected =
+          node.weight + node.weight.around(Ellipse::in(node.covariance)) * all(-1);
+      double* sums = evidence + 6 * surface;
+      add_pull(found.dot(hit.by_u)[lane], expected.dot(hit.by_u)[lane], 1, sums + 2);
+      add_pull(found.dot(hit.by_v)[lane], expected.dot(hit.by_v)[lane], 1, sums + 4);
+    }
+    if (at + 1 == batch.nodes.size()) break;
+    const auto add_kink = [&](int first, double share, int32_t to) {
+      for (const NoiseFit* fit : {node.noises + first, node.noises + first + 1})
+        add_pull(fit->found[lane], fit->expected[lane], share, evidence + 6 * to);
+    };
+    const Segment segment = batch.segment_from(at, lane);
+    const Material material(detector, segment, batch.slab_of(at, lane));
+    const double own_share = material.at_start > 0 ? material.own / material.at_start : 0;
+    if (at) add_kink(Link::kFirstKink, own_share, surface);
+    segment.for_each_crossing(detector, [&](int32_t crossed, double, Slab slab) {
+      const double share = slab.scattering() / material.crossed;
+      add_kink(Link::kFirstKink, share * (1 - own_share), crossed);
+      add_kink(Link::kSecondKink, share, crossed);
+    });
+  }
+}
+
+}  // namespace
+
+int32_t heptrkx_fit_tracks(const Detector* detector, const heptrkx_fit_hit* hits,
+                           const int64_t* offsets, int64_t n_tracks, heptrkx_fit* fits,
+                           heptrkx_residual* residuals, int32_t threads) {
+  const TrackList list{*detector, hits, offsets, nullptr};
+  if (!list.is_sound(n_tracks)) return HEPTRKX_BAD_INPUT;
+  std::fill(fits, fits + n_tracks, heptrkx_fit{});
+  std::fill(residuals, residuals + offsets[n_tracks], heptrkx_residual{NAN, NAN, false});
+  std::atomic<bool> had_memory = true;
+  const int64_t used = std::clamp<int64_t>(n_tracks / kTracksAThread, 1, std::max(threads, 1));
+  in_threads(n_tracks, used, [&](int64_t begin, int64_t end) {
+    std::optional<Ends> ends;
+    int64_t solution = -1;  // that the ends are of
+    const auto finish = [&](const TrackBatch& batch, int lane, int64_t track) {
+      if (solution != batch.solutions) solution = batch.solutions, ends.emplace(*detector, batch);
+      const Node &first = batch.nodes[0], &last = batch.nodes.back();
+      heptrkx_fit fit{
+          {},   {}, batch.chi2[lane], batch.ndf(lane), batch.holes[lane], batch.outliers[lane],
+          true, {}};
+      write_perigee(*detector, ends->perigee, ends->bending, first.reference.direction,
+                    first.covariance, lane, fit);
+      const int32_t surface = batch.surface_of(batch.nodes.size() - 1, lane);
+      write_state(ends->last, last.covariance, lane, surface, fit.last);
+      if (is_usable(fit)) fits[track] = fit, write_residuals(batch, lane, residuals);
+    };
+    if (!list.fit(begin, end, finish)) had_memory = false;
+  });
+  return had_memory ? HEPTRKX_DONE : HEPTRKX_NO_MEMORY;
+}
+
+int32_t heptrkx_weigh_detector(const Detector* detector, const heptrkx_fit_hit* hits,
+                               const int64_t* offsets, int64_t n_tracks,
+                               const heptrkx_true_start* truth, double* evidence) {
+  const TrackList list{*detector, hits, offsets, truth};
+  if (!list.is_sound(n_tracks)) return HEPTRKX_BAD_INPUT;
+  const auto finish = [&](const TrackBatch& batch, int lane, int64_t) {
+    add_evidence(*detector, batch, lane, evidence);
+  };
+  return list.fit(0, n_tracks, finish) ? HEPTRKX_DONE : HEPTRKX_NO_MEMORY;
+}

@@ -1,0 +1,231 @@
+// Fitting several tracks with equally many hits, one in each lane, by Gauss and Newton's method.
+// Node 0 is the perigee or the true vertex, and each further node is a hit.
+#pragma once
+
+#include "first_guess.h"
+#include "perigee.h"
+#include "smoother.h"
+
+namespace heptrkx {
+
+// A hit, with the directions of its two errors.
+struct Measurement {
+  Points position, u, v;
+  Reals variance_u, variance_v;
+  Reals is_used;       // 1 or 0
+  Ellipse by_u, by_v;  // the covariance that each error gives, as seen along the track
+
+  // Expresses it in the frame of the node's reference.
+  void project(Node& node) {
+    constexpr double kTilt = 0.04;  // the share of variance_u that counts in every direction
+    const auto frame = Frame<Reals>::of(node.reference.direction);
+    const Points offset = position - node.reference.position;
+    node.measured_u = offset.dot(frame.u), node.measured_v = offset.dot(frame.v);
+    const Ellipse any_way{all(kTilt), all(0), all(kTilt)};
+    by_u = (Ellipse::of(u.dot(frame.u), u.dot(frame.v)) + any_way) * variance_u;
+    by_v = Ellipse::of(v.dot(frame.u), v.dot(frame.v)) * variance_v;
+    node.weight = (by_u + by_v).inverse() * is_used;
+  }
+};
+
+class TrackBatch {
+ public:
+  std::vector<Node> nodes;
+  std::vector<Measurement> measurements;  // of each node
+  FirstGuess guesses[kTracks];
+  Reals chi2;
+  int32_t holes[kTracks], outliers[kTracks];
+  int64_t solutions = 0;  // how many there have been, in all calls
+
+  TrackBatch(const Detector& detector, const heptrkx_fit_hit* hits)
+      : detector_(detector), hits_(hits) {}
+
+  // Fits the tracks of the first `count` guesses, with any truth of theirs. It calls finish(lane)
+  // for each one that converges, while the nodes hold its solution.
+  template <class Finish>
+  void fit(int count, const heptrkx_true_start* const* truth, Finish finish) {
+    for (int lane = count; lane < kTracks; ++lane) guesses[lane] = guesses[0];
+    load(count, truth);
+    int rounds[kTracks] = {}, unfinished = count;  // since the last outlier, or -1 once finished
+    Reals qop_variance{};
+    for (bool is_first = true; unfinished; is_first = false) {
+      solve(qop_variance, !is_first);
+      qop_variance = nodes[0].covariance[kQop][kQop];
+      const Reals step = step_size();
+      if (!is_first) find_worst_hits();
+      for (int lane = 0; lane < count && !is_first; ++lane) {
+        if (rounds[lane] < 0 || (step[lane] > 1 && ++rounds[lane] < kMostRounds)) continue;
+        if (drop_outlier(lane)) {
+          rounds[lane] = 0;
+          continue;
+        }
+        if (step[lane] < kLooseStep) finish(lane);
+        rounds[lane] = -1, --unfinished;
+      }
+      if (unfinished) take_step(step);
+    }
+  }
+
+  int32_t surface_of(size_t node, int lane) const {
+    return node ? hits_[guesses[lane].points[node - 1].hit].surface : -1;
+  }
+  int32_t n_used(int lane) const { return nodes.size() - 1 - outliers[lane]; }
+  int32_t ndf(int lane) const { return 2 * n_used(lane) - 4 - detector_.bends; }
+
+  Segment segment_from(size_t node, int lane) const {
+    return {lane_of(nodes[node].reference.position, lane),
+            lane_of(nodes[node + 1].reference.position, lane), nodes[node].link.path[lane],
+            surface_of(node, lane), surface_of(node + 1, lane)};
+  }
+
+  // A second hit in one crossing adds only its own module to the layer's material.
+  Slab slab_of(size_t node, int lane) const {
+    constexpr double kModuleShare = 0.2;
+    if (!node) return {};
+    const Waypoint& point = guesses[lane].points[node - 1];
+    const int32_t surface = surface_of(node, lane);
+    const Slab whole = slab_at(detector_.surfaces[surface], point.position, point.direction);
+    const bool overlaps = point.is_beside && surface == surface_of(node - 1, lane);
+    return {whole.thickness * (overlaps ? kModuleShare : 1)};
+  }
+
+ private:
+  // A step this small leaves an error of second order, which is about a micrometre.
+  static constexpr double kSmallAngle = 2e-3, kSmallShare = 0.02;
+  static constexpr double kLooseStep = 10, kLongestStep = 250;  // times that
+  static constexpr int kMostRounds = 10;
+  // A good hit exceeds this chi2 once in 20,000 times.
+  static constexpr double kOutlierChi2 = 20;
+  static constexpr int kFewestLeft = 4;
+
+  const Detector& detector_;
+  const heptrkx_fit_hit* hits_;
+  Target target_;
+  Points true_direction_;
+  Reals true_qop_, worst_chi2_, worst_node_;
+  Column start_weights_;
+
+  void load(int count, const heptrkx_true_start* const* truth) {
+    const size_t size = guesses[0].points.size() + 1;
+    nodes.resize(size), measurements.resize(size);
+    target_ = Target::z_axis(detector_), true_direction_ = Points{}, true_qop_ = Reals{};
+    // These only keep a matrix invertible whose track says nothing of a parameter.
+    start_weights_ = {all(1e-8), all(1e-8), all(1e-2), all(1e-2), all(1e-2)};
+    measurements[0] = Measurement{}, measurements[0].variance_u = all(1);
+    for (int lane = 0; lane < kTracks; ++lane) {
+      for (size_t node = 1; node < size; ++node) load_hit(node, lane);
+      if (truth) load_truth(*truth[lane < count ? lane : 0], lane);
+    }
+    nodes[0].reference = nodes[1].reference;
+    nodes[0].link.path = -target_.approach(detector_, nodes[0].reference);
+    for (int lane = 0; lane < kTracks; ++lane) {
+      holes[lane] = outliers[lane] = 0;
+      for (size_t node = 0; node + 1 < size; ++node) {
+        const Material material(detector_, segment_from(node, lane), slab_of(node, lane));
+        nodes[node].link.set_material(lane, material);
+        holes[lane] += node ? material.holes : 0;
+      }
+    }
+  }
+
+  void load_hit(size_t node, int lane) {
+    const Waypoint& point = guesses[lane].points[node - 1];
+    const heptrkx_fit_hit& hit = hits_[point.hit];
+    const Surface& surface = detector_.surfaces[hit.surface];
+    Point u = around_axis(point.position), v{0, 0, 1};
+    if (surface.shape == SHAPE_DISK) {
+      if (!std::isnan(hit.strip_phi)) u = {-std::sin(hit.strip_phi), std::cos(hit.strip_phi), 0};
+      v = u.cross(v);
+    } else if (surface.shape == SHAPE_CLOUD) {
+      v = point.direction.cross(u).unit();
+    }
+    Measurement& own = measurements[node];
+    set_lane(own.position, lane, point.position), set_lane(own.u, lane, u),
+        set_lane(own.v, lane, v);
+    own.variance_u[lane] = surface.sigma_u * surface.sigma_u;
+    own.variance_v[lane] = surface.sigma_v * surface.sigma_v;
+    own.is_used[lane] = 1;
+    State& reference = nodes[node].reference;
+    set_lane(reference.position, lane, point.position);
+    set_lane(reference.direction, lane, point.direction);
+    reference.qop[lane] = guesses[lane].qop, nodes[node - 1].link.path[lane] = point.path;
+  }
+
+  void load_truth(const heptrkx_true_start& truth, int lane) {
+    constexpr double kVertexError = 2e-3, kAngleError = 2e-5, kQopShare = 2e-3;
+    if (std::isfinite(truth.qop) && truth.qop != 0)
+      true_qop_[lane] = truth.qop, start_weights_[kQop][lane] = std::pow(kQopShare * truth.qop, -2);
+    const Point vertex = local_position(detector_, point_at(truth.vertex));
+    const Point direction = local_direction(detector_, point_at(truth.direction));
+    if (!std::isfinite(vertex.length())) return;
+    set_lane(target_.point, lane, vertex), set_lane(target_.direction, lane, {});
+    set_lane(measurements[0].position, lane, vertex), measurements[0].is_used[lane] = 1;
+    measurements[0].variance_u[lane] = 25 * kVertexError * kVertexError;  // as Measurement tilts it
+    if (!std::isfinite(direction.length())) return;
+    set_lane(true_direction_, lane, direction);
+    start_weights_[kAngleU][lane] = start_weights_[kAngleV][lane] = 1 / (kAngleError * kAngleError);
+  }
+
+  void solve(Reals qop_variance, bool with_covariances) {
+    for (size_t at = 0; at < nodes.size(); ++at) {
+      measurements[at].project(nodes[at]);
+      if (at + 1 < nodes.size())
+        nodes[at].link.linearise(detector_, nodes[at].reference, nodes[at + 1].reference,
+                                 qop_variance);
+    }
+    const State& first = nodes[0].reference;
+    const auto frame = Frame<Reals>::of(first.direction);
+    const Column start{Reals{}, Reals{}, true_direction_.dot(frame.u), true_direction_.dot(frame.v),
+                       true_qop_ != 0 ? true_qop_ - first.qop : Reals{}};
+    chi2 = smooth(nodes.data(), nodes.size(), start, start_weights_, with_covariances);
+    ++solutions;
+  }
+
+  // As a multiple of a small step. It is NaN for a track that has gone astray.
+  Reals step_size() const {
+    const Node& first = nodes[0];
+    const Reals scale = absolute(first.reference.qop) + root(first.covariance[kQop][kQop]);
+    Reals angle{};
+    for (const Node& node : nodes)
+      angle = larger(larger(absolute(node.deviation[kAngleU]), absolute(node.deviation[kAngleV])),
+                     angle);
+    const Reals share = absolute(first.deviation[kQop]) / scale;
+    return larger(angle * (1 / kSmallAngle),
+                  smaller(share * (1 / kSmallShare), all(kLongestStep))) +
+           0 * chi2;
+  }
+
+  void take_step(Reals size) {
+    const Reals share = smaller(kLongestStep / size, all(1));
+    for (Node& node : nodes) {
+      Column step{};
+      step.add(node.deviation, share);
+      node.reference.move_by(step);
+    }
+    nodes[0].link.path -= target_.approach(detector_, nodes[0].reference);
+  }
+
+  // A hit's chi2 is what the track's would fall by without it.
+  void find_worst_hits() {
+    worst_chi2_ = worst_node_ = Reals{};
+    for (size_t at = 1; at < nodes.size(); ++at) {
+      const Measurement& hit = measurements[at];
+      const Ellipse own = hit.by_u + hit.by_v;
+      const Ellipse left = own * all(1 + 1e-7) + Ellipse::in(nodes[at].covariance) * all(-1);
+      const Reals value = left.inverse().dot(nodes[at].squared_residual()) * hit.is_used;
+      const auto is_worse = value > worst_chi2_;
+      worst_chi2_ = is_worse ? value : worst_chi2_, worst_node_ = is_worse ? all(at) : worst_node_;
+    }
+  }
+
+  // A hit is held against the rest of its track, since a slow proton scatters more at every one.
+  bool drop_outlier(int lane) {
+    if (n_used(lane) <= kFewestLeft || 2 * (outliers[lane] + 1) > n_used(lane)) return false;
+    const double rest = (chi2[lane] - worst_chi2_[lane]) / (ndf(lane) - 2);
+    if (!(worst_chi2_[lane] > kOutlierChi2 * smaller(larger(rest, 1.0), 5.0))) return false;
+    measurements[size_t(worst_node_[lane])].is_used[lane] = 0, ++outliers[lane];
+    return true;
+  }
+};
+
+}  // namespace heptrkx
