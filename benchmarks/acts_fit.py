@@ -5,6 +5,7 @@ starts from the true parameters, smeared.
 """
 
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,15 +21,26 @@ _UNITS, _QUIET = acts.UnitConstants, acts.logging.FATAL
 
 
 def fit_with_acts(
-    hits_file: Path, hit_ids: list[np.ndarray], pions: dict[str, np.ndarray], field: str
+    hits_file: Path,
+    hit_ids: list[np.ndarray],
+    pions: dict[str, np.ndarray],
+    field: str,
+    pixel_errors: Mapping[int, tuple[float, float]],
 ) -> tuple[np.ndarray, float]:
-    """Return [T, 5] parameters, with NaN where the fit failed, and its seconds on one core."""
+    """Return [T, 5] parameters, with NaN where the fit failed, and its seconds on one core.
+
+    `pixel_errors` has each pixel volume's two resolutions, along its modules' axes.
+    """
     table = measurements(hits_file, whole=True)
+    volume = fatras.modules()["volume_id"][table["geometry_id"]].to_numpy()
+    for number, errors in pixel_errors.items():
+        table.loc[volume == number, ["var_u", "var_v"]] = np.square(errors)
     row = pd.Series(np.arange(len(table)), table["hit_id"])
     tracks = _Tracks([row[ids].tolist() for ids in hit_ids])
     with tempfile.TemporaryDirectory() as folder:
         typed = pions | {"particle_type": np.full(len(hit_ids), 211)}
         particles = fatras.particle_table(typed, np.random.default_rng(0))
+        particles["particle_id_pv"] = np.arange(len(particles)) + 1  # each has its own vertex
         particles.to_csv(Path(folder, "event000000000-particles.csv"), index=False)
         job, results = fatras.sequencer(folder), _Results(tracks)
         names = {"inputStem": "particles", "outputParticles": "particles"}

@@ -26,6 +26,7 @@ class Field:
     r_step: float = 1.0
     z_first: float = 0.0
     z_step: float = 1.0
+    centre: Sequence[float] = (0.0, 0.0)  # the x and y of the grid's axis
     has_sign: bool = True  # False if it was fitted to particles of unknown charge
 
     @classmethod
@@ -39,7 +40,7 @@ class Field:
 
     @property
     def peak(self) -> float:
-        """The greatest strength on the beam line."""
+        """The greatest strength on its axis."""
         return float(np.linalg.norm(self.tesla[0], axis=1).max())
 
     def scaled(self, factor: float) -> "Field":
@@ -69,6 +70,7 @@ class Surface(NamedTuple):
     thickness: float = 0.0
     sigma_u: float = 0.0
     sigma_v: float = 0.0
+    sigma_head_on: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)

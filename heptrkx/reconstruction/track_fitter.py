@@ -1,13 +1,13 @@
 """The native track fit, for one calibration of a detector."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from heptrkx.data.indexing import rows_of
+from heptrkx.data.indexing import row_finder, rows_of
 from heptrkx.errors import InputError
 from heptrkx.event.calibration import PASSIVE, Calibration
 from heptrkx.event.geometry import cartesian
@@ -34,9 +34,10 @@ class TrackFitter:
         if (surface < 0).any():
             surface[surface < 0] = self._nearest_surfaces(points[surface < 0])
         table["surface"], table["strip_phi"] = surface, np.nan
-        for layer, (modules, phi) in self._strips.items() if hits.module_id is not None else ():
-            rows = np.flatnonzero(hits.layer == layer)
-            table["strip_phi"][rows] = phi[rows_of(hits.module_id[rows], modules)]  # type: ignore[index]
+        if hits.module_id is not None and self.calibration.strips:
+            rows = np.flatnonzero(np.isin(self._layers, [*self.calibration.strips])[surface])
+            find_module, phi = self._strips
+            table["strip_phi"][rows] = phi[find_module(self._key(surface[rows], hits.module_id[rows]))]
         return table
 
     def fit(self, measurements: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -49,8 +50,8 @@ class TrackFitter:
     def evidence(
         self, measurements: np.ndarray, offsets: np.ndarray, starts: np.ndarray
     ) -> np.ndarray:
-        """Return the [surfaces, 3, 2] sums of `heptrkx_weigh_detector`."""
-        sums = np.zeros((len(self._layers), 3, 2))
+        """Return the [surfaces, 4, 2] sums of `heptrkx_weigh_detector`."""
+        sums = np.zeros((len(self._layers), 4, 2))
         self._call("weigh_detector", measurements, offsets, len(starts), starts, sums)
         return sums
 
@@ -73,10 +74,16 @@ class TrackFitter:
         return np.array([each.layer for each in self.calibration.surfaces], np.int64)
 
     @functools.cached_property
-    def _strips(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:
-        """The last angle is for a module that is not listed."""
-        listed = self.calibration.strips.items()
-        return {layer: (np.array(ids), np.append(phi, np.nan)) for layer, (ids, phi) in listed}
+    def _strips(self) -> tuple[Callable[[np.ndarray], np.ndarray], np.ndarray]:
+        """What finds a module by its key, and the modules' angles, with a last NaN for any other."""
+        keys, angles = [], []
+        for layer, (modules, phi) in self.calibration.strips.items():
+            keys.append(self._key(np.argmax(self._layers == layer), np.array(modules)))
+            angles.append(phi)
+        return row_finder(np.concatenate(keys)), np.concatenate([*angles, [np.nan]])
+
+    def _key(self, surface: Any, module_id: np.ndarray) -> np.ndarray:
+        return module_id.astype(np.int64) * len(self._layers) + surface
 
     @functools.cached_property
     def _detector(self) -> dict[str, Any]:
@@ -87,6 +94,7 @@ class TrackFitter:
             surfaces[name] = [*map(shapes.index, values)] if name == "shape" else values
         grid = {key: getattr(field, key) for key in ("r_step", "z_first", "z_step")}
         return grid | {
+            "centre": list(field.centre),
             "origin": list(own.origin),
             "axes": np.ravel(own.axes).tolist(),
             "surfaces": surfaces,

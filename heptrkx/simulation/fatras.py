@@ -52,8 +52,8 @@ def magnetic_field(kind: str) -> Any:
     if kind == "uniform":
         return acts.ConstantBField(acts.Vector3(0, 0, FIELD_TESLA * acts.UnitConstants.T))
     with tempfile.TemporaryDirectory() as folder:
-        np.savetxt(file := f"{folder}/field.txt", field_map())
-        return acts.MagneticFieldMapRz(file)
+        np.savetxt(file := f"{folder}/field.txt", field_map(), "%.6f")
+        return acts.MagneticFieldMapXyz(file)
 
 
 def sequencer(folder: str | Path, events: int = 1, threads: int = 1) -> Any:

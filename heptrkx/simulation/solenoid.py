@@ -9,17 +9,25 @@ import numpy as np
 from heptrkx.data.hits.trackml_layers import FIELD_TESLA
 from heptrkx.event.current_loop import loop_field
 
-_RADIUS, _LENGTH = 1200.0, 5500.0  # mm, fitted to the bending of TrackML's tracks
-_TURNS = np.linspace(-_LENGTH / 2, _LENGTH / 2, 200)
+# In mm, fitted to the bending of the tracks of TrackML's events 1002 and 1004. Its coil is not
+# centred on the detector, which changes the bending of forward tracks by tens of percent.
+_RADIUS, _LENGTH, _CENTRE = 1310.0, 5200.0, np.array([-148.0, -148.0, -148.0])
+_TURNS = (np.arange(100) - 49.5) * _LENGTH / 100
+_CLEARANCE = 60.0  # mm from the windings, within which the field is taken to stay the same
 
 
 def field_map() -> np.ndarray:
-    """Rows of r and z in mm, and the field's radial part and its part along z in tesla."""
-    grid = np.meshgrid(np.arange(0, 1151, 50), np.arange(-3400, 3401, 50))  # r runs fastest
-    r, z = (each.ravel().astype(float) for each in grid)
-    strength = FIELD_TESLA / _of_all_turns(np.zeros(1), np.zeros(1))[1]
-    return np.stack([r, z, *(_of_all_turns(r, z) * strength)], axis=1)
+    """Rows of x, y and z in mm, and the field's parts along those in tesla."""
+    across = np.arange(-1100.0, 1101, 100)
+    grid = np.meshgrid(across, across, np.arange(-3200.0, 3201, 50), indexing="ij")
+    points = np.reshape(grid, (3, -1)).T  # z runs fastest
+    x, y, z = (points - _CENTRE).T
+    r = np.hypot(x, y)
+    radial, along = coil_field(np.minimum(r, _RADIUS - _CLEARANCE), z)
+    return np.column_stack([points, radial * x / r, radial * y / r, along])
 
 
-def _of_all_turns(r: np.ndarray, z: np.ndarray) -> np.ndarray:
-    return np.sum(loop_field(_RADIUS, r[:, None], z[:, None] - _TURNS), axis=2)
+def coil_field(r: np.ndarray, z: np.ndarray) -> np.ndarray:
+    """[2, N] its parts along r and z in tesla, at these places from the coil's centre."""
+    strength = FIELD_TESLA / loop_field(_RADIUS, 0 * _TURNS, _TURNS)[1].sum()
+    return strength * sum(np.array(loop_field(_RADIUS, r, z - turn)) for turn in _TURNS)

@@ -159,6 +159,7 @@ typedef struct {
   double at, low, high;     // a barrel's r and its ends in z; or a disk's z and its ends in r
   double thickness;         // in radiation lengths
   double sigma_u, sigma_v;  // the errors of a hit around the axis, and across that
+  double sigma_head_on;     // adds to sigma_v for a track along the normal, which hits few cells
 } heptrkx_surface;
 
 // Its surfaces and its field are in its own frame, whose third axis lies along the beam.
@@ -169,7 +170,7 @@ typedef struct {
   // [n_r, n_z, 4] on a grid of at least 2 by 2 from r = 0: the parts along r, z, x and y.
   const double* field;
   int32_t n_r, n_z;
-  double r_step, z_first, z_step;
+  double r_step, z_first, z_step, centre[2];  // the last is the x and y of the grid's axis
   bool bends;          // if not, the field is 0, and scattering is that of a typical particle
   double energy_loss;  // of a fast particle, in GeV a radiation length
 } heptrkx_detector;
@@ -211,8 +212,8 @@ typedef struct {
   double vertex[3], direction[3], qop;
 } heptrkx_true_start;
 
-// Fits as above, with the truth as further measurements. For each surface, and for its thickness,
-// sigma_u and sigma_v, it adds two sums to evidence[n_surfaces, 3, 2]: of the squared pulls that
+// Fits as above, with the truth as further measurements. For each surface, and for its thickness
+// and its three errors, it adds two sums to evidence[n_surfaces, 4, 2]: of the squared pulls that
 // the fit left, and of those that it should have left. Their ratio corrects that variance.
 int32_t heptrkx_weigh_detector(const heptrkx_detector* detector, const heptrkx_fit_hit* hits,
                                const int64_t* offsets, int64_t n_tracks,

@@ -104,16 +104,17 @@ void predict(const Detector& detector, const heptrkx_track_state* states, const 
 
 }  // namespace
 
-int32_t heptrkx_predict_crossings(const Detector* detector, const heptrkx_track_state* states,
+int32_t heptrkx_predict_crossings(const heptrkx_detector* given, const heptrkx_track_state* states,
                                   const int32_t* surfaces, int64_t count,
                                   heptrkx_crossing* crossings) {
+  const Detector detector(*given);
   for (int64_t at = 0; at < count; ++at)
-    if (!has_surface(*detector, surfaces[at]) || !has_surface(*detector, states[at].surface) ||
-        detector->surfaces[surfaces[at]].shape == SHAPE_CLOUD)
+    if (!has_surface(detector, surfaces[at]) || !has_surface(detector, states[at].surface) ||
+        detector.surfaces[surfaces[at]].shape == SHAPE_CLOUD)
       return HEPTRKX_BAD_INPUT;
-  if (!is_sound(*detector)) return HEPTRKX_BAD_INPUT;
+  if (!is_sound(detector)) return HEPTRKX_BAD_INPUT;
   for (int64_t first = 0; first < count; first += kTracks)
-    predict(*detector, states + first, surfaces + first, std::min<int64_t>(kTracks, count - first),
+    predict(detector, states + first, surfaces + first, std::min<int64_t>(kTracks, count - first),
             crossings + first);
   return HEPTRKX_DONE;
 }

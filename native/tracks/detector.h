@@ -2,14 +2,26 @@
 #pragma once
 
 #include <algorithm>
+#include <vector>
 
 #include "heptrkx.h"
 #include "vectors.h"
 
 namespace heptrkx {
 
-using Detector = heptrkx_detector;
 using Surface = heptrkx_surface;
+
+struct Detector : heptrkx_detector {
+  // The r of each barrel and tube, and the z of each disk. Other surfaces have NaN.
+  std::vector<float> radii, heights;
+
+  explicit Detector(const heptrkx_detector& given)
+      : heptrkx_detector(given), radii(std::max(n_surfaces, 0) + kBlock, NAN), heights(radii) {
+    for (int32_t at = 0; at < n_surfaces; ++at)
+      if (surfaces[at].shape != SHAPE_CLOUD)
+        (surfaces[at].shape == SHAPE_DISK ? heights : radii)[at] = surfaces[at].at;
+  }
+};
 
 constexpr double kBending = 0.299792458e-3;  // radians a mm, at 1 GeV across 1 T
 
@@ -34,11 +46,12 @@ inline Point global_direction(const Detector& detector, const Point& local) {
 }
 
 // Beyond the grid the field is that at its edge.
-inline Points field_at(const Detector& detector, const Points& at) {
+inline Points field_at(const Detector& detector, const Points& position) {
   typedef double Parts __attribute__((vector_size(32), aligned(8), may_alias));
   const auto place = [](Reals steps, int32_t count) {
     return smaller(larger(steps, all(0)), all(count - 1.000001));
   };
+  const Points at{position.x - detector.centre[0], position.y - detector.centre[1], position.z};
   const Reals r = at.radius(), by_r = place(r * (1 / detector.r_step), detector.n_r);
   const Reals by_z = place((at.z - detector.z_first) * (1 / detector.z_step), detector.n_z);
   Points field{};
@@ -102,16 +115,21 @@ struct Segment {
   void for_each_crossing(const Detector& detector, Meet meet) const {
     if (!(path > 0)) return;
     const double starts[] = {from.radius(), from.z}, ends[] = {to.radius(), to.z};
-    for (int32_t at = 0; at < detector.n_surfaces; ++at) {
+    const auto between = [&](const float* places, int kind) {
+      const Lanes each = lanes_at(places);
+      return at_most((each - float(starts[kind])) * (each - float(ends[kind])), Lanes{});
+    };
+    const auto test = [&](int first) {
+      return between(&detector.radii[first], 0) | between(&detector.heights[first], 1);
+    };
+    where(detector.n_surfaces, test, [&](int32_t at) {
+      if (at == first_surface || at == last_surface) return;
       const Surface& surface = detector.surfaces[at];
-      const double start = starts[surface.shape == SHAPE_DISK];
-      const double end = ends[surface.shape == SHAPE_DISK];
-      if (!((surface.at - start) * (surface.at - end) < 0)) continue;
-      if (at == first_surface || at == last_surface || surface.shape == SHAPE_CLOUD) continue;
-      const double share = (surface.at - start) / (end - start);
-      if (covers(surface, from + (to - from) * share))
-        meet(at, share, Slab::of(surface, (end - start) / path));
-    }
+      const int kind = surface.shape == SHAPE_DISK;
+      const double span = ends[kind] - starts[kind], share = (surface.at - starts[kind]) / span;
+      if (share > 0 && share < 1 && covers(surface, from + (to - from) * share))
+        meet(at, share, Slab::of(surface, span / path));
+    });
   }
 };
 
@@ -125,10 +143,10 @@ struct Material {
   Material(const Detector& detector, const Segment& segment, Slab first)
       : thickness(first.thickness), at_start(first.scattering()), own(at_start) {
     double moment = 0, second_moment = 0;
-    segment.for_each_crossing(detector, [&](int32_t surface, double where, Slab slab) {
+    segment.for_each_crossing(detector, [&](int32_t surface, double place, Slab slab) {
       const double scattering = slab.scattering();
       thickness += slab.thickness, crossed += scattering;
-      moment += scattering * where, second_moment += scattering * where * where;
+      moment += scattering * place, second_moment += scattering * place * place;
       holes += detector.surfaces[surface].shape != SHAPE_TUBE;
     });
     if (second_moment > 0) share = second_moment / moment, further = moment / share;

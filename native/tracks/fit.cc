@@ -14,8 +14,10 @@ namespace {
 constexpr int64_t kMostHits = 1000;      // of a track that is fitted, which bounds the memory
 constexpr int64_t kTracksAThread = 256;  // fewer are not worth starting one
 
+constexpr int kSums = 8;  // of each surface's evidence
+
 struct TrackList {
-  const Detector& detector;
+  const Detector detector;
   const heptrkx_fit_hit* hits;
   const int64_t* offsets;
   const heptrkx_true_start* truth;
@@ -111,14 +113,16 @@ void add_evidence(const Detector& detector, const TrackBatch& batch, int lane, d
       const Ellipse found = node.weight.around(node.squared_residual());
       const Ellipse expected =
           node.weight + node.weight.around(Ellipse::in(node.covariance)) * all(-1);
-      double* sums = evidence + 6 * surface;
+      double* sums = evidence + kSums * surface;
       add_pull(found.dot(hit.by_u)[lane], expected.dot(hit.by_u)[lane], 1, sums + 2);
-      add_pull(found.dot(hit.by_v)[lane], expected.dot(hit.by_v)[lane], 1, sums + 4);
+      const double in_v[] = {found.dot(hit.by_v)[lane], expected.dot(hit.by_v)[lane]};
+      add_pull(in_v[0], in_v[1], 1 - hit.head_on_share[lane], sums + 4);
+      add_pull(in_v[0], in_v[1], hit.head_on_share[lane], sums + 6);
     }
     if (at + 1 == batch.nodes.size()) break;
     const auto add_kink = [&](int first, double share, int32_t to) {
       for (const NoiseFit* fit : {node.noises + first, node.noises + first + 1})
-        add_pull(fit->found[lane], fit->expected[lane], share, evidence + 6 * to);
+        add_pull(fit->found[lane], fit->expected[lane], share, evidence + kSums * to);
     };
     const Segment segment = batch.segment_from(at, lane);
     const Material material(detector, segment, batch.slab_of(at, lane));
@@ -134,10 +138,10 @@ void add_evidence(const Detector& detector, const TrackBatch& batch, int lane, d
 
 }  // namespace
 
-int32_t heptrkx_fit_tracks(const Detector* detector, const heptrkx_fit_hit* hits,
+int32_t heptrkx_fit_tracks(const heptrkx_detector* detector, const heptrkx_fit_hit* hits,
                            const int64_t* offsets, int64_t n_tracks, heptrkx_fit* fits,
                            heptrkx_residual* residuals, int32_t threads) {
-  const TrackList list{*detector, hits, offsets, nullptr};
+  const TrackList list{Detector(*detector), hits, offsets, nullptr};
   if (!list.is_sound(n_tracks)) return HEPTRKX_BAD_INPUT;
   std::fill(fits, fits + n_tracks, heptrkx_fit{});
   std::fill(residuals, residuals + offsets[n_tracks], heptrkx_residual{NAN, NAN, false});
@@ -147,12 +151,13 @@ int32_t heptrkx_fit_tracks(const Detector* detector, const heptrkx_fit_hit* hits
     std::optional<Ends> ends;
     int64_t solution = -1;  // that the ends are of
     const auto finish = [&](const TrackBatch& batch, int lane, int64_t track) {
-      if (solution != batch.solutions) solution = batch.solutions, ends.emplace(*detector, batch);
+      if (solution != batch.solutions)
+        solution = batch.solutions, ends.emplace(list.detector, batch);
       const Node &first = batch.nodes[0], &last = batch.nodes.back();
       heptrkx_fit fit{
           {},   {}, batch.chi2[lane], batch.ndf(lane), batch.holes[lane], batch.outliers[lane],
           true, {}};
-      write_perigee(*detector, ends->perigee, ends->bending, first.reference.direction,
+      write_perigee(list.detector, ends->perigee, ends->bending, first.reference.direction,
                     first.covariance, lane, fit);
       const int32_t surface = batch.surface_of(batch.nodes.size() - 1, lane);
       write_state(ends->last, last.covariance, lane, surface, fit.last);
@@ -163,13 +168,13 @@ int32_t heptrkx_fit_tracks(const Detector* detector, const heptrkx_fit_hit* hits
   return had_memory ? HEPTRKX_DONE : HEPTRKX_NO_MEMORY;
 }
 
-int32_t heptrkx_weigh_detector(const Detector* detector, const heptrkx_fit_hit* hits,
+int32_t heptrkx_weigh_detector(const heptrkx_detector* detector, const heptrkx_fit_hit* hits,
                                const int64_t* offsets, int64_t n_tracks,
                                const heptrkx_true_start* truth, double* evidence) {
-  const TrackList list{*detector, hits, offsets, truth};
+  const TrackList list{Detector(*detector), hits, offsets, truth};
   if (!list.is_sound(n_tracks)) return HEPTRKX_BAD_INPUT;
   const auto finish = [&](const TrackBatch& batch, int lane, int64_t) {
-    add_evidence(*detector, batch, lane, evidence);
+    add_evidence(list.detector, batch, lane, evidence);
   };
   return list.fit(0, n_tracks, finish) ? HEPTRKX_DONE : HEPTRKX_NO_MEMORY;
 }

@@ -11,19 +11,25 @@ namespace heptrkx {
 // A hit, with the directions of its two errors.
 struct Measurement {
   Points position, u, v;
-  Reals variance_u, variance_v;
-  Reals is_used;       // 1 or 0
-  Ellipse by_u, by_v;  // the covariance that each error gives, as seen along the track
+  Reals variance_u, variance_v, variance_head_on;
+  Reals head_on_share;  // of by_v
+  Reals is_used;        // 1 or 0
+  Ellipse by_u, by_v;   // the covariance that each error gives, as seen along the track
 
   // Expresses it in the frame of the node's reference.
   void project(Node& node) {
-    constexpr double kTilt = 0.04;  // the share of variance_u that counts in every direction
+    constexpr double kTilt = 0.04;    // the share of variance_u that counts in every direction
+    constexpr double kOneCell = 0.3;  // about the slope at which a track passes into a second cell
     const auto frame = Frame<Reals>::of(node.reference.direction);
     const Points offset = position - node.reference.position;
     node.measured_u = offset.dot(frame.u), node.measured_v = offset.dot(frame.v);
     const Ellipse any_way{all(kTilt), all(0), all(kTilt)};
     by_u = (Ellipse::of(u.dot(frame.u), u.dot(frame.v)) + any_way) * variance_u;
-    by_v = Ellipse::of(v.dot(frame.u), v.dot(frame.v)) * variance_v;
+    const Reals normal = u.cross(v).dot(frame.along) * kOneCell, aslant = v.dot(frame.along);
+    const Reals nearness = normal * normal / (normal * normal + aslant * aslant + 1e-30);
+    const Reals head_on = variance_head_on * nearness * nearness;
+    head_on_share = head_on / (variance_v + head_on + 1e-30);
+    by_v = Ellipse::of(v.dot(frame.u), v.dot(frame.v)) * (variance_v + head_on);
     node.weight = (by_u + by_v).inverse() * is_used;
   }
 };
@@ -144,6 +150,7 @@ class TrackBatch {
         set_lane(own.v, lane, v);
     own.variance_u[lane] = surface.sigma_u * surface.sigma_u;
     own.variance_v[lane] = surface.sigma_v * surface.sigma_v;
+    own.variance_head_on[lane] = surface.sigma_head_on * surface.sigma_head_on;
     own.is_used[lane] = 1;
     State& reference = nodes[node].reference;
     set_lane(reference.position, lane, point.position);

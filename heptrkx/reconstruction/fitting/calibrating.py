@@ -24,9 +24,9 @@ from heptrkx.system.stop_requests import stop_if_requested
 
 log = logging.getLogger(__name__)
 
-# A thickness in radiation lengths, and two variances in mm^2. They start so large that no good hit
+# A thickness in radiation lengths, and three variances in mm^2. They start so large that no good hit
 # is taken for an outlier.
-_START, _LEAST, _MOST = (0.02, 4.0, 4.0), (1e-6, 1e-6, 1e-6), (10.0, 1e4, 1e4)
+_START, _LEAST, _MOST = (0.02, 4.0, 4.0, 4.0), (1e-6, 1e-6, 1e-6, 1e-8), (10.0, 1e4, 1e4, 1e4)
 _PIPE, _SUPPORT = 2e-3, 1e-4  # the thickness of a tube, until the tracks say otherwise
 _PRIOR_PULLS = 3  # how many pulls the usual value of a layer's volume counts for
 _ROUNDS, _INERTIA = (12, 20), 0.6
@@ -84,7 +84,7 @@ class _DetectorFit:
     def choose_strips(self, points: np.ndarray) -> None:
         """A disk's strips are either radial, or parallel within each module."""
         hits, surfaces = self._sample.hits, self.calibration.surfaces
-        long = [at for at, x in enumerate(surfaces) if x.shape == "disk" and x.sigma_v > _LONG * x.sigma_u]
+        long = [at for at, x in enumerate(surfaces) if x.shape == "disk" and np.hypot(x.sigma_v, x.sigma_head_on) > _LONG * x.sigma_u]
         if hits.module_id is None or not long:
             return
         strips = {}
@@ -137,7 +137,7 @@ class _DetectorFit:
         return np.where(fits["fitted"], qop, np.nan), np.sqrt(variance)
 
     def _evidence(self) -> np.ndarray:
-        """Return [2, surfaces, 3] the squared pulls that were found, and those expected."""
+        """Return [2, surfaces, 4] the squared pulls that were found, and those expected."""
         given = self._measurements, self._sample.tracks.offsets, self._starts
         return np.moveaxis(TrackFitter(self.calibration).evidence(*given), 2, 0)
 
@@ -151,9 +151,10 @@ class _DetectorFit:
 
     def _set_variances(self, variances: np.ndarray) -> None:
         self._variances, surfaces = variances, []
-        for surface, (thickness, u, v) in zip(self.calibration.surfaces, variances.tolist(), strict=True):
-            errors = {} if surface.layer == PASSIVE else {"sigma_u": u**0.5, "sigma_v": v**0.5}
-            surfaces.append(surface._replace(thickness=thickness, **errors))  # type: ignore[arg-type]
+        for surface, own in zip(self.calibration.surfaces, variances, strict=True):
+            u, v, head_on = (np.sqrt(own[1:]) * (surface.layer != PASSIVE)).tolist()
+            fitted = {"sigma_u": u, "sigma_v": v, "sigma_head_on": head_on}
+            surfaces.append(surface._replace(thickness=float(own[0]), **fitted))
         self.calibration = replace(self.calibration, surfaces=surfaces)
 
     def _set_strips(self, strips: dict) -> None:

@@ -7,8 +7,10 @@ across the beam is a function of z alone.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from heptrkx.event.calibration import Calibration, Field
 from heptrkx.event.current_loop import loop_field
@@ -22,7 +24,8 @@ _FEWEST_TURNS, _FEWEST_PAIRS, _TELLING_TURNS = 20, 50, 30
 _SAME_WAY = 0.65  # the share of a track's successive turns that go the same way, if it bends
 _GUESS = 2.0  # T
 _GRID, _BUMPS = (12, 81), 14  # points in r and z; loops or hat functions along z
-_BUMP_TESLA = 0.5  # about the most that one of them is expected to add
+_MOST_TURNS, _ROUNDS, _SHIFTS = 40_000, 8, 4
+_BUMP_TESLA = 1.0  # about the most that one of them is expected to add
 _SIGNIFICANT = 10  # the fall in chi2 that each further coefficient must bring
 _ACROSS = 0.05  # of the field: a smaller part across the beam is taken to be none
 
@@ -81,6 +84,7 @@ def fit_field(sample: Sample, frame: Calibration, likely_axis: np.ndarray) -> Fi
     if np.count_nonzero(qop) >= _FEWEST_TURNS and (has_sign or bends is None or bends):
         sharpness = np.linalg.norm(turns.kinks, axis=1)
         rows = (qop != 0) & (sharpness <= max(_GENTLE, np.quantile(sharpness[qop != 0], 0.3)))
+        rows &= turns.track % -(-rows.sum() // _MOST_TURNS) == 0
         if field := _best_field(_Regression(turns.take(rows), qop[rows]), turns.points):
             return replace(field, has_sign=has_sign)
         bends = bool(bends)
@@ -91,24 +95,42 @@ def _best_field(regression: "_Regression", points: np.ndarray) -> Field | None:
     """Choose the simplest field that explains the turns, or None if none does."""
     widest, z = np.hypot(points[..., 0], points[..., 1]).max(), points[..., 2]
     middle, half = (z.max() + z.min()) / 2, max(0.55 * np.ptp(z), 1.0)
-    places = middle + half * np.linspace(-1.2, 1.2, _BUMPS)
-    (along, *across), _, _ = regression.solve(_uniform([1, 2, 3]))
-    plain, bumps = _uniform([1]), _loops(max(1.5 * widest, 0.45 * half), places)
-    if np.hypot(*across) > _ACROSS * abs(along):
-        plain, bumps = _uniform([1, 2, 3]), _hats(places)
-    shaped: Basis = lambda r, z: np.hstack([plain(r, z), bumps(r, z)])  # noqa: E731
-    flat, _, _ = regression.solve(plain)
-    coefficients, gain, explained = regression.solve(shaped, free=len(flat), beside=plain)
-    if not explained:
+    places, centre = middle + half * np.linspace(-1.2, 1.2, _BUMPS), np.zeros(2)
+    along, *across = regression.solve(regression.design(_uniform([1, 2, 3])), 3).coefficients
+    is_coil = np.hypot(*across) <= _ACROSS * abs(along)
+    plain = _uniform([1] if is_coil else [1, 2, 3])
+    bumps = _loops(max(1.7 * widest, 0.45 * half), places) if is_coil else _hats(places)
+
+    def shaped(r: np.ndarray, z: np.ndarray) -> np.ndarray:
+        return np.hstack([plain(r, z), bumps(r, z)])
+
+    free = (simplest := regression.design(plain)).shape[1]
+    best = regression.solve(design := regression.design(shaped), free)
+    if not regression.bends_more_than_it_scatters(design @ best.coefficients, best):
         return None
-    if gain < _SIGNIFICANT * (len(coefficients) - len(flat)):
-        tesla = flat @ plain(np.zeros(4), np.zeros(4))
+    if regression.chi2(simplest, best) - best.chi2 < _SIGNIFICANT * (design.shape[1] - free):
+        tesla = regression.solve(simplest, free).coefficients @ plain(np.zeros(4), np.zeros(4))
         return Field(tesla.reshape(2, 2, 4), "fitted")
-    radii = np.linspace(0, 1.1 * widest, _GRID[0])
+    for _ in range(_SHIFTS if is_coil else 0):  # a coil need not be centred on the beam
+        slopes = [regression.design(shaped, centre + step) - design for step in np.eye(2)]
+        shifted = regression.solve(np.column_stack([*(slopes @ best.coefficients), design]), 3)
+        if regression.chi2(design, shifted) - shifted.chi2 < 2 * _SIGNIFICANT:
+            break
+        centre = np.clip(centre + shifted.coefficients[:2], -0.4 * widest, 0.4 * widest)
+        best = regression.solve(design := regression.design(shaped, centre), free)
+    radii = np.linspace(0, 1.05 * widest + np.hypot(*centre), _GRID[0])
     heights = np.linspace(middle - half, middle + half, _GRID[1])
-    tesla = coefficients @ shaped(*(x.ravel() for x in np.meshgrid(radii, heights, indexing="ij")))
+    grid = (each.ravel() for each in np.meshgrid(radii, heights, indexing="ij"))
+    tesla = (best.coefficients @ shaped(*grid)).reshape(*_GRID, 4)
     steps = float(radii[1]), float(heights[0]), float(heights[1] - heights[0])
-    return Field(tesla.reshape(*_GRID, 4), "fitted", *steps)
+    return Field(tesla, "fitted", *steps, centre.tolist())
+
+
+class _Solution(NamedTuple):
+    coefficients: np.ndarray
+    chi2: float
+    weights: np.ndarray  # of the rows
+    slowing: np.ndarray  # a column for the loss of energy, by which a track turns more at each hit
 
 
 class _Regression:
@@ -126,48 +148,45 @@ class _Regression:
         groups = np.append(2 * layer, 2 * layer + 1)
         self._groups = [np.flatnonzero(groups == each) for each in np.unique(groups)]
 
-    def solve(
-        self, basis: Basis, free: int = 3, beside: Basis | None = None
-    ) -> tuple[np.ndarray, float, bool]:
-        """Return the coefficients, the fall in chi2 from the best of the basis `beside`, and
-        whether the field bends a track by more than it scatters. Only the first so many
-        coefficients are `free`, and the others are drawn towards 0."""
-        design = self._design(basis)
-        prior = np.append(np.arange(design.shape[1]) >= free, False) / _BUMP_TESLA**2
-        weights, fitted = 1 / (np.abs(self._kicks) + np.median(np.abs(self._kicks)) + 1e-9) ** 2, 0
-        for _ in range(8):
-            # A track that loses energy turns more at each hit.
-            slowing = fitted * np.tile(np.abs(self._qop) * self._turns.place, 2)
-            columns = np.column_stack([design, slowing])
-            solution, misfit = self._least_squares(columns, weights, prior)
-            fitted = design @ solution[:-1]
-            weights = self._weights(self._kicks - columns @ solution)
-        misfit = self._least_squares(columns, weights, prior)[1]
-        gain = 0.0
-        if beside:
-            simpler = np.column_stack([self._design(beside), slowing])
-            gain = self._least_squares(simpler, weights, np.zeros(simpler.shape[1]))[1] - misfit
-        by_track = np.bincount(np.tile(self._turns.track, 2), weights * fitted**2)
-        return solution[:-1], gain, bool(np.median(by_track[np.unique(self._turns.track)]) > 4)
-
-    def _design(self, basis: Basis) -> np.ndarray:
-        """Integrate over each chord by Simpson's rule, with the most weight at the middle hit."""
-        first, middle, last = self._turns.points
+    def design(self, basis: Basis, centre: ArrayLike = (0, 0)) -> np.ndarray:
+        """Return [rows, K] the kick by each field, from Simpson's rule over both chords."""
+        first, middle, last = self._turns.points - np.append(centre, 0)
         before, after = np.linalg.norm(np.diff(self._turns.points, axis=0), axis=2)
-        nodes = (first + middle) / 2, middle, (middle + last) / 2
-        design = 0
-        for points, length in zip(nodes, (before / 3, (before + after) / 6, after / 3), strict=True):
-            r, (x, y, z) = np.hypot(*points.T[:2]), np.moveaxis(self._levers, 2, 0)
+        nodes, parts = ((first + middle) / 2, middle, (middle + last) / 2), []
+        for points, length in zip(nodes, (2 * before, before + after, 2 * after), strict=True):
+            r, (x, y, z) = np.hypot(*points.T[:2]), np.moveaxis(self._levers, 2, 0) * length / 6
             levers = np.stack([(x * points[:, 0] + y * points[:, 1]) / (r + 1e-9), z, x, y], axis=2)
-            design += np.einsum("tkp,dtp,t->dtk", basis(r, points[:, 2]), levers, length)
-        return _BENDING * np.vstack(design)  # type: ignore[call-overload]
+            parts.append(np.einsum("tkp,dtp->dtk", basis(r, points[:, 2]), levers))
+        return _BENDING * np.sum(parts, axis=0).reshape(len(self._kicks), -1)
+
+    def solve(self, design: np.ndarray, free: int) -> _Solution:
+        """Only the first so many coefficients are `free`. The others are drawn towards 0."""
+        prior = (np.arange(design.shape[1]) >= free) / _BUMP_TESLA**2
+        weights, fitted = self._weights(self._kicks), np.zeros(len(design))
+        for _ in range(_ROUNDS):
+            slowing = fitted * np.tile(np.abs(self._qop) * self._turns.place, 2)
+            coefficients, residuals = self._least_squares(design, slowing, weights, prior)
+            found = _Solution(coefficients, float(weights @ residuals**2), weights, slowing)
+            weights, fitted = self._weights(residuals), design @ coefficients
+        return found
+
+    def chi2(self, design: np.ndarray, beside: _Solution) -> float:
+        """Return the least chi2 of another design, with the weights of that solution."""
+        prior = np.full(design.shape[1], 1e-3)
+        residuals = self._least_squares(design, beside.slowing, beside.weights, prior)[1]
+        return float(beside.weights @ residuals**2)
+
+    def bends_more_than_it_scatters(self, kicks: np.ndarray, solution: _Solution) -> bool:
+        track = np.unique(self._turns.track, return_inverse=True)[1]
+        return bool(np.median(np.bincount(np.tile(track, 2), solution.weights * kicks**2)) > 4)
 
     def _least_squares(
-        self, columns: np.ndarray, weights: np.ndarray, prior: np.ndarray
-    ) -> tuple[np.ndarray, float]:
-        weighted = columns.T * weights
-        solution = np.linalg.solve(weighted @ columns + np.diag(prior + 1e-6), weighted @ self._kicks)
-        return solution, float(weights @ (self._kicks - columns @ solution) ** 2)
+        self, design: np.ndarray, slowing: np.ndarray, weights: np.ndarray, prior: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        columns = np.column_stack([design, slowing])
+        weighted, ridge = columns.T * weights, np.diag(np.append(prior, 1) + 1e-6)
+        solution = np.linalg.solve(weighted @ columns + ridge, weighted @ self._kicks)
+        return solution[:-1], self._kicks - columns @ solution
 
     def _weights(self, residuals: np.ndarray) -> np.ndarray:
         """Each layer has its own spread, and rows that lie far outside it count for little."""
