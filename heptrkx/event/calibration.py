@@ -1,6 +1,5 @@
 """What the track fit knows of a detector: its field, its material and its resolutions."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
@@ -59,7 +58,7 @@ class Field:
 
 
 class Surface(NamedTuple):
-    """A layer, or passive material. The fields are those of `heptrkx_surface`."""
+    """A layer, or passive material. `heptrkx_surface` describes the fields."""
 
     layer: int  # as in Hits, or PASSIVE
     shape: Shape
@@ -71,6 +70,7 @@ class Surface(NamedTuple):
     sigma_u: float = 0.0
     sigma_v: float = 0.0
     sigma_head_on: float = 0.0
+    modules: Sequence[Vector] = ()  # their centres, on a disk whose strips are not radial
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,10 +82,6 @@ class Calibration:
     energy_loss: float = 0.0  # GeV a radiation length
     origin: Vector = (0.0, 0.0, 0.0)
     axes: Sequence[Vector] = ((1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0))
-    # For disks whose strips are parallel within a module: the modules' sorted ids, and their phi.
-    strips: Mapping[int, tuple[Sequence[int], Sequence[float]]] = dataclasses.field(
-        default_factory=dict
-    )
 
     def local(self, points: np.ndarray) -> np.ndarray:
         """Convert [N, 3] x, y and z to the detector's frame."""
@@ -112,5 +108,4 @@ class Calibration:
             [Surface(**each) for each in saved["surfaces"]],
             Field(**saved["field"] | {"tesla": tesla}),
             *(saved[key] for key in ("energy_loss", "origin", "axes")),
-            {int(layer): tuple(modules) for layer, modules in saved["strips"].items()},
         )

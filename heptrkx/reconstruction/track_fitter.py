@@ -1,15 +1,15 @@
 """The native track fit, for one calibration of a detector."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from heptrkx.data.indexing import row_finder, rows_of
+from heptrkx.data.indexing import rows_of
 from heptrkx.errors import InputError
-from heptrkx.event.calibration import PASSIVE, Calibration
+from heptrkx.event.calibration import PASSIVE, Calibration, Surface
 from heptrkx.event.geometry import cartesian
 from heptrkx.event.hits import Hits
 from heptrkx.system import native
@@ -33,11 +33,7 @@ class TrackFitter:
         surface = rows_of(hits.layer, self._layers)
         if (surface < 0).any():
             surface[surface < 0] = self._nearest_surfaces(points[surface < 0])
-        table["surface"], table["strip_phi"] = surface, np.nan
-        if hits.module_id is not None and self.calibration.strips:
-            rows = np.flatnonzero(np.isin(self._layers, [*self.calibration.strips])[surface])
-            find_module, phi = self._strips
-            table["strip_phi"][rows] = phi[find_module(self._key(surface[rows], hits.module_id[rows]))]
+        table["surface"] = surface
         return table
 
     def fit(self, measurements: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -74,24 +70,14 @@ class TrackFitter:
         return np.array([each.layer for each in self.calibration.surfaces], np.int64)
 
     @functools.cached_property
-    def _strips(self) -> tuple[Callable[[np.ndarray], np.ndarray], np.ndarray]:
-        """What finds a module by its key, and the modules' angles, with a last NaN for any other."""
-        keys, angles = [], []
-        for layer, (modules, phi) in self.calibration.strips.items():
-            keys.append(self._key(np.argmax(self._layers == layer), np.array(modules)))
-            angles.append(phi)
-        return row_finder(np.concatenate(keys)), np.concatenate([*angles, [np.nan]])
-
-    def _key(self, surface: Any, module_id: np.ndarray) -> np.ndarray:
-        return module_id.astype(np.int64) * len(self._layers) + surface
-
-    @functools.cached_property
     def _detector(self) -> dict[str, Any]:
         own, field, shapes = self.calibration, self.calibration.field, native.names("shape")
         surfaces = np.zeros(len(own.surfaces), native.struct("surface"))
-        for name in surfaces.dtype.names or ():
+        for name in {*Surface._fields} - {"layer", "modules"}:
             values = [getattr(each, name) for each in own.surfaces]
             surfaces[name] = [*map(shapes.index, values)] if name == "shape" else values
+        surfaces["n_modules"] = counts = [len(each.modules) for each in own.surfaces]
+        surfaces["first_module"] = np.cumsum(counts) - counts
         grid = {key: getattr(field, key) for key in ("r_step", "z_first", "z_step")}
         return grid | {
             "centre": list(field.centre),
@@ -99,6 +85,8 @@ class TrackFitter:
             "axes": np.ravel(own.axes).tolist(),
             "surfaces": surfaces,
             "n_surfaces": len(surfaces),
+            "modules": np.array([x for each in own.surfaces for x in each.modules], float),
+            "n_modules": sum(counts),
             "field": np.ascontiguousarray(field.tesla),
             "n_r": field.tesla.shape[0],
             "n_z": field.tesla.shape[1],

@@ -92,7 +92,9 @@ def crossings(particles: Particles, kind: str, rng: np.random.Generator) -> pd.D
     geometry, field = generic_detector()[1], magnetic_field(kind)
     quiet = acts.logging.FATAL
     with tempfile.TemporaryDirectory() as folder:
-        particle_table(particles, rng).to_csv(Path(folder, "event000000000-particles.csv"), index=False)
+        particle_table(particles, rng).to_csv(
+            Path(folder, "event000000000-particles.csv"), index=False
+        )
         job = sequencer(folder)
         names = {"inputStem": "particles", "outputParticles": "given"}
         job.addReader(acts.examples.CsvParticleReader(level=quiet, inputDir=folder, **names))

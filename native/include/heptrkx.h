@@ -160,6 +160,9 @@ typedef struct {
   double thickness;         // in radiation lengths
   double sigma_u, sigma_v;  // the errors of a hit around the axis, and across that
   double sigma_head_on;     // adds to sigma_v for a track along the normal, which hits few cells
+  // If a disk's strips are parallel within each module, and not radial: where its modules are
+  // listed.
+  int32_t first_module, n_modules;
 } heptrkx_surface;
 
 // Its surfaces and its field are in its own frame, whose third axis lies along the beam.
@@ -167,6 +170,8 @@ typedef struct {
   double origin[3], axes[9];
   const heptrkx_surface* surfaces;
   int32_t n_surfaces;
+  const double* modules;  // [n_modules, 3] their centres
+  int32_t n_modules;
   // [n_r, n_z, 4] on a grid of at least 2 by 2 from r = 0: the parts along r, z, x and y.
   const double* field;
   int32_t n_r, n_z;
@@ -177,7 +182,6 @@ typedef struct {
 
 typedef struct {
   double x, y, z;
-  double strip_phi;  // on a disk, the direction of sigma_v; NaN for the radial one
   int32_t surface;
 } heptrkx_fit_hit;
 

@@ -26,6 +26,11 @@ struct Detector : heptrkx_detector {
 constexpr double kBending = 0.299792458e-3;  // radians a mm, at 1 GeV across 1 T
 
 inline bool is_sound(const Detector& detector) {
+  for (int32_t at = 0; at < detector.n_surfaces; ++at) {
+    const int64_t first = detector.surfaces[at].first_module,
+                  count = detector.surfaces[at].n_modules;
+    if (first < 0 || count < 0 || first + count > detector.n_modules) return false;
+  }
   return detector.n_r >= 2 && detector.n_z >= 2 && detector.r_step > 0 && detector.z_step > 0;
 }
 inline bool has_surface(const Detector& detector, int32_t surface) {
@@ -78,6 +83,21 @@ inline bool covers(const Surface& surface, const Point& at) {
   if (!~surface.sectors) return true;
   const double sector = (std::atan2(at.y, at.x) + kPi) * (16 / kPi);
   return surface.sectors >> int(smaller(sector, 31.0)) & 1;
+}
+
+// Returns the point towards which the strips run at a hit on a disk. Modules that overlap are told
+// apart by their z, and not by their ids, which differ between files of one detector.
+inline Point strips_towards(const Detector& detector, const Surface& surface, const Point& hit) {
+  constexpr double kDepthWeight = 1e4;
+  Point nearest = hit;
+  double least = INFINITY;
+  for (int32_t at = 0; at < surface.n_modules; ++at) {
+    const Point centre = point_at(detector.modules + 3 * (int64_t{surface.first_module} + at));
+    const Point offset = centre - hit;
+    const double distance = offset.dot(offset) + kDepthWeight * offset.z * offset.z;
+    if (distance < least) least = distance, nearest = centre;
+  }
+  return nearest;
 }
 
 // The material of one crossing of a surface.

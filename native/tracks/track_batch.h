@@ -136,11 +136,10 @@ class TrackBatch {
 
   void load_hit(size_t node, int lane) {
     const Waypoint& point = guesses[lane].points[node - 1];
-    const heptrkx_fit_hit& hit = hits_[point.hit];
-    const Surface& surface = detector_.surfaces[hit.surface];
+    const Surface& surface = detector_.surfaces[hits_[point.hit].surface];
     Point u = around_axis(point.position), v{0, 0, 1};
     if (surface.shape == SHAPE_DISK) {
-      if (!std::isnan(hit.strip_phi)) u = {-std::sin(hit.strip_phi), std::cos(hit.strip_phi), 0};
+      if (surface.n_modules) u = around_axis(strips_towards(detector_, surface, point.position));
       v = u.cross(v);
     } else if (surface.shape == SHAPE_CLOUD) {
       v = point.direction.cross(u).unit();

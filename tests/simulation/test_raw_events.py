@@ -10,7 +10,7 @@ import pytest
 import heptrkx
 from heptrkx.data.hits.trackml_layers import bending_radius
 from heptrkx.simulation.fatras import magnetic_field
-from heptrkx.simulation.solenoid import field_map
+from heptrkx.simulation.solenoid import coil_field, field_map
 from tests.support import command, launch, needs, read_raw
 
 
@@ -117,10 +117,10 @@ def test_without_pyacts_the_extra_is_named(tmp_path, monkeypatch):
 
 
 def test_the_coils_field_has_no_sources_and_falls_off():
-    r, z, radial, along = field_map().T.reshape(4, -1, 24)  # [z, r]
-    assert along[z == 0][0] == pytest.approx(2) and along[z == 2750][0] == pytest.approx(
-        1.06, abs=0.02
-    )
+    r, z = np.meshgrid(np.arange(0.0, 1151, 50), np.arange(-3400.0, 3401, 50))
+    radial, along = coil_field(r, z)
+    assert along[z == 0][0] == pytest.approx(2)
+    assert along[z == 2600][0] == pytest.approx(1.086, abs=0.005)  # by the formula for a coil's end
     outflow = np.gradient(r * radial, 50, axis=1)[1:-1, 4:16] / r[1:-1, 4:16]
     fall = np.gradient(along, 50, axis=0)[1:-1, 4:16]
     assert np.abs(outflow + fall).max() < 0.02 * np.abs(fall).max()
@@ -132,8 +132,8 @@ def test_acts_is_given_that_field():
 
     field = magnetic_field("solenoid")
     found = field.getField(acts.Vector3(300, 0, 2000), field.makeCache(acts.MagneticFieldContext()))
-    (wanted,) = (rows := field_map())[(rows[:, 0] == 300) & (rows[:, 1] == 2000), 2:]
-    assert [found[at] / acts.UnitConstants.T for at in (0, 2)] == pytest.approx(wanted, rel=1e-3)
+    (wanted,) = (rows := field_map())[(rows[:, :3] == (300, 0, 2000)).all(axis=1), 3:]
+    assert [found[at] / acts.UnitConstants.T for at in range(3)] == pytest.approx(wanted, rel=1e-3)
 
 
 def test_the_telescopes_tracks_are_straight_and_run_both_ways(telescope):

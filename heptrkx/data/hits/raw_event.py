@@ -103,7 +103,9 @@ def with_truth(
         _fill(known, ids, first_hits | {"particle_id": particle_id[inner_first[first]]})
         if "px" in at_hits:  # one that changes from hit to hit is not that at the vertex
             rows = rows_of(particle_id, ids)
-            has_turned[rows[(rows >= 0) & (at_hits["px"] != np.append(known["px"], 0)[rows])]] = True
+            has_turned[rows[(rows >= 0) & (at_hits["px"] != np.append(known["px"], 0)[rows])]] = (
+                True
+            )
     if listed is not None:
         _fill(known, ids, listed)
         has_turned &= ~np.isin(ids, listed["particle_id"] if "px" in listed else [])

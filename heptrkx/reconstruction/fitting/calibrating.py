@@ -7,6 +7,7 @@ the squared pulls that the fit leaves in it to those that it should leave.
 import logging
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from heptrkx.event.geometry import Geometry, cartesian
 from heptrkx.event.hits import Hits
 from heptrkx.event.truth import Truth
 from heptrkx.reconstruction.fitting.field_fit import fit_field
-from heptrkx.reconstruction.fitting.outlines import module_directions, outline_layers
+from heptrkx.reconstruction.fitting.outlines import module_centres, outline_layers
 from heptrkx.reconstruction.fitting.sample import Sample
 from heptrkx.reconstruction.track_fitter import TrackFitter
 from heptrkx.system import native
@@ -24,14 +25,16 @@ from heptrkx.system.stop_requests import stop_if_requested
 
 log = logging.getLogger(__name__)
 
-# A thickness in radiation lengths, and three variances in mm^2. They start so large that no good hit
-# is taken for an outlier.
-_START, _LEAST, _MOST = (0.02, 4.0, 4.0, 4.0), (1e-6, 1e-6, 1e-6, 1e-8), (10.0, 1e4, 1e4, 1e4)
 _PIPE, _SUPPORT = 2e-3, 1e-4  # the thickness of a tube, until the tracks say otherwise
+# These are so large that no good hit is taken for an outlier.
+_START: dict[str, Any] = {"thickness": 0.02, "sigma_u": 2.0, "sigma_v": 2.0, "sigma_head_on": 2.0}
+_START_OF_TUBES: dict[str, Any] = {"thickness": _PIPE}
+_LEAST, _MOST = (1e-6, 1e-6, 1e-6, 1e-8), (10.0, 1e4, 1e4, 1e4)  # a thickness, and three variances
 _PRIOR_PULLS = 3  # how many pulls the usual value of a layer's volume counts for
 _ROUNDS, _INERTIA = (12, 20), 0.6
 _USUAL_LOSS = 0.035  # GeV a radiation length, as in silicon
 _LONG = 5  # times sigma_u: the least sigma_v of strips, whose direction matters
+_BETTER = 0.8  # the share of the squared pulls that strips which are not radial may leave
 _OTHER_FIELD = 0.05  # the share by which a given field may disagree with the true momenta
 _FEWEST_TRACKS = 10
 
@@ -44,8 +47,11 @@ def calibrate(
     if geometry:
         calibration = replace(calibration, origin=geometry.origin, axes=geometry.axes)
     points = calibration.local(cartesian(sample.hits.position))
-    field = given or fit_field(sample, calibration, np.array(geometry.field if geometry else (0, 0, 1)))
+    field = given or fit_field(
+        sample, calibration, np.array(geometry.field if geometry else (0, 0, 1))
+    )
     surfaces = outline_layers(sample.hits.layer, points)
+    surfaces = [x._replace(**_START_OF_TUBES if x.layer == PASSIVE else _START) for x in surfaces]
     calibration = replace(calibration, surfaces=surfaces, field=field, energy_loss=_USUAL_LOSS)
     fit = _DetectorFit(sample, calibration)
     fit.adjust_variances(_ROUNDS[0])
@@ -57,6 +63,13 @@ def calibrate(
     return replace(fit.calibration, surfaces=kept)
 
 
+def with_material_of(events: Iterable[tuple[Hits, Truth]], known: Calibration) -> Calibration:
+    """Fit the material and the resolutions again, to events that are too few for the rest."""
+    fit = _DetectorFit(Sample.of(events), known)
+    fit.adjust_variances(_ROUNDS[1])
+    return fit.calibration
+
+
 class _DetectorFit:
     def __init__(self, sample: Sample, calibration: Calibration) -> None:
         self._sample, self.calibration, surfaces = sample, calibration, calibration.surfaces
@@ -65,10 +78,10 @@ class _DetectorFit:
         self._is_tube = np.array([each.layer == PASSIVE for each in surfaces])
         volumes = [f"{each.shape} {layer_ids(each.layer)[0]}" for each in surfaces]
         self._volume = np.unique(volumes, return_inverse=True)[1]
-        self._of_tubes = np.append(_PIPE, np.full(self._is_tube.sum() - 1, _SUPPORT))
-        start = np.tile(_START, (len(surfaces), 1))
-        start[self._is_tube, 0] = _PIPE
-        self._set_variances(start)
+        self._of_tubes = np.where(np.arange(self._is_tube.sum()) == 0, _PIPE, _SUPPORT)
+        errors = np.square([(x.sigma_u, x.sigma_v, x.sigma_head_on) for x in surfaces])
+        start = np.column_stack([[each.thickness for each in surfaces], errors])
+        self._variances = np.clip(start, _LEAST, _MOST)
 
     def adjust_variances(self, rounds: int) -> None:
         step = np.zeros(self._variances.shape)
@@ -83,20 +96,24 @@ class _DetectorFit:
 
     def choose_strips(self, points: np.ndarray) -> None:
         """A disk's strips are either radial, or parallel within each module."""
-        hits, surfaces = self._sample.hits, self.calibration.surfaces
-        long = [at for at, x in enumerate(surfaces) if x.shape == "disk" and np.hypot(x.sigma_v, x.sigma_head_on) > _LONG * x.sigma_u]
-        if hits.module_id is None or not long:
+        hits, radial = self._sample.hits, self.calibration
+        if hits.module_id is None:
             return
-        strips = {}
-        for layer in (surfaces[at].layer for at in long):
-            strips[layer] = module_directions(hits.module_id[rows := hits.layer == layer], points[rows])
-        radial = self._evidence()[0, :, 1]
-        self._set_strips(strips)
-        gain = np.bincount(self._volume, radial - self._evidence()[0, :, 1]) / (
-            np.bincount(self._volume, radial) + _PRIOR_PULLS
+        parallel = list(radial.surfaces)
+        for at, own in enumerate(radial.surfaces):
+            if own.shape == "disk" and own.sigma_v > _LONG * own.sigma_u:
+                rows = hits.layer == own.layer
+                parallel[at] = own._replace(
+                    modules=module_centres(hits.module_id[rows], points[rows])
+                )
+        before = np.bincount(self._volume, self._evidence()[0, :, 1])
+        self.calibration = replace(radial, surfaces=parallel)
+        after = np.bincount(self._volume, self._evidence()[0, :, 1])
+        is_better = (after < _BETTER * before)[self._volume].tolist()
+        both = zip(radial.surfaces, parallel, is_better, strict=True)
+        self.calibration = replace(
+            radial, surfaces=[new if wins else old for old, new, wins in both]
         )
-        better = (surfaces[at].layer for at in long if gain[self._volume[at]] > 0.05)
-        self._set_strips({layer: strips[layer] for layer in better})
 
     def adjust_momenta(self) -> None:
         """Set the energy loss and the field's strength so that the fitted momenta are unbiased."""
@@ -108,7 +125,10 @@ class _DetectorFit:
         rows = np.isfinite(truth * qop * slope) & (truth != 0)
         if not own.field.gives_momentum or rows.sum() < _FEWEST_TRACKS:
             return
-        columns, misses = np.stack([-truth, slope])[:, rows] / sigma[rows], ((truth - qop) / sigma)[rows]
+        columns, misses = (
+            np.stack([-truth, slope])[:, rows] / sigma[rows],
+            ((truth - qop) / sigma)[rows],
+        )
         solution = np.array([np.median((qop / np.where(rows, truth, 1))[rows]) - 1, 0])
         to_usual = 1 - own.energy_loss / _USUAL_LOSS
         if own.field.source == "given" and abs(solution[0]) > _OTHER_FIELD:
@@ -156,10 +176,6 @@ class _DetectorFit:
             fitted = {"sigma_u": u, "sigma_v": v, "sigma_head_on": head_on}
             surfaces.append(surface._replace(thickness=float(own[0]), **fitted))
         self.calibration = replace(self.calibration, surfaces=surfaces)
-
-    def _set_strips(self, strips: dict) -> None:
-        self.calibration = replace(self.calibration, strips=strips)
-        self._measurements = TrackFitter(self.calibration).measurements(self._sample.track_hits)
 
 
 def _true_starts(sample: Sample) -> np.ndarray:

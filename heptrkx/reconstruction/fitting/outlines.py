@@ -1,12 +1,11 @@
 """The shapes of a detector's layers, as their hits outline them."""
 
-from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
 
 from heptrkx.event.calibration import EVERY_SECTOR, PASSIVE, Shape, Surface
-from heptrkx.event.geometry import wrap
+from heptrkx.event.geometry import Vector, cartesian, wrap
 from heptrkx.event.hits import NO_LAYER
 
 _THIN = 0.4  # the most that a surface is deep, as a share of its length
@@ -46,13 +45,14 @@ def _outline(number: int, r: np.ndarray, phi: np.ndarray, z: np.ndarray) -> Surf
     return Surface(number, shape, float(across.mean()), float(low), float(high), sectors)
 
 
-def module_directions(
-    module_id: np.ndarray, points: np.ndarray
-) -> tuple[Sequence[int], Sequence[float]]:
-    """Return the ids of one layer's modules, and the phi of the middle of each."""
+def module_centres(module_id: np.ndarray, points: np.ndarray) -> list[Vector]:
+    """Return the middle, in r, phi and z, of each module of one layer."""
     ids, first, module = np.unique(module_id, return_index=True, return_inverse=True)
-    phi = np.arctan2(points[:, 1], points[:, 0])
-    offset, low, high = wrap(phi - phi[first][module]), np.zeros(len(ids)), np.zeros(len(ids))
+    own = np.stack(
+        [np.hypot(*points.T[:2]), np.arctan2(points[:, 1], points[:, 0]), points[:, 2]], 1
+    )
+    offset, low, high = own - own[first][module], np.zeros((len(ids), 3)), np.zeros((len(ids), 3))
+    offset[:, 1] = wrap(offset[:, 1])
     np.minimum.at(low, module, offset)
     np.maximum.at(high, module, offset)
-    return ids.tolist(), (phi[first] + (low + high) / 2).round(4).tolist()
+    return cartesian((own[first] + (low + high) / 2).T).round(1).tolist()

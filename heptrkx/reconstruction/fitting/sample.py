@@ -32,7 +32,9 @@ class Sample:
         parts, owners, columns, n_particles = list[Hits](), [], [], 0
         for hits, truth in events:
             parts.append(replace(hits, clusters=None))
-            owners.append(np.where(truth.particle_rows < 0, 0, truth.particle_rows + n_particles + 1))
+            owners.append(
+                np.where(truth.particle_rows < 0, 0, truth.particle_rows + n_particles + 1)
+            )
             columns.append([truth.column(name) for name in _COLUMNS])
             n_particles += truth.n_particles
             if sum(map(len, parts)) >= _MOST_HITS or len(parts) >= _MOST_EVENTS:
