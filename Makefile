@@ -79,6 +79,7 @@ lint: setup
 pretrained: setup
 	.venv/bin/python scripts/make_pretrained.py trackml-pixel $(DATA)/raw/particles
 	.venv/bin/python scripts/make_pretrained.py trackml-full $(DATA)/raw/particles
+	$(RUN) scripts.calibrate_pretrained $(DATA)/raw heptrkx/pretrained/trackml-*
 
 bench: .venv/.bench
 	$(RUN) benchmarks.speed $(DATA)/trackml-1gev

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 __all__ = [
     *("Callback", "Cartesian", "Config", "Coordinates", "EventGraph", "InputError"),
     *("TrainingError", "batches", "build_graphs", "compare", "convert", "doctor", "evaluate"),
-    *("export", "inspect", "install_horovod", "layers", "load", "load_config", "plan", "predict"),
-    *("read_graphs", "reconstruct", "report", "score_edges", "simulate", "train"),
+    *("export", "fit", "inspect", "install_horovod", "layers", "load", "load_config", "plan"),
+    *("predict", "read_graphs", "reconstruct", "report", "score_edges", "simulate", "train"),
 ]
 
 

@@ -21,7 +21,7 @@ from heptrkx.settings import loading
 from heptrkx.settings.loading import ConfigSource, Overrides
 from heptrkx.settings.sections import Config
 from heptrkx.settings.values import DataSource, PathLike
-from heptrkx.system.outputs import deliver
+from heptrkx.system.outputs import deliver, deliver_both
 from heptrkx.system.stop_requests import heeded
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ def batches(
 
 
 def load(run: PathLike, *, checkpoint: Which = None, overrides: Overrides = ()) -> "LoadedModel":
-    """Open a run for data in memory: `score(graph)` gives [E], and `reconstruct(hits)` [N].
+    """Open a run for data in memory: `score(graph)`, `reconstruct(hits)` and `tracks(hits)`.
 
     >>> heptrkx.load("pretrained:trackml-pixel").reconstruct(hits)
     """
@@ -150,21 +150,49 @@ def reconstruct(
     data: DataSource,
     output: PathLike,
     *,
+    tracks: PathLike | None = None,
     checkpoint: Which = None,
     overrides: Overrides = (),
 ) -> dict[str, Any]:
-    """Find the tracks in raw hits, without truth, and write them to the CSV file `output`.
+    """Find the tracks in raw hits, without truth. Under a launcher the ranks share the events.
 
-    It has `event_id,hit_id,track_id` for every hit, with track 0 for none. Ranks share the events.
+    `output` gets `event_id,hit_id,track_id` for every hit, with track 0 for none. `tracks` gets a
+    row for each track, with its fitted parameters. Each is CSV, Parquet or ROOT, by its name.
 
-    >>> heptrkx.reconstruct("pretrained:trackml-pixel", "raw/", "tracks.csv")
+    >>> heptrkx.reconstruct("pretrained:trackml-pixel", "raw/", "hits.csv", tracks="tracks.csv")
     """
     from heptrkx.data.hits.in_memory import as_files
     from heptrkx.inference import reconstruction
 
     trained = _opened(run, checkpoint, overrides)
     with as_files(data) as files:
-        return deliver(output, partial(reconstruction.reconstruct, trained, files))
+        return deliver_both(output, tracks, partial(reconstruction.reconstruct, trained, files))
+
+
+def fit(
+    run: PathLike,
+    data: DataSource,
+    hits: PathLike,
+    tracks: PathLike,
+    *,
+    checkpoint: Which = None,
+    overrides: Overrides = (),
+) -> dict[str, Any]:
+    """Fit tracks that something else has found in the raw hits `data`, with the run's detector.
+
+    `hits` is a table of `event_id`, `hit_id` and `track_id`. `tracks` is as in `reconstruct`.
+
+    >>> heptrkx.fit("pretrained:trackml-pixel", "raw/", "hits.csv", "tracks.csv")
+    """
+    from heptrkx.data.hits.in_memory import as_files
+    from heptrkx.data.sources import matches_of
+    from heptrkx.inference import refitting
+
+    trained, (found, *others) = _opened(run, checkpoint, overrides), matches_of(hits)
+    if others:
+        raise InputError(f"{hits}: names several files, but the tracks must be in one")
+    with as_files(data) as files:
+        return deliver(tracks, partial(refitting.refit, trained, files, found))
 
 
 def score_edges(
@@ -207,9 +235,7 @@ def predict(
     from heptrkx.inference import prediction
 
     write = partial(prediction.predict, _opened(run, checkpoint, overrides), data)
-    if submission is None:
-        return deliver(output, lambda folder: write(folder, None))
-    return deliver(output, lambda folder: deliver(submission, partial(write, folder)))
+    return deliver_both(output, submission, write)
 
 
 def report(

@@ -65,6 +65,7 @@ def pack(run: RunFolder, target: Path) -> None:
     copy.checkpoints.save(dataclasses.replace(run.checkpoints.chosen("latest"), optimiser={}), 1)
     if run.construction.exists():
         shutil.copy(run.construction, target)
+        shutil.copy(run.detector, target)
         for stage in Stages(run).fitted().models:
             pack(Stages(run).run(stage.name), Stages(copy).run(stage.name).path)
 

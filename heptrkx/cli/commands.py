@@ -7,6 +7,7 @@ from heptrkx.cli.running import Command
 _FOLDER = output("OUT_DIR", "where to write")
 _GENERATORS = ("builtin", "acts", "telescope")
 _MPI = "auto takes the MPI on the PATH, or else Open MPI's wheel; none builds Gloo alone"
+_TABLE = ".csv, .csv.gz, .parquet or .root"
 _EACH_OWN = "labelled events to measure all on; default each run's validation events"
 
 COMMANDS = [
@@ -71,9 +72,23 @@ COMMANDS = [
     ),
     Command(
         "Find the tracks in raw hits, and write each hit's track. The hits need no truth.",
-        "heptrkx reconstruct pretrained:trackml-pixel --data raw/ -o tracks.csv",
-        [*flags.of_a_run(), output("TRACKS.csv")],
+        "heptrkx reconstruct pretrained:trackml-pixel --data raw/ -o hits.csv --tracks tracks.csv",
+        [
+            *flags.of_a_run(),
+            output("HITS.csv", f"each hit's track; {_TABLE}"),
+            flag("--tracks", "TRACKS.csv", "also fit the tracks, and write a row for each"),
+        ],
         results.reconstruction,
+    ),
+    Command(
+        "Fit tracks that something else has found, with a trained model's detector.",
+        "heptrkx fit pretrained:trackml-pixel --data raw/ --hits hits.csv --tracks tracks.csv",
+        [
+            *flags.of_a_run(),
+            flag("--hits", "HITS.csv", "a table of event_id, hit_id and track_id", required=True),
+            flag("--tracks", "TRACKS.csv", f"what to write; {_TABLE}", required=True),
+        ],
+        results.fit,
     ),
     Command(
         "Measure a trained model on labelled events.",

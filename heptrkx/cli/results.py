@@ -108,7 +108,17 @@ def reconstruction(result: dict[str, Any]) -> str:
     if result["skipped"]:
         rows.append(("inputs skipped", len(result["skipped"])))
     seconds = f"{result['seconds_per_event']:.3g}, without start-up and files"
-    return table([*rows, ("seconds an event", seconds), ("written to", result["path"])])
+    rows += [("seconds an event", seconds), ("written to", result["path"])]
+    return table(rows + (_of_the_fit(result) if "tracks_path" in result else []))
+
+
+def fit(result: dict[str, Any]) -> str:
+    return table([(name, result[name]) for name in ("events", "tracks")] + _of_the_fit(result))
+
+
+def _of_the_fit(result: dict[str, Any]) -> list[tuple[str, Any]]:
+    rows = [("tracks not fitted", result["unfitted_tracks"]), ("field assumed", result["field"])]
+    return [*rows, ("fits written to", result["tracks_path"])]
 
 
 def evaluation(metrics: dict[str, Any]) -> str:

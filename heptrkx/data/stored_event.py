@@ -88,7 +88,17 @@ class StoredEvent:
             if required or column is not None:
                 table[name] = values
 
-        for name in ("pt", "eta", "vr", *(f"after_{step}" for step in steps)):
+        for name in (
+            "pt",
+            "eta",
+            "phi",
+            "q",
+            "vr",
+            "vx",
+            "vy",
+            "vz",
+            *(f"after_{step}" for step in steps),
+        ):
             read(name, np.nan, required=False)
         read("hits", here)
         for name, least in (("layer_hits", "hits"), ("all_hits", "layer_hits")):

@@ -1,20 +1,27 @@
-"""Files of tracks, as TrackML took them: event_id, hit_id and track_id for each hit."""
+"""The two files of tracks: each hit's track, as TrackML took it, and a row for each track."""
 
 import re
-import zlib
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from types import TracebackType
 
 import numpy as np
 
 from heptrkx.data.dataset import Dataset, event_name
+from heptrkx.data.messages import held_messages
 from heptrkx.data.store import paths
 from heptrkx.data.stored_event import hit_id_problem
-from heptrkx.data.tables.writing import check_csv_name, writing_csv
+from heptrkx.data.tables.opening import open_table
+from heptrkx.data.tables.writing import Lists, TableWriter, check_table_name
 from heptrkx.errors import InputError, writing_to
-from heptrkx.system.compressed import opened
+from heptrkx.event.tracks import COVARIANCES, PARAMETERS, Tracks
 
-_HEADER = b"event_id,hit_id,track_id\n"
+_OF_HITS = ["event_id", "hit_id", "track_id"]
+_OF_TRACKS = [
+    *("event_id", "track_id", "n_hits", "n_holes", "score", "chi2", "ndf", *PARAMETERS),
+    *sorted(COVARIANCES, key=lambda name: name.startswith("cov")),
+    *("pt", "eta", "charge", "fitted", "n_outliers", "field_tesla"),
+]
 
 
 def check_submission(dataset: Dataset, path: Path) -> None:
@@ -25,30 +32,52 @@ def check_submission(dataset: Dataset, path: Path) -> None:
                 f"{dataset.label}: a submission needs an id for each hit, but {problem}. If the "
                 "files hold them in another array: --set data.attributes.hit_id=NAME"
             )
-    check_track_file(path)
+    check_track_files(path, None)
 
 
-def check_track_file(path: Path) -> None:
-    """Refuse to replace anything but an earlier file of tracks."""
-    check_csv_name(path)
-    with writing_to(path), suppress(FileNotFoundError):
-        with suppress(EOFError, zlib.error), opened(path) as file:
-            if file.read(len(_HEADER)) in (_HEADER, b""):
-                return
-        raise InputError(f"{path}: exists, and is not a submission; choose another name")
+def check_track_files(hits: Path | None, tracks: Path | None) -> None:
+    """Refuse to replace anything but an earlier file of the same kind."""
+    if hits and tracks and hits.resolve() == tracks.resolve():
+        raise InputError(f"{hits}: is named for both the hits and the tracks; give each a file")
+    kinds = (hits, _OF_HITS, "a submission"), (tracks, _OF_TRACKS, "a table of fitted tracks")
+    for path, columns, kind in kinds:
+        if path:
+            check_table_name(path)
+            with writing_to(path):
+                if path.exists() and not _may_be_replaced(path, columns):
+                    raise InputError(f"{path}: exists, and is not {kind}; choose another name")
 
 
-class TrackFile(ExitStack):
-    """The file appears when this is closed without an error. Unless `written`, it only checks."""
+def _may_be_replaced(path: Path, columns: list[str]) -> bool:
+    with path.open("rb") as file:
+        if not file.read(1):
+            return True
+    with suppress(InputError), held_messages():
+        table = open_table(path, columns)
+        lists = {*table.lists, *(f"n{name}" for name in table.lists)}  # and ROOT's counts of those
+        return [name for name in table.names if name not in lists] == columns
+    return False
 
-    def __init__(self, path: Path, written: bool = True) -> None:
-        super().__init__()
+
+def track_table(event_id: int, tracks: Tracks) -> dict[str, np.ndarray]:
+    """Return the columns that users get of an event's fitted tracks."""
+    known: dict[str, np.ndarray] = {
+        "event_id": np.full(len(tracks), event_id, np.int64),
+        "track_id": np.arange(len(tracks)) + 1,
+        "n_hits": tracks.sizes.astype(np.int32),
+        "score": np.full(len(tracks), np.nan),
+        **tracks.columns,
+    }
+    return {name: known[name] for name in _OF_TRACKS}
+
+
+class EventIds:
+    """If an event's name has no number, its id is its place in the file at this path."""
+
+    def __init__(self, path: Path | None) -> None:
         self._path, self._names = path, dict[int, str]()
-        self._file = self.enter_context(writing_csv(path)) if written else None
-        self._write(_HEADER)
 
-    def add(self, name: str, hit_id: np.ndarray, track_id: np.ndarray) -> None:
-        """Write an event's rows. If its name has no number, its id is its place in the file."""
+    def add(self, name: str) -> int:
         if (number := event_number(name)) is None:
             number = len(self._names)
         if number in self._names:
@@ -57,14 +86,42 @@ class TrackFile(ExitStack):
                 f"{self._path}; reconstruct them into separate files"
             )
         self._names[number] = name
-        if self._file:
-            rows = zip(hit_id.tolist(), track_id.tolist(), strict=True)
-            self._write("".join(f"{number},{hit},{track}\n" for hit, track in rows).encode())
+        return number
 
-    def _write(self, text: bytes) -> None:
-        if self._file:
-            with writing_to(self._path):
-                self._file.write(text)
+
+class TrackFiles(ExitStack):
+    """The files appear when this is closed without an error. Unless `written`, it only checks."""
+
+    def __init__(self, hits: Path | None, tracks: Path | None, written: bool = True) -> None:
+        super().__init__()
+        self._ids, self._tables = EventIds(hits or tracks), dict[str, TableWriter]()
+        with ExitStack() as opening:
+            for tree, path in (("hits", hits), ("tracks", tracks)):
+                if path and written:
+                    self._tables[tree] = opening.enter_context(TableWriter(path, tree))
+            self.push(opening.pop_all())
+        self.push(self._finish)
+
+    def add(self, name: str, hit_id: np.ndarray, tracks: Tracks) -> None:
+        number = self._ids.add(name)
+        self.add_hits(number, hit_id, tracks.track_id)
+        if table := self._tables.get("tracks"):
+            of_hits = {"hit_ids": hit_id[tracks.hits].astype(np.int64), **tracks.hit_columns}
+            lists = {key: Lists(values, tracks.offsets) for key, values in of_hits.items()}
+            table.add({**track_table(number, tracks), **lists})
+
+    def add_hits(self, event_id: int, hit_id: np.ndarray, track_id: np.ndarray) -> None:
+        if table := self._tables.get("hits"):
+            ids = hit_id if hit_id.dtype == np.uint64 else hit_id.astype(np.int64)
+            columns = np.full(len(ids), event_id, np.int64), ids, track_id.astype(np.int64)
+            table.add(dict(zip(_OF_HITS, columns, strict=True)))
+
+    def _finish(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        """Both are written to their ends before either takes its name."""
+        for table in () if error else self._tables.values():
+            table.finish()
 
 
 def event_number(name: str) -> int | None:
@@ -87,12 +144,12 @@ def event_number(name: str) -> int | None:
 
 def write_submission(dataset: Dataset, predictions: Path, path: Path) -> None:
     """Write the tracks of a folder of predictions, counted from 1, with 0 for none."""
-    with TrackFile(path) as file:
-        for _, graphs in sorted(_events(dataset).items()):
+    with TrackFiles(path, None) as file:
+        for number, graphs in sorted(_events(dataset).items()):
             ids = np.concatenate([dataset.rows(paths.HIT_ID, at) for at in graphs])
             tracks = np.concatenate([_tracks(predictions, dataset.names[at]) for at in graphs])
             ids, first = np.unique(ids, return_index=True)  # sectors overlap
-            file.add(event_name(dataset.names[graphs[0]]), ids, tracks[first] + 1)
+            file.add_hits(number, ids, tracks[first] + 1)
 
 
 def _negative_id(dataset: Dataset, graph_ids: list[int]) -> str | None:

@@ -12,6 +12,7 @@ Shape = Literal["barrel", "disk", "cloud", "tube"]
 # An `unknown` field bends tracks, but its strength is only a guess. An `absent` one is 0.
 Source = Literal["fitted", "given", "unknown", "absent"]
 
+BENDING = 0.299792458e-3  # radians a mm, at 1 GeV across 1 T
 EVERY_SECTOR = 2**32 - 1
 PASSIVE = -2  # the layer of a surface that has no sensors
 
@@ -40,21 +41,49 @@ class Field:
     @property
     def peak(self) -> float:
         """The greatest strength on its axis."""
-        return float(np.linalg.norm(self.tesla[0], axis=1).max())
+        return float(np.linalg.norm(self._strongest))
 
     def scaled(self, factor: float) -> "Field":
         return replace(self, tesla=self.tesla * factor)
 
+    @property
+    def strength(self) -> float:
+        """The peak, with the sign of a field along the beam; or NaN if the field is unknown."""
+        sign = np.sign(self._strongest[1]) if self._is_along_the_beam else 1
+        return np.nan if self.source == "unknown" else round(float(sign * self.peak), 3)
+
     def __str__(self) -> str:
         if not self.gives_momentum:
             return "none" if self.source == "absent" else "unknown"
-        strongest = self.tesla[0, np.linalg.norm(self.tesla[0], axis=1).argmax()]
-        is_along = abs(strongest[1]) >= np.hypot(*strongest[2:])
-        size = np.copysign(self.peak, strongest[1]) if is_along else self.peak
-        is_uniform = (self.tesla == self.tesla[0, 0]).all()
-        shape = "uniform" if is_uniform else "not uniform"
+        way = "along" if self._is_along_the_beam else "across"
+        shape = "uniform" if (self.tesla == self.tesla[0, 0]).all() else "not uniform"
         origin = "as given" if self.source == "given" else "as fitted in training"
-        return f"{size:.3g} T {'along' if is_along else 'across'} the beam, {shape}, {origin}"
+        return f"{self.strength:.3g} T {way} the beam, {shape}, {origin}"
+
+    def statement(self) -> str:
+        """Say what the fit assumes, and why any of its columns are empty."""
+        remedy = "To give the field, in tesla or as a map: --set tracks.field=2"
+        if self.source == "absent":
+            return "there is no field, so tracks are fitted as straight lines and have no momentum"
+        if self.source == "unknown":
+            return (
+                "the field is unknown, since the run has had no true momenta to fit it to, so "
+                f"qop, pt and charge are empty. {remedy}"
+            )
+        if not self.has_sign:
+            return (
+                f"momenta assume a field of {self}. Its sign is unknown, since training had no "
+                f"true charges, so qop and charge are empty. {remedy}"
+            )
+        return f"momenta assume a field of {self}"
+
+    @property
+    def _strongest(self) -> np.ndarray:
+        return self.tesla[0, np.linalg.norm(self.tesla[0], axis=1).argmax()]
+
+    @property
+    def _is_along_the_beam(self) -> bool:
+        return bool(abs(self._strongest[1]) >= np.hypot(*self._strongest[2:]))
 
 
 class Surface(NamedTuple):

@@ -5,6 +5,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+PARAMETERS = ("d0", "z0", "phi", "theta", "qop")
+COVARIANCES = tuple(  # the upper triangle, row by row, with the roots of its diagonal
+    f"sigma_{one}" if one == other else f"cov_{one}_{other}"
+    for at, one in enumerate(PARAMETERS)
+    for other in PARAMETERS[at:]
+)
+
 
 @dataclass(frozen=True, eq=False)
 class Tracks:
@@ -14,6 +21,7 @@ class Tracks:
     hits: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # rows of its Hits
     offsets: np.ndarray = field(default_factory=lambda: np.zeros(1, int))
     columns: Mapping[str, np.ndarray] = field(default_factory=dict)  # a value for each track
+    hit_columns: Mapping[str, np.ndarray] = field(default_factory=dict)  # for each entry of `hits`
 
     @classmethod
     def from_ids(cls, track_id: np.ndarray) -> "Tracks":
@@ -45,15 +53,20 @@ class Tracks:
         """Keep the tracks that a mask marks."""
         offsets = np.append(0, np.cumsum(self.sizes[keep]))
         columns = {name: values[keep] for name, values in self.columns.items()}
-        return Tracks(self.n_hits, self.hits[keep[self.track_rows]], offsets, columns)
+        entries = keep[self.track_rows]
+        of_hits = {name: values[entries] for name, values in self.hit_columns.items()}
+        return Tracks(self.n_hits, self.hits[entries], offsets, columns, of_hits)
 
     def joined(self, other: "Tracks") -> "Tracks":
         """Append other tracks of the same event. A column that either lacks is NaN there."""
-        columns = {
-            name: np.concatenate(
-                [x.columns.get(name, np.full(len(x), np.nan)) for x in (self, other)]
-            )
-            for name in {**self.columns, **other.columns}
-        }
+        columns = _joined([(x.columns, len(x)) for x in (self, other)])
+        of_hits = _joined([(x.hit_columns, len(x.hits)) for x in (self, other)])
         offsets = np.append(self.offsets, other.offsets[1:] + len(self.hits))
-        return Tracks(self.n_hits, np.append(self.hits, other.hits), offsets, columns)
+        return Tracks(self.n_hits, np.append(self.hits, other.hits), offsets, columns, of_hits)
+
+
+def _joined(tables: list[tuple[Mapping[str, np.ndarray], int]]) -> dict[str, np.ndarray]:
+    return {
+        name: np.concatenate([table.get(name, np.full(rows, np.nan)) for table, rows in tables])
+        for name in dict.fromkeys(name for table, _ in tables for name in table)
+    }

@@ -1,5 +1,6 @@
 """Measuring a trained run on labelled data. Raw hits go through its chain, and are never stored."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -19,12 +20,15 @@ from heptrkx.tasks.edges import EdgeTask
 from heptrkx.tasks.scores import LabelledEvent
 from heptrkx.tasks.task import Measurement, Visitor
 
+log = logging.getLogger(__name__)
+
 
 def evaluate(run: TrainedRun, data: DataSource, visit: Visitor | None = None) -> Measurement:
     """Measure, and name any events that are unlike those of validation. All ranks call this."""
 
     def check_and_visit(event: LabelledEvent) -> None:
-        check.add_scored(event.findings, event.survey)
+        tracked = replace(event.findings, tracks=event.tracks or event.findings.tracks)
+        check.add_scored(tracked, event.survey)
         if visit:
             visit(event)
 
@@ -38,6 +42,8 @@ def evaluate(run: TrainedRun, data: DataSource, visit: Visitor | None = None) ->
         with run.scoring(data, "test") as scorer:
             check = run.event_check(stops=False)
             result = task.measure(scorer, check_and_visit)
+    if run.fitter and result.details.get("track_fit"):
+        log.info("%s", run.fitter.calibration.field.statement())
     if odd := check.finish(run.predictor.team):
         result.metrics["odd_events"] = odd
     return result

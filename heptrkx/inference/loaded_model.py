@@ -11,10 +11,16 @@ from heptrkx.data.hits.in_memory import hits_from
 from heptrkx.data.hits.raw_event import RawEvent
 from heptrkx.data.opening import as_dataset
 from heptrkx.errors import InputError
+from heptrkx.event.hits import Hits
+from heptrkx.event.tracks import Tracks
+from heptrkx.inference.event_tracks import EventTracks
 from heptrkx.inference.run_chain import ChainNetwork
+from heptrkx.inference.run_fitter import fitter_of
 from heptrkx.inference.trained_run import TrainedRun
 from heptrkx.reconstruction.chain import Chain
 from heptrkx.reconstruction.findings import Findings
+from heptrkx.reconstruction.fitting.stage import fitted
+from heptrkx.reconstruction.track_fitter import TrackFitter
 from heptrkx.settings.loading import Overrides, as_pairs
 from heptrkx.settings.values import PathLike
 from heptrkx.system.launch import detect
@@ -23,6 +29,7 @@ from heptrkx.tasks.scores import ScoredGraph
 log = logging.getLogger(__name__)
 
 _ALONE = {"distributed.mode": "single"}
+_TELLING_TRACKS = 200  # a detector that was estimated from fewer is estimated again
 
 
 class LoadedModel:
@@ -32,6 +39,7 @@ class LoadedModel:
         self._run = TrainedRun(run, checkpoint, dict(as_pairs(overrides)) | _ALONE)
         self._run.after(lambda: None, replace(detect(), launcher=None, rank=0, size=1))
         self._chain: Chain | None = None
+        self._fitter: TrackFitter | None = None
         self._check = self._run.event_check()
 
     def score(self, graph: Any) -> np.ndarray:
@@ -63,17 +71,44 @@ class LoadedModel:
             cells: TrackML's table of `hit_id`, `ch0`, `ch1` and `value`, for a model that uses it.
         """
         self._run.require_tracks()
-        event, placed = hits_from(hits, cells, self._run.config.data)
+        event, placed, _ = hits_from(hits, cells, self._run.config.data)
         track_id = np.zeros(len(placed), np.int32)
+        track_id[placed] = self._find(event, None).track_id
+        return track_id
+
+    def tracks(self, hits: Any, cells: Any = None) -> EventTracks:
+        """Find and fit the tracks of one event. The arguments are those of `reconstruct`.
+
+        Example:
+            model.tracks(hits).to_pandas().query("score > 0.9")["pt"].hist()
+        """
+        self._run.require_tracks()
+        event, placed, event_id = hits_from(hits, cells, self._run.config.data)
+        if not (fitter := self._fitter):
+            found = (
+                []
+                if self._run.fitter or not len(event)
+                else [(event, self._chain_of(event)(event).tracks)]
+            )
+            fitter = fitter_of(self._run, found)
+            if self._run.fitter or sum(len(x) for _, x in found) >= _TELLING_TRACKS:
+                self._fitter = fitter
+        return EventTracks(
+            self._find(event, fitter), placed, event_id, str(fitter.calibration.field)
+        )
+
+    def _find(self, event: Hits, fitter: TrackFitter | None) -> Tracks:
         if not len(event):
-            return track_id
-        if self._chain is None:
-            builder = self._run.builder(lambda: [RawEvent(event)])
-            self._chain = ChainNetwork(self._run, builder).chain
-        findings = self._chain(event)
+            return fitted(event, Tracks(0), fitter)[0] if fitter else Tracks(0)
+        findings = replace(self._chain_of(event), fitter=fitter)(event)
         for warning in findings.warnings:
             log.warning("%s", warning)
         self._check.add_scored(findings, findings.survey())
         self._check.conclude_so_far()
-        track_id[placed] = findings.tracks.track_id
-        return track_id
+        return findings.tracks
+
+    def _chain_of(self, event: Hits) -> Chain:
+        if self._chain is None:
+            builder = self._run.builder(lambda: [RawEvent(event)])
+            self._chain = ChainNetwork(self._run, builder).chain
+        return self._chain

@@ -1,4 +1,4 @@
-"""From raw hits to a file of tracks, an event at a time, with no truth."""
+"""From raw hits to files of tracks, an event at a time, with no truth."""
 
 import functools
 from collections import Counter
@@ -11,8 +11,9 @@ import numpy as np
 from heptrkx.data.hits.reading import RawData, require_raw
 from heptrkx.data.sources import holds_graphs, label_of
 from heptrkx.data.survey import Survey
-from heptrkx.data.track_files import TrackFile, check_track_file
+from heptrkx.data.track_files import TrackFiles, check_track_files
 from heptrkx.errors import InputError
+from heptrkx.event.tracks import Tracks
 from heptrkx.inference.run_chain import RawEvents
 from heptrkx.inference.trained_run import TrainedRun
 from heptrkx.performance.event_check import EventCheck
@@ -27,19 +28,23 @@ class _Outcome(NamedTuple):
 
     name: str
     hit_id: np.ndarray
-    track_id: np.ndarray
+    tracks: Tracks
     counts: Counts
     survey: Survey
     figures: dict[str, int]
 
 
-def reconstruct(run: TrainedRun, data: DataSource, output: Path) -> dict[str, Any]:
-    """Under a launcher the ranks share the events, and rank 0 alone writes."""
-    events = RawEvents(run, lambda: _open(run, data, output))
+def reconstruct(
+    run: TrainedRun, data: DataSource, output: Path, table: Path | None
+) -> dict[str, Any]:
+    """Tracks are fitted only for a `table` of them. Ranks share the events, and rank 0 writes."""
+    events, fit = RawEvents(run, lambda: _open(run, data, output, table)), {}
+    if table:
+        fit = {"field": str(events.add_the_fit(run).calibration.field), "tracks_path": str(table)}
     team, check, totals = events.team, run.event_check(), Counter[str]()
     own = (_outcome(findings, check) for _, findings in events.through(events.chain))
     with ExitStack() as stack:
-        file = team.together(lambda: stack.enter_context(TrackFile(output, team.rank == 0)))
+        file = team.together(lambda: stack.enter_context(TrackFiles(output, table, team.rank == 0)))
         total = len(events.raw.inputs) if events.raw.has_an_input_an_event else None
         bar = stack.enter_context(progress(None, "reconstructing", "event", total=total))
         while done := [x for x in team.allgather(team.together(lambda: next(own, None))) if x]:
@@ -52,7 +57,7 @@ def reconstruct(run: TrainedRun, data: DataSource, output: Path) -> dict[str, An
         odd = check.finish()
         team.together(file.close)
     result = {"odd_events": odd, "seconds_per_event": seconds, "ranks": team.size}
-    return {**totals, **result, "skipped": skipped, "path": str(output)}
+    return {**totals, **result, "skipped": skipped, "path": str(output), **fit}
 
 
 def _outcome(findings: Findings, check: EventCheck) -> _Outcome:
@@ -65,16 +70,18 @@ def _outcome(findings: Findings, check: EventCheck) -> _Outcome:
         "hits_without_position": hits.unplaced,
         "tracks": len(findings.tracks),
     }
+    if findings.fitter:
+        figures["unfitted_tracks"] = int((~findings.tracks.columns["fitted"]).sum())
     counts = check.counts_of(findings, survey)
-    return _Outcome(hits.name, hits.hit_id, findings.tracks.track_id, counts, survey, figures)
+    return _Outcome(hits.name, hits.hit_id, findings.tracks, counts, survey, figures)
 
 
-def _open(run: TrainedRun, data: DataSource, output: Path) -> RawData:
+def _open(run: TrainedRun, data: DataSource, output: Path, table: Path | None) -> RawData:
     run.require_tracks()
     try:
         raw = require_raw(data, run.config.data).without_truth()
     except InputError as error:
         hint = ". For graphs there is `heptrkx predict`" if holds_graphs(data) else ""
         raise InputError(f"{error}{hint}") from None
-    check_track_file(output)
+    check_track_files(output, table)
     return raw

@@ -3,6 +3,7 @@
 import itertools
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from logging import WARNING
 
 import numpy as np
@@ -14,11 +15,14 @@ from heptrkx.data.opening import as_dataset
 from heptrkx.errors import InputError, about, shared
 from heptrkx.event.graph import EventGraph
 from heptrkx.event.hits import Hits
+from heptrkx.event.tracks import Tracks
 from heptrkx.inference.native_predictor import NativePredictor
+from heptrkx.inference.run_fitter import fitter_of
 from heptrkx.inference.trained_run import TELLING_EDGES, TrainedRun
 from heptrkx.reconstruction.chain import Chain
 from heptrkx.reconstruction.findings import Findings
 from heptrkx.reconstruction.graphs.builder import GraphBuilder
+from heptrkx.reconstruction.track_fitter import TrackFitter
 
 
 class ChainNetwork:
@@ -54,6 +58,17 @@ class RawEvents:
         self._network = ChainNetwork(run, builder)
         self.chain, self._seconds, self._count = self._network.chain, 0.0, 0
         self._said, self._skipped = dict[Message, list[str]](), list[str]()
+
+    def add_the_fit(self, run: TrainedRun) -> TrackFitter:
+        """Have the chain fit its tracks. All ranks call this, and get the same fitter."""
+
+        def first_events() -> Iterator[tuple[Hits, Tracks]]:
+            for hits, _ in self.raw.first_events(self._reading):
+                yield hits, self.chain(hits).tracks
+
+        fitter = self.team.together(lambda: fitter_of(run, first_events()))
+        self.chain = replace(self.chain, fitter=fitter)
+        return fitter
 
     def through(self, stages: Callable[[Hits], Findings]) -> Iterator[tuple[RawEvent, Findings]]:
         """Yield this rank's events, each with what these stages of the chain make of its hits."""

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from heptrkx.data.dataset import Dataset
+from heptrkx.data.field_maps import given_field
 from heptrkx.data.hits.raw_event import RawEvent
 from heptrkx.data.hits.reading import holds_raw, require_raw
 from heptrkx.data.opening import open_dataset
@@ -27,7 +28,9 @@ from heptrkx.performance.reference import Counts, Reference, ReferenceTally
 from heptrkx.planning.graph_filter import hold_out
 from heptrkx.reconstruction.graphs.builder import GraphBuilder
 from heptrkx.reconstruction.labelled_graphs import cached_graphs
+from heptrkx.reconstruction.track_fitter import TrackFitter
 from heptrkx.runs.checkpoints import Checkpoint
+from heptrkx.runs.detector_file import read_detector
 from heptrkx.runs.folder import RunFolder
 from heptrkx.runs.graph_builders import builder_of
 from heptrkx.runs.stages import Stages
@@ -71,6 +74,7 @@ class TrainedRun:
         self._told_coordinates = data.units.length != trained.units.length or any(
             key.startswith("data.coordinates") for key in given
         )
+        self._is_field_given = given.get("tracks.field") is not None
         self.manifest.contract.warn_of_direction()
         if not self.config.model.built_in:
             refuse_code_in(self.folder.path, "model.name", self.config.model.name)
@@ -93,7 +97,27 @@ class TrainedRun:
         task.fitted, task.trained_on = self.manifest.task, self.folder.trained_on()
         if task.score_cut is None:
             task.score_cut = self._fitted_cut()
+        task.fitter = self.fitter
         return task
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """The fields of the Reference that the checkpoint's validation left, if it left one."""
+        return self.checkpoint.progress.get("reference") or {}
+
+    @functools.cached_property
+    def threads(self) -> int:
+        return self.config.runtime.threads or cores_per_rank(detect().local_size)
+
+    @functools.cached_property
+    def fitter(self) -> TrackFitter | None:
+        """With the detector that training fitted, if it did, and any field that is given now."""
+        if not ((saved := read_detector(self.folder)) and native.is_available()):
+            return None
+        calibration = saved.calibration
+        if self._is_field_given and (field := given_field(self.config.tracks.field)):
+            calibration = calibration.with_field(field)
+        return TrackFitter(calibration, self.threads, self.record.get("score_weights"))
 
     @contextmanager
     def scoring(
@@ -125,7 +149,7 @@ class TrainedRun:
     def _reference(self) -> Reference | None:
         if not self.task.spec.makes_tracks:
             return None
-        if saved := self.checkpoint.progress.get("reference") or self._reference_from_stages():
+        if saved := self.record or self._reference_from_stages():
             return Reference(**saved)
         log.info(
             "%s has no record of a validation, so the events cannot be held against one",
@@ -169,10 +193,9 @@ class TrainedRun:
             )
 
     def builder(self, first_events: Callable[[], Sequence[RawEvent]]) -> GraphBuilder:
-        threads = self.config.runtime.threads or cores_per_rank(detect().local_size)
         if self.folder.construction.exists():
             native.library()  # so that the first event does not wait for the compiler
-        return builder_of(self.folder, self.config, first_events, threads)
+        return builder_of(self.folder, self.config, first_events, self.threads)
 
     @functools.cached_property
     def graph_scorer(self) -> GraphScorer:

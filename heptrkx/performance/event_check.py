@@ -94,7 +94,7 @@ class EventCheck:
                 f"the model does not know, such as {layers}, and can be on no track. If they only "
                 "have other ids than in training, renumber them"
             )
-        return reference.shortfall(pool)
+        return reference.problem_with(pool)
 
     def _description(self) -> str:
         more = f" and {count(len(self._odd) - 1, 'more event')}" if self._odd[1:] else ""

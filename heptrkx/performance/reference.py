@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from heptrkx.data.survey import ETA_BINS, Survey, eta_bins
+from heptrkx.performance.fit_quality import MISFIT_BINS, misfits, problem_with_misfits
 from heptrkx.reconstruction.findings import Findings
 
 LEVELS = (0.0, 1.0, 2.0, 3.0, 4.6)  # logits, of scores from 0.5 to 0.99
@@ -34,6 +35,7 @@ class Counts(NamedTuple):
     links: np.ndarray  # [2, LEVELS, ETA_BINS] above each level, and _MEDIAN_ABOVE higher
     unknown: int = 0  # hits on layers that the model does not know
     events: int = 1
+    misfits: np.ndarray = np.zeros(MISFIT_BINS, int)  # of any tracks that were fitted
 
     @classmethod
     def of(cls, scored: Findings, survey: Survey | None) -> "Counts":
@@ -49,7 +51,8 @@ class Counts(NamedTuple):
         above = above.reshape(len(edges), -1)[::-1].cumsum(axis=0)[::-1]
         links = np.array([np.bincount(bins, np.minimum(x, 2), ETA_BINS) for x in above], np.int64)
         hits = np.array(survey.searched) if survey else np.bincount(bins, minlength=ETA_BINS)
-        return cls(hits, links[places.reshape(levels.shape)], survey.unknown if survey else 0)
+        unknown = survey.unknown if survey else 0
+        return cls(hits, links[places.reshape(levels.shape)], unknown, 1, misfits(scored.tracks))
 
     def plus(self, other: "Counts") -> "Counts":
         return Counts._make(map(operator.add, self, other))
@@ -66,6 +69,8 @@ class Reference:
     spread: float  # of an event's sure links, as a share of those expected
     unknown: int
     surveyed: bool  # whether `hits` are those searched, and not just the graphs' nodes
+    misfit: float | None = None  # the median of its fitted tracks, as fit_quality.py has it
+    score_weights: list[float] | None = None  # that calibrate the tracks' score
 
     def expected(self, counts: Counts) -> float:
         hits, sure = np.array(self.hits), np.array(self.sure)
@@ -76,6 +81,9 @@ class Reference:
         usual = self.unknown / max(self.unknown + sum(self.hits), 1)
         allowed = (2 * usual + _MORE_UNKNOWN) * (counts.unknown + counts.hits.sum())
         return counts.unknown > max(allowed, _STRAY_HITS)
+
+    def problem_with(self, counts: Counts) -> str | None:
+        return self.shortfall(counts) or problem_with_misfits(counts.misfits, self.misfit)
 
     def shortfall(self, counts: Counts) -> str | None:
         """Say what is wrong with these events' scores, if anything is, and the likeliest cause."""

@@ -13,7 +13,7 @@ from heptrkx.performance.matching import MATCHINGS, Matches, match, targets_amon
 from heptrkx.settings.sections import TrackSettings
 
 _EDGES = {  # of the bins
-    "pt": np.array([0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 5, 10, 20, np.inf]),  # GeV
+    "pt": np.array([0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 5, 10, 20, 50, 100, 500, np.inf]),  # GeV
     "eta": np.array([-np.inf, *np.linspace(-4, 4, 17), np.inf]),
     "hits": np.unique(np.round(2 ** np.arange(-2, 32, 0.25))),  # of the event's graph
     "length": np.array([*range(31), np.inf]),  # the hits of a particle, or of a track

@@ -8,11 +8,17 @@ from scipy.special import logit
 
 from heptrkx.event.geometry import pseudorapidity
 from heptrkx.event.hits import Hits
+from heptrkx.event.tracks import Tracks
 from heptrkx.event.truth import Truth
+from heptrkx.performance.fit_quality import median_misfit, misfits
+from heptrkx.performance.matching import targets_among
+from heptrkx.performance.resolutions import ResolutionTally
+from heptrkx.performance.row_sample import RowSample
 from heptrkx.performance.stage_efficiency import count_survivors, efficiency_by_step
 from heptrkx.performance.track_metrics import count_tracks
 from heptrkx.reconstruction.chain import make_tracks
 from heptrkx.reconstruction.findings import Findings
+from heptrkx.reconstruction.fitting.track_score import calibrated_weights, score_features
 from heptrkx.settings.sections import TrackSettings
 
 _CUTS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99)
@@ -26,22 +32,35 @@ class TrackTally:
     def __init__(self, settings: TrackSettings, cut: float | None) -> None:
         self._settings, self._cuts = settings, _CUTS if cut is None else (cut,)
         self._sums: dict[Any, Any] = {}
+        self._resolutions = {each: ResolutionTally() for each in self._cuts}
+        self._features = {each: RowSample() for each in self._cuts}  # and whether a track is real
 
-    def add(self, scored: Findings, labels: np.ndarray, truth: Truth) -> None:
-        truth, size = with_directions(truth, scored.hits), scored.graph.n_nodes
+    def add(self, scored: Findings, labels: np.ndarray, truth: Truth) -> Tracks:
+        """Return the tracks at the last cut."""
+        given, truth, size = truth, with_directions(truth, scored.hits), scored.graph.n_nodes
         edges, own = scored.graph_hits[scored.graph.ends], dict[Any, Any]()
         for cut in self._cuts:
-            tracks = make_tracks(scored, self._settings.at_cut(cut)).tracks
-            own["tracks", cut], matches = count_tracks(tracks, truth, self._settings, size)
+            tracked = make_tracks(scored, self._settings.at_cut(cut))
+            own["tracks", cut], matches = count_tracks(tracked.tracks, truth, self._settings, size)
             above, found = scored.logits > logit(cut), matches.found[0]
             own["steps", cut] = count_survivors(truth, self._settings, edges, above, found)
-        perfect = replace(scored, outputs=np.where(labels, 1.0, -1.0)[None])
+            if scored.fitter:
+                targets = np.array([targets_among(truth, self._settings, x) for x in (False, True)])
+                self._resolutions[cut].add(tracked.tracks, given, matches, targets)
+                is_real = ~matches.fakes(self._settings)
+                self._features[cut].add(np.column_stack([score_features(tracked), is_real]))
+                own["misfits", cut] = misfits(tracked.tracks)
+        perfect = replace(scored, outputs=np.where(labels, 1.0, -1.0)[None], fitter=None)
         tracks = make_tracks(perfect, self._settings.at_cut(0.5)).tracks
         own["ceiling"] = count_tracks(tracks, truth, self._settings, size)[0]
         self._include(own | {_SOURCES[truth.is_complete]: 1})
+        return tracked.tracks
 
     def merge(self, other: "TrackTally") -> None:
         self._include(other._sums)
+        for cut in self._cuts:
+            self._resolutions[cut].merge(other._resolutions[cut])
+            self._features[cut].merge(other._features[cut])
 
     def _include(self, more: dict[Any, Any]) -> None:
         self._sums |= {k: self._sums[k] + v if k in self._sums else v for k, v in more.items()}
@@ -66,6 +85,17 @@ class TrackTally:
     def bins(self) -> dict[str, list[dict[str, Any]]] | None:
         sums = self._sums
         return sums["tracks", self._best_cut()].binned(sums["ceiling"]) if sums else None
+
+    def resolutions(self) -> dict[str, Any] | None:
+        return self._resolutions[self._best_cut()].metrics() if self._sums else None
+
+    def record_of_the_fit(self) -> dict[str, Any]:
+        """Return the fields of a Reference that come from fitted tracks, if there were any."""
+        if not (self._sums and self._features[cut := self._best_cut()]):
+            return {}
+        rows = self._features[cut].rows()
+        weights = calibrated_weights(rows[:, :-1], rows[:, -1])
+        return {"misfit": median_misfit(self._sums["misfits", cut]), "score_weights": weights}
 
     def _best_cut(self) -> float:
         """Choose the highest efficiency less fake rate, and of equals the cut nearest to 0.5."""

@@ -15,12 +15,19 @@ from heptrkx.event.graph import EventGraph, Signature
 from heptrkx.event.hits import Hits
 from heptrkx.reconstruction.building.track_builders import build_tracks
 from heptrkx.reconstruction.findings import Findings
+from heptrkx.reconstruction.fitting.stage import fit_tracks
+from heptrkx.reconstruction.fitting.track_score import score_tracks
 from heptrkx.reconstruction.graphs.builder import GraphBuilder
 from heptrkx.reconstruction.graphs.hit_checks import check_hits
+from heptrkx.reconstruction.track_fitter import TrackFitter
 from heptrkx.settings.sections import TrackSettings
 
 # What follows the scores, in order. Graphs that were built elsewhere go through these too.
-TRACK_STAGES: list[Callable[[Findings, TrackSettings], Findings]] = [build_tracks]
+TRACK_STAGES: list[Callable[[Findings, TrackSettings], Findings]] = [
+    build_tracks,
+    fit_tracks,
+    score_tracks,
+]
 
 
 @dataclass(frozen=True)
@@ -30,12 +37,13 @@ class Chain:
     network: Callable[[EventGraph, int], np.ndarray]
     signature: Signature
     settings: TrackSettings
+    fitter: TrackFitter | None = None
 
     def __call__(self, hits: Hits) -> Findings:
         return make_tracks(self.score(hits), self.settings)
 
     def score(self, hits: Hits) -> Findings:
-        findings = build_graph(self.builder, hits)
+        findings = replace(build_graph(self.builder, hits), fitter=self.fitter)
         return findings.scored(self.signature, self.network(findings.graph, len(hits)))
 
 

@@ -14,6 +14,7 @@ from heptrkx.event.hits import NO_LAYER, Hits
 from heptrkx.event.tracks import Tracks
 from heptrkx.reconstruction.hit_table import HitTable
 from heptrkx.reconstruction.node_order import NodeOrder
+from heptrkx.reconstruction.track_fitter import TrackFitter
 
 _NONE = np.zeros(0, int)
 
@@ -42,6 +43,7 @@ class Findings:
     find_order: Callable[[], NodeOrder] = lambda: NodeOrder(_NONE)
     # [K, E] the logits of each of the network's outputs, of which the last is its result.
     outputs: np.ndarray = field(default_factory=lambda: np.zeros((1, 0)))
+    fitter: TrackFitter | None = None  # without one, tracks are neither fitted nor scored
 
     @classmethod
     def start(cls, hits: Hits, detector: Detector) -> "Findings":

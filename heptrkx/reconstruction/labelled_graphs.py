@@ -86,8 +86,7 @@ def labelled(graph: EventGraph, labels: np.ndarray, truth: Truth) -> EventGraph:
     columns = {**graph.node_columns, "particle_id": truth.particle_id}
     if truth.weight is not None:
         columns["weight"] = truth.weight
-    particles = {k: x for k, x in truth.particles.items() if k not in ("vx", "vy", "vz")}
-    return replace(graph, labels=labels, node_columns=columns, particle_columns=particles)
+    return replace(graph, labels=labels, node_columns=columns, particle_columns=truth.particles)
 
 
 def _sectors(

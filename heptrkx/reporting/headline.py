@@ -6,6 +6,13 @@ from typing import Any
 from heptrkx.system.text import some_of
 
 _RATES = ("efficiency", "fake_rate", "duplicate_rate")
+_FITTED = {  # each quantity's name, and the factor to the unit that it is shown in
+    "d0": ("d0", 1, " mm"),
+    "z0": ("z0", 1, " mm"),
+    "phi": ("phi", 1e3, " mrad"),
+    "theta": ("theta", 1e3, " mrad"),
+    "pt": ("pT", 100, "%"),
+}
 
 
 def headline(metrics: Mapping[str, Any]) -> list[tuple[str, Any]]:
@@ -17,6 +24,8 @@ def headline(metrics: Mapping[str, Any]) -> list[tuple[str, Any]]:
         rows.append(("odd events", some_of(odd)))
     if tracks := metrics.get("tracks"):
         rows += _of_tracks(tracks)
+    if fit := metrics.get("track_fit"):
+        rows += of_the_fit(fit)
     if notice := truth_notice(metrics):
         rows.append(("truth pT cut", notice))
     return rows
@@ -66,6 +75,19 @@ def _of_tracks(tracks: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         prompt = each["prompt_efficiency"]
         beside = "" if prompt is None else f" (born within 1 mm of the beam: {prompt:.4f})"
         yield f"left after {each['stage'].replace('_', ' ')}", f"{each['efficiency']:.4f}{beside}"
+
+
+def of_the_fit(fit: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    tesla = {None: "unknown", 0: "none"}.get(fit["field_tesla"]) or f"{fit['field_tesla']:.3g} T"
+    yield "field assumed", tesla
+    yield "tracks not fitted", f"{fit['unfitted']:,} of {fit['all_tracks']:,}"
+    for name, (label, factor, unit) in _FITTED.items():
+        if own := fit[name]:
+            width, bias = factor * own["resolution"], factor * own["bias"]
+            pulls = f"pull width {own['pull_width']:.2f}"
+            yield f"{label} resolution", f"{width:.3g}{unit} (bias {bias:.2g}{unit}, {pulls})"
+    if fit["right_charge"] is not None:
+        yield "right charge", f"{fit['right_charge']:.4f} of {fit['tracks']:,} matched tracks"
 
 
 def four_digits(value: float | None) -> str:

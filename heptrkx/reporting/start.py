@@ -5,16 +5,22 @@ from pathlib import Path
 from typing import Any
 
 from heptrkx.inference.trained_run import TrainedRun
-from heptrkx.reporting import event_display, run_plots, score_plots, track_plots
+from heptrkx.reporting import event_display, fit_plots, run_plots, score_plots, track_plots
 from heptrkx.reporting.definitions import TRUE_LABELS, definitions
-from heptrkx.reporting.headline import four_digits, headline, targets_of, truth_notice
+from heptrkx.reporting.headline import four_digits, headline, of_the_fit, targets_of, truth_notice
 from heptrkx.reporting.measuring import Measured, facts_of, measure, names_of, truth_cut, weights_of
 from heptrkx.reporting.page import Page
 from heptrkx.reporting.plot import Plot, style
 from heptrkx.settings.values import DataSource
 from heptrkx.tasks.scores import LabelledEvent
 
-EVERY_PLOT = (*run_plots.NAMES, *score_plots.NAMES, *track_plots.NAMES, event_display.NAME)
+EVERY_PLOT = (
+    *run_plots.NAMES,
+    *score_plots.NAMES,
+    *track_plots.NAMES,
+    *fit_plots.NAMES,
+    event_display.NAME,
+)
 _MATCHINGS = {"double majority": None, "ATLAS": "atlas", "LHC": "lhc", "perfect": "perfect"}
 _ELSEWHERE = ("particles", "truth pT cut", "left after")  # on the page
 
@@ -22,16 +28,22 @@ _ELSEWHERE = ("particles", "truth pT cut", "left after")  # on the page
 def report(run: TrainedRun, data: DataSource | None, target: Path) -> dict[str, Any]:
     page, displays = Page(f"heptrkx run {run.folder.path.resolve().name}"), list[Plot]()
 
+    vertices = list[Plot]()
+
     def display(event: LabelledEvent) -> None:
         if not displays and run.signature.coordinates and len(event.labels):
             settings = run.config.tracks.at_cut(run.task.score_cut)
             displays.append(event_display.event_display(event, settings))
+        if not vertices and run.fitter and event.tracks:
+            plot = fit_plots.vertices(event.tracks, event.truth, event.findings.hits.name)
+            vertices.extend([plot] if plot else [])
 
     with style():
         measured, sizes = measure(run, data, page.note, display)
         if measured:
             _add_tables(page, run, measured)
             _add_plots(page, run, measured, displays)
+            _add_the_fit(page, run, measured, vertices)
         page.table("Run", facts_of(run))
         plots = list(run_plots.of_one_run(run_plots.History.of(run.folder)))
         if sizes:
@@ -110,3 +122,19 @@ def _add_plots(page: Page, run: TrainedRun, measured: Measured, displays: list[P
         cut = task.score_cut if task.spec.makes_tracks else None
         plots = [*score_plots.of_one_run(histogram, task.on_nodes, cut)]
         page.section("Nodes" if task.on_nodes else "Edges", plots, label)
+
+
+def _add_the_fit(page: Page, run: TrainedRun, measured: Measured, vertices: list[Plot]) -> None:
+    if not (run.fitter and (fit := measured.result.details.get("track_fit"))):
+        return
+    remark = (
+        "Of the counted particles' matched tracks. A resolution is half the width of the central "
+        "68% of the fitted less the true values, and a bias is their median. A pull is that "
+        "difference over the fit's own error, and for pT is that of q/p."
+    )
+    page.table("Track fit", of_the_fit(fit), remark=remark)
+    label = [
+        f"Data: {measured.data}. Field: {run.fitter.calibration.field}.",
+        " ".join(measured.cuts()),
+    ]
+    page.section("Fitted tracks", [*fit_plots.of_the_fit(fit), *vertices], label)

@@ -92,7 +92,7 @@ def _scale(axes: Any, axis: str) -> None:
     if axis == "pt":
         high = axes.get_xlim()[1]
         axes.set_xscale("symlog", linthresh=1, linscale=0.6)
-        ticks = [0, 0.5, 1, 2, 5, 10, 20]
+        ticks = [0, 0.5, 1, 2, 5, 10, 20, 50, 100, 500]
         axes.set_xticks(ticks, map(str, ticks))
         axes.xaxis.set_minor_locator(NullLocator())
         axes.set_xlim(0, high)

@@ -44,6 +44,7 @@ class RunFolder:
         self.times = self.path / "times.jsonl"
         self.tensorboard = self.path / "tensorboard"
         self.construction = self.path / "construction.json"  # of a run that fitted one
+        self.detector = self.path / "detector.json"  # likewise, for the track fit
         self._writes, self._outer, self._is_still_ours = writes, self, lambda: True
         if self._remote and not writes:
             self._remote.pull()

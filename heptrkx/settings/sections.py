@@ -12,6 +12,7 @@ from heptrkx.settings.values import (
     Count,
     Data,
     Fanout,
+    FieldGiven,
     Folder,
     Id,
     Names,
@@ -332,6 +333,8 @@ class TrackSettings(Section):
     """Edges that score above this are used. `fit` chooses it at each validation, and saves it."""
     min_hits: Count = 3
     """Fewest hits of a track."""
+    field: FieldGiven = None
+    """Tesla along the beam, or a map of r, z, br and bz, for the fit. Null fits it in training."""
     particle_min_hits: Count = 3
     """Fewest hits of a particle that counts in the efficiency."""
     particle_min_pt: Positive | None = None

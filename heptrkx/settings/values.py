@@ -82,6 +82,8 @@ Share = Annotated[float, BeforeValidator(_not_bool), Field(ge=0, lt=1)]
 Size = Annotated[int, BeforeValidator(_bytes), Field(ge=1)]
 Seconds = Annotated[float, BeforeValidator(_seconds), Field(gt=0, allow_inf_nan=False)]
 Folder = Annotated[str, BeforeValidator(_path)]
+Tesla = Annotated[float, BeforeValidator(_not_bool), Field(allow_inf_nan=False)]
+FieldGiven = Annotated[Tesla | Folder | None, Field(union_mode="left_to_right")]
 _LISTED = BeforeValidator(lambda v: [v] if isinstance(v, str) else v)
 Names = Annotated[list[str], _LISTED]
 Trackers = Annotated[

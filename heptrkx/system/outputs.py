@@ -43,6 +43,17 @@ def deliver(
     return _renamed(result, str(scratch), str(remote.parent))
 
 
+def deliver_both(
+    output: str | os.PathLike[str],
+    optional: str | os.PathLike[str] | None,
+    write: Callable[[Path, Path | None], dict[str, Any]],
+) -> dict[str, Any]:
+    """The same for a command that may have a second output."""
+    if optional is None:
+        return deliver(output, lambda first: write(first, None))
+    return deliver(output, lambda first: deliver(optional, lambda second: write(first, second)))
+
+
 def _check(remote: Remote, overwrite: bool | None) -> None:
     if detect().size > 1:
         raise InputError(f"{remote}: ranks can write an output only to a folder that they share")

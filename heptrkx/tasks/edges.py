@@ -4,6 +4,7 @@ import functools
 import itertools
 import logging
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -113,17 +114,19 @@ class EdgeTask(Task):
 
         def count() -> None:
             for event in events:
-                findings, survey, labels, truth, loss, weight, own = event
+                findings, survey, labels, truth, loss, weight, own, tracks = event
                 own_edges.add(findings.logits, labels, loss, weight, len(own))
                 if truth:
                     with about(f"{label}: {findings.hits.name}"):
-                        own_tracks.add(findings, labels, truth)
+                        tracks = own_tracks.add(
+                            replace(findings, fitter=self.fitter), labels, truth
+                        )
                 if len(labels):  # graphs without edges are all alike
                     digests.append(own)
                 if validates:
                     own_reference.add(Counts.of(findings, survey), survey is not None)
                 if visit:
-                    visit(event)
+                    visit(event._replace(tracks=tracks))
 
         team.together(count)
         edges = merged(team.in_turns(own_edges))
@@ -137,7 +140,9 @@ class EdgeTask(Task):
                 text = "%s: the run trained on %d of these %d graphs, so the figures are too good"
                 log.info(text, label, seen, metrics["graphs"])
         reference = merged(team.in_turns(own_reference)).reference()
-        return Measurement(metrics, {"track_bins": tracks.bins()}, edges.histogram, reference)
+        reference |= tracks.record_of_the_fit() if validates else {}
+        details = {"track_bins": tracks.bins(), "track_fit": tracks.resolutions()}
+        return Measurement(metrics, details, edges.histogram, reference)
 
     def scores(self, dataset: Dataset, graph: ScoredGraph) -> np.ndarray:
         # In float32 every logit past 17 would give exactly 1.

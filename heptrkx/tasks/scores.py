@@ -11,6 +11,7 @@ from heptrkx.data.dataset import Dataset
 from heptrkx.data.stored_event import StoredEvent
 from heptrkx.data.survey import Survey, survey_of
 from heptrkx.event.graph import Signature
+from heptrkx.event.tracks import Tracks
 from heptrkx.event.truth import Truth
 from heptrkx.loading.subgraph import Subgraph
 from heptrkx.reconstruction.findings import Findings
@@ -60,6 +61,7 @@ class LabelledEvent(NamedTuple):
     loss: float  # weighted sum
     weight: float
     digests: np.ndarray  # [graphs, 2] as data/survey.py gives them
+    tracks: Tracks | None = None  # once they have been measured
 
 
 class Scores(Protocol):

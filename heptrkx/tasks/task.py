@@ -15,6 +15,7 @@ from heptrkx.event.graph import Frame
 from heptrkx.loading.subgraph import Subgraph
 from heptrkx.performance.track_metrics import ratio
 from heptrkx.programs.recording import LossFormula
+from heptrkx.reconstruction.track_fitter import TrackFitter
 from heptrkx.settings.data import DataSettings
 from heptrkx.settings.sections import Config, TrackSettings, TrainSettings
 from heptrkx.specs.tasks import TASKS, TaskSpec
@@ -50,6 +51,7 @@ class Task(ABC):
         self.data, self.train, self.tracks = data, train, tracks
         self.fitted: dict[str, Any] = {}  # by `fit`; the run folder keeps it, as JSON
         self.trained_on: np.ndarray | None = None  # digests, as data/survey.py gives them
+        self.fitter: TrackFitter | None = None  # for the tracks that it measures
         # The score that tracks are built at. None has `measure` fit it.
         self.score_cut = None if tracks.score_cut == "fit" else tracks.score_cut
 

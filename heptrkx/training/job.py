@@ -10,6 +10,7 @@ from heptrkx.data.survey import digests_of
 from heptrkx.distributed.backend import Backend
 from heptrkx.distributed.direct_call import usual_calls
 from heptrkx.errors import InputError, RankLost, is_shared, shared
+from heptrkx.event.graph import Signature
 from heptrkx.inference.runtime import Runtime, reserve_memory, start_runtime, survey
 from heptrkx.inference.scorer import Scorer
 from heptrkx.inference.traced_predictor import TracedPredictor
@@ -20,6 +21,8 @@ from heptrkx.models.network import assign_variables
 from heptrkx.models.weights import Arrays
 from heptrkx.planning.plan import Plan
 from heptrkx.planning.scale import suitable_epochs
+from heptrkx.reconstruction.graphs.builder import Events
+from heptrkx.reconstruction.track_fitter import TrackFitter
 from heptrkx.runs.checkpoints import Checkpoint
 from heptrkx.runs.contract import Contract
 from heptrkx.runs.fine_tuning import fine_tuning
@@ -29,6 +32,7 @@ from heptrkx.runs.naming import folder_for
 from heptrkx.settings.loading import flatten
 from heptrkx.settings.recipe import filled
 from heptrkx.settings.sections import Config
+from heptrkx.system import native
 from heptrkx.system.launch import detect
 from heptrkx.tasks.task import Task
 from heptrkx.training.callbacks.checkpointing import Checkpointing
@@ -37,6 +41,7 @@ from heptrkx.training.callbacks.stopping import REGROUP, EarlyStopping, StopRequ
 from heptrkx.training.callbacks.tracking import Tracking
 from heptrkx.training.callbacks.users import UsersCallbacks
 from heptrkx.training.callbacks.validation import Validation
+from heptrkx.training.detector_stage import calibrate_run
 from heptrkx.training.loop import Loop
 from heptrkx.training.narration import log_end, log_next, log_start
 from heptrkx.training.state import Progress
@@ -82,9 +87,11 @@ class Job:
         backend: Backend,
         watchers: Watchers,
         staged_folder: RunFolder | None = None,
+        raw_events: Events | None = None,
     ) -> None:
-        """A run from raw hits gives each of its stages, and its network, the folder to use."""
-        self._staged_folder = staged_folder
+        """A run in stages gives each stage, and its network, the folder to use. The track fit is
+        calibrated on any `raw_events`."""
+        self._staged_folder, self._raw_events = staged_folder, raw_events
         self._config, self._task, self._selection = config, task, selection
         self._contract, self._backend, self._watchers = contract, backend, watchers
         self._has_begun = False
@@ -117,6 +124,8 @@ class Job:
         plan = backend.together(lambda: selection.plan(config, machines, backend.rank))
         chosen = flatten(plan.scale.config.model_dump())
         manifest = replace(manifest, config=filled(manifest.config, chosen))
+        if self._calibrate(folder, signature) and checkpoint and summary and summary["finished"]:
+            checkpoint.progress["validation_due"] = True  # which calibrates the tracks' score
         if not (checkpoint and summary and self._has_ended(checkpoint, summary, plan)):
             _check_length(checkpoint, plan)
             summary = self._train(stack, folder, manifest, checkpoint, weights, plan)
@@ -124,6 +133,20 @@ class Job:
             log.info("%s has finished already, after %d steps", folder.name, checkpoint.step)
             log_next(folder.name, bool(summary["valid"]))
         return summary | {"dir": folder.name}
+
+    def _calibrate(self, folder: RunFolder, signature: Signature) -> bool:
+        """Give the task the run's track fitter. Return whether its calibration is new."""
+        backend, events = self._backend, self._raw_events
+        if not (
+            events
+            and self._task.spec.makes_tracks
+            and all(backend.allgather(native.is_available()))
+        ):
+            return False
+        given = folder, events, signature.geometry, self._config.tracks.field
+        calibration, is_new = backend.from_first(lambda: calibrate_run(*given))
+        self._task.fitter = TrackFitter(calibration)
+        return is_new
 
     def _manifest(self) -> Manifest:
         """Of the run that this job asks for, which must be the same on every rank."""

@@ -217,11 +217,13 @@ class StagedJob:
         selection, contract = backend.together(
             lambda: verified(*prepare(on_graphs, task, built=True), backend.rank, backend.size)
         )
-        watchers = self._watchers
-        if folder is not self._stages.folder:  # the user's callbacks are for the network
+        watchers, events = self._watchers, None
+        if folder is self._stages.folder:
+            events = self._hits.fitting_events
+        else:  # the user's callbacks are for the network
             watchers = watchers._replace(callbacks=())
         with closing(selection.data):
-            return Job(config, task, selection, contract, backend, watchers, folder).run()
+            return Job(config, task, selection, contract, backend, watchers, folder, events).run()
 
 
 def _check_users_code(config: Config) -> None:

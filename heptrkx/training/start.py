@@ -6,6 +6,8 @@ from contextlib import closing
 from typing import Any
 
 from heptrkx.callback import Callback
+from heptrkx.data.dataset import event_name
+from heptrkx.data.field_maps import given_field
 from heptrkx.distributed.startup import connect_after
 from heptrkx.errors import Stopped
 from heptrkx.loading.selection import Selection
@@ -15,7 +17,8 @@ from heptrkx.settings.sections import Config
 from heptrkx.system.launch import detect, horovodrun_above
 from heptrkx.system.stop_requests import limit_time, stop_if_requested, watch
 from heptrkx.tasks.task import Task, make_task
-from heptrkx.training.preparation import prepare, trains_in_stages, verified
+from heptrkx.training.detector_stage import events_named
+from heptrkx.training.preparation import is_from_raw, prepare, trains_in_stages, verified
 from heptrkx.training.resolving import resolve
 from heptrkx.training.stopped import stopped_between_steps
 from heptrkx.training.trackers import check_installed
@@ -41,6 +44,7 @@ def _train(config: Config, watchers: Watchers) -> dict[str, Any]:
         check_installed(config.output.trackers)
         stop_if_requested()
         task = make_task(own := resolve(config))
+        given_field(own.tracks.field)  # a bad one is refused before any stage
         if trains_in_stages(own):
             return own, task, checked_hits(own)
         return own, task, verified(*prepare(own, task), launch.rank, launch.size)
@@ -58,7 +62,12 @@ def _train(config: Config, watchers: Watchers) -> dict[str, Any]:
         )
         if isinstance(prepared, TrainingHits):
             return StagedJob(config, prepared, backend, own)
-        return Job(config, task, *prepared, backend, own)
+        data = prepared[0].data
+        names = {event_name(data.train.names[at]) for at in data.train_ids}
+        events = functools.partial(events_named, names, config.data)
+        return Job(
+            config, task, *prepared, backend, own, None, events if is_from_raw(config) else None
+        )
 
     # A worker that joins later must meet the others in the same collectives, so all are in here.
     with closing(prepared if isinstance(prepared, TrainingHits) else prepared[0].data):

@@ -20,8 +20,9 @@ from heptrkx.settings.data import DataSettings
 _NAME = "the hits"
 
 
-def hits_from(hits: Any, cells: Any, settings: DataSettings) -> tuple[Hits, np.ndarray]:
-    """Return one event without its truth, and bool [N] which rows have a position and are in it."""
+def hits_from(hits: Any, cells: Any, settings: DataSettings) -> tuple[Hits, np.ndarray, int]:
+    """Return one event without its truth, bool [N] which rows have a position and are in it, and
+    its event_id or 0."""
     with about("hits"):
         wanted = columns_among([tidy_name(x) for x, _ in _columns(hits)], settings, False)
         table = _table(hits, wanted._replace(usual=("layer_id",)))
@@ -34,7 +35,7 @@ def hits_from(hits: Any, cells: Any, settings: DataSettings) -> tuple[Hits, np.n
         with about("cells"):
             clusters = clusters_of([_table(cells, cell_columns("ch"))], event.hits.hit_id)
         event = event.with_clusters(clusters)
-    return event.hits, ~np.isnan(table["z"])
+    return event.hits, ~np.isnan(table["z"]), int(events.sum())
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 import itertools
 import logging
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -68,16 +67,21 @@ class RawData(NamedTuple):
                 raise InputError(f"{source.path}: {problem}")
             yield event
 
+    def every_event(self, settings: DataSettings) -> Iterator[RawEvent]:
+        """Yield the checked events of all inputs. With data.skip_bad a bad one is warned of."""
+        for source in self.inputs:
+            try:
+                yield from self.checked(source, settings)
+            except InputError as error:
+                if not settings.skip_bad:
+                    raise
+                log.warning("skipped %s", error)
+
     def first_events(self, settings: DataSettings, count: int = 10) -> list[RawEvent]:
         """Read a few events that have hits, quietly, to tell what detector they are from."""
-
-        def every_event() -> Iterator[RawEvent]:
-            for source in self.without_cells().inputs:
-                with suppress(*[InputError] * settings.skip_bad):
-                    yield from self.checked(source, settings)
-
         with held_messages():
-            return list(itertools.islice((x for x in every_event() if len(x.hits)), count))
+            events = self.without_cells().every_event(settings)
+            return list(itertools.islice((x for x in events if len(x.hits)), count))
 
     def without_truth(self) -> "RawData":
         inputs = self._without(getattr(self._reader, "TRUTH_FILES", ())).inputs

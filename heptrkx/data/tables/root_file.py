@@ -1,7 +1,7 @@
-"""Columns of numbers from the TTrees and RNTuples of a ROOT file, in pieces, by uproot."""
+"""Reading the TTrees and RNTuples of a ROOT file in pieces, and writing a TTree, by uproot."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -68,12 +68,33 @@ class RootTree:
                 start = stop
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def import_uproot() -> Any:
     try:
         import uproot
     except ImportError:
-        raise InputError("reading ROOT files needs uproot: pip install 'heptrkx[root]'") from None
+        raise InputError("ROOT files need uproot: pip install 'heptrkx[root]'") from None
+    return uproot
+
+
+@contextmanager
+def tree_writer(path: Path, name: str) -> Iterator[Callable[[Any], None]]:
+    """Yield a function that appends an Arrow table to the file's one TTree."""
+    import awkward
+
+    def write(table: Any) -> None:
+        arrays = {x: awkward.drop_none(awkward.from_arrow(table[x])) for x in table.column_names}
+        if name not in file:
+            file.mktree(name, {key: array.type.content for key, array in arrays.items()})
+        if len(table):
+            file[name].extend(arrays)
+
+    with path.open("r+b") as raw, import_uproot().recreate(raw) as file:
+        yield write
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    uproot = import_uproot()
     try:
         # An open file, since uproot would take a name with a colon in it for a URL or an object.
         with path.open("rb") as raw, uproot.open(raw, array_cache=None, object_cache=None) as file:

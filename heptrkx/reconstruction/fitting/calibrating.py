@@ -5,23 +5,20 @@ the squared pulls that the fit leaves in it to those that it should leave.
 """
 
 import logging
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from heptrkx.data.hits.trackml_layers import layer_ids
-from heptrkx.event.calibration import PASSIVE, Calibration, Field
+from heptrkx.event.calibration import PASSIVE, Calibration, Field, Surface
 from heptrkx.event.geometry import Geometry, cartesian
-from heptrkx.event.hits import Hits
-from heptrkx.event.truth import Truth
+from heptrkx.event.hits import NO_LAYER
 from heptrkx.reconstruction.fitting.field_fit import fit_field
 from heptrkx.reconstruction.fitting.outlines import module_centres, outline_layers
 from heptrkx.reconstruction.fitting.sample import Sample
 from heptrkx.reconstruction.track_fitter import TrackFitter
 from heptrkx.system import native
-from heptrkx.system.stop_requests import stop_if_requested
 
 log = logging.getLogger(__name__)
 
@@ -39,11 +36,14 @@ _OTHER_FIELD = 0.05  # the share by which a given field may disagree with the tr
 _FEWEST_TRACKS = 10
 
 
-def calibrate(
-    events: Iterable[tuple[Hits, Truth]], geometry: Geometry | None, given: Field | None
-) -> Calibration:
+def calibrate(sample: Sample, geometry: Geometry | None, given: Field | None) -> Calibration:
     """Use whatever the truth has of the momenta and the vertices. A `given` field is kept."""
-    sample, calibration = Sample.of(events), Calibration([], Field.uniform([0, 0, 0], "absent"))
+    calibration = Calibration([], Field.uniform([0, 0, 0], "absent"))
+    if not len(sample.hits):
+        return Calibration(
+            [Surface(NO_LAYER, "cloud", 0, 0, 0, **_START)],
+            given or Field.uniform([0, 0, 1], "unknown"),
+        )
     if geometry:
         calibration = replace(calibration, origin=geometry.origin, axes=geometry.axes)
     points = calibration.local(cartesian(sample.hits.position))
@@ -63,9 +63,9 @@ def calibrate(
     return replace(fit.calibration, surfaces=kept)
 
 
-def with_material_of(events: Iterable[tuple[Hits, Truth]], known: Calibration) -> Calibration:
+def with_material_of(sample: Sample, known: Calibration) -> Calibration:
     """Fit the material and the resolutions again, to events that are too few for the rest."""
-    fit = _DetectorFit(Sample.of(events), known)
+    fit = _DetectorFit(sample, known)
     fit.adjust_variances(_ROUNDS[1])
     return fit.calibration
 
@@ -86,7 +86,6 @@ class _DetectorFit:
     def adjust_variances(self, rounds: int) -> None:
         step = np.zeros(self._variances.shape)
         for _ in range(rounds):
-            stop_if_requested()
             found, expected = self._evidence()
             usual = _PRIOR_PULLS * self._usual_variances(expected) / self._variances
             change = np.log((found + usual) / (expected + _PRIOR_PULLS))

@@ -12,12 +12,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from heptrkx.event.calibration import Calibration, Field
+from heptrkx.event.calibration import BENDING, Calibration, Field
 from heptrkx.event.current_loop import loop_field
 from heptrkx.event.geometry import cartesian
 from heptrkx.reconstruction.fitting.sample import Sample
 
-_BENDING = 0.299792458e-3  # radians a mm, at 1 GeV across 1 T
 _BESIDE = 0.2  # of a track's mean step: hits that are nearer to each other are one crossing
 _GENTLE = 0.3  # radians: the sharpest turn that is fitted, if enough are gentler
 _FEWEST_TURNS, _FEWEST_PAIRS, _TELLING_TURNS = 20, 50, 30
@@ -157,7 +156,7 @@ class _Regression:
             r, (x, y, z) = np.hypot(*points.T[:2]), np.moveaxis(self._levers, 2, 0) * length / 6
             levers = np.stack([(x * points[:, 0] + y * points[:, 1]) / (r + 1e-9), z, x, y], axis=2)
             parts.append(np.einsum("tkp,dtp->dtk", basis(r, points[:, 2]), levers))
-        return _BENDING * np.sum(parts, axis=0).reshape(len(self._kicks), -1)
+        return BENDING * np.sum(parts, axis=0).reshape(len(self._kicks), -1)
 
     def solve(self, design: np.ndarray, free: int) -> _Solution:
         """Only the first so many coefficients are `free`. The others are drawn towards 0."""

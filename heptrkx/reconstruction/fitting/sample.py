@@ -29,7 +29,12 @@ class Sample:
 
     @classmethod
     def of(cls, events: Iterable[tuple[Hits, Truth]]) -> "Sample":
-        parts, owners, columns, n_particles = list[Hits](), [], [], 0
+        none, n_particles = np.zeros(0, int), 0
+        parts, owners, columns = (
+            [Hits(none, none, none, none, none, none)],
+            [none],
+            [[none] * len(_COLUMNS)],
+        )
         for hits, truth in events:
             parts.append(replace(hits, clusters=None))
             owners.append(
