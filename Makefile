@@ -20,7 +20,7 @@ RUN := .venv/bin/python -m
 
 .PHONY: setup demo test test-quick test-extended test-oldest campaign lint pretrained
 .PHONY: bench bench-memory bench-building bench-quality bench-stores bench-physics bench-soak
-.PHONY: bench-regression bench-sooner
+.PHONY: bench-regression bench-sooner bench-fitting
 .PHONY: bench-full-event bench-full-detector bench-any-detector bench-sharing bench-huge-graph
 
 setup: .venv/.ready
@@ -123,6 +123,9 @@ bench-full-event: setup
 
 bench-full-detector: setup
 	$(RUN) benchmarks.full_detector $(DATA)/raw
+
+bench-fitting: setup
+	$(RUN) benchmarks.fitting $(DATA)/raw
 
 bench-any-detector: setup
 	$(RUN) benchmarks.any_detector $(DATA)/raw

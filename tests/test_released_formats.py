@@ -8,6 +8,9 @@ import numpy as np
 import pytest
 
 import heptrkx
+from heptrkx.runs.detector_file import read_detector
+from heptrkx.runs.folder import RunFolder
+from tests.reconstruction.toy_tracks import each_track, fit
 from tests.support import ROOT, losses
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -56,6 +59,14 @@ def test_a_run_in_stages_reconstructs_as_it_did_and_resumes(tmp_path, monkeypatc
     assert found["tracks"] == pytest.approx(expected["tracks"], abs=2)
     assert heptrkx.train("run/config.yaml")["finished"]
     assert losses("run")[-3:] == pytest.approx(expected["last_losses"], rel=1e-3)
+
+
+def test_a_version_1_detector_fits_as_it_did():
+    expected = json.loads((FIXTURES / "detector-v1/expected.json").read_text())
+    calibration = read_detector(RunFolder(FIXTURES / "detector-v1")).calibration
+    found = fit(calibration, *each_track(np.array(expected.pop("points")))).columns
+    for name, values in expected.items():
+        np.testing.assert_allclose(found[name], values, rtol=1e-3, err_msg=name)
 
 
 def test_a_newer_run_is_refused(tmp_path):

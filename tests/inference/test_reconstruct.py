@@ -139,7 +139,7 @@ def test_shards_keep_their_events_ids_and_the_output_is_what_its_name_says(tmp_p
     for _ in range(2):
         heptrkx.reconstruct(MODEL, tmp_path / "event_*", packed := tmp_path / "t.csv.gz")
     assert pd.read_csv(packed, compression="gzip")["event_id"].unique().tolist() == [10, 11, 20, 21]
-    with pytest.raises(heptrkx.InputError, match=r"written as CSV, not \.xlsx"):
+    with pytest.raises(heptrkx.InputError, match=r"cannot be written as \.xlsx"):
         heptrkx.reconstruct(MODEL, tmp_path / "event_*", tmp_path / "t.xlsx")
 
 

@@ -215,7 +215,9 @@ def test_the_other_commands_take_the_run(trained, unseen, settings, tmp_path, ca
     assert status == 2 and "--model RUN_DIR" in error
     status, shown, _ = command(capsys, "build-graphs", unseen, "-o", graphs, "--model", trained)
     assert status == 0 and "purity" in shown
-    assert heptrkx.evaluate(trained, graphs) == heptrkx.evaluate(trained, unseen)
+    of_graphs, of_hits = (heptrkx.evaluate(trained, data) for data in (graphs, unseen))
+    rounded, exact = of_graphs.pop("track_fit"), of_hits.pop("track_fit")  # graphs hold float32
+    assert of_graphs == of_hits and rounded["pt"] == pytest.approx(exact["pt"], abs=1e-3)
 
 
 def test_fine_tuning_the_pretrained_model_needs_no_other_setting(raw_events, unseen, tmp_path):

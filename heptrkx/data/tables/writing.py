@@ -93,7 +93,8 @@ class TableWriter(ExitStack):
         import pyarrow
 
         if self._held:
-            table, self._held = pyarrow.concat_tables(self._held), []
+            # Arrow writes stray bytes into a CSV file if a table's first chunk is empty.
+            table, self._held = pyarrow.concat_tables(self._held).combine_chunks(), []
             with writing_to(self._path):
                 self._write = self._write or self._begin(table)
                 self._write(table)

@@ -40,17 +40,21 @@ class _Turns:
 
     @classmethod
     def of(cls, sample: Sample, frame: Calibration) -> "_Turns":
-        hits, track = sample.track_hits, sample.tracks.track_rows
-        points = frame.local(cartesian(hits.position))
+        hits, tracks = sample.track_hits, sample.tracks
+        vertices = np.column_stack([tracks.columns[axis] for axis in ("vx", "vy", "vz")])
+        known = np.flatnonzero(np.isfinite(vertices).all(axis=1))  # each is its track's first point
+        starts = tracks.offsets[known]
+        points = frame.local(np.insert(cartesian(hits.position), starts, vertices[known], axis=0))
+        track, layer = np.insert(tracks.track_rows, starts, known), np.insert(hits.layer, starts, 0)
         step = np.linalg.norm(np.diff(points, axis=0, prepend=0), axis=1)
         is_first = np.diff(track, prepend=-1) > 0
-        mean = np.bincount(track, step * ~is_first) / (sample.tracks.sizes - 1)
+        mean = np.bincount(track, step * ~is_first) / (np.bincount(track) - 1)
         rows = np.flatnonzero(is_first | (step > _BESIDE * mean[track]))
         triplets = np.stack([rows[:-2], rows[1:-1], rows[2:]])
         triplets = triplets[:, track[triplets[0]] == track[triplets[2]]]
         owner = track[triplets[0]]
         place = np.arange(len(owner)) - np.searchsorted(owner, owner)
-        return cls(points[triplets], owner, place, hits.layer[triplets[1]])
+        return cls(points[triplets], owner, place, layer[triplets[1]])
 
     def take(self, rows: np.ndarray) -> "_Turns":
         return _Turns(self.points[:, rows], self.track[rows], self.place[rows], self.layer[rows])
