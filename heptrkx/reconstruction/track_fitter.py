@@ -23,18 +23,16 @@ class TrackFitter:
     threads: int = 1
     score_weights: Sequence[float] | None = None  # as fitting/track_score.py finds them
 
-    def knows_layers_of(self, hits: Hits) -> np.ndarray:
-        return rows_of(hits.layer, self._layers) >= 0
-
-    def measurements(self, hits: Hits) -> np.ndarray:
-        """Return a `fit_hit` for each hit. One on an unknown layer gets the nearest surface."""
-        table, points = np.empty(len(hits), native.struct("fit_hit")), cartesian(hits.position)
-        table["x"], table["y"], table["z"] = points.T
-        surface = rows_of(hits.layer, self._layers)
-        if (surface < 0).any():
-            surface[surface < 0] = self._nearest_surfaces(points[surface < 0])
-        table["surface"] = surface
-        return table
+    def measurements(self, hits: Hits, rows: np.ndarray) -> tuple[np.ndarray, bool]:
+        """Return a `fit_hit` for each of these rows, and whether all are on layers that it knows.
+        A hit on any other gets the nearest surface."""
+        table, r, phi = np.empty(len(rows), native.struct("fit_hit")), hits.r[rows], hits.phi[rows]
+        table["x"], table["y"], table["z"] = r * np.cos(phi), r * np.sin(phi), hits.z[rows]
+        table["surface"] = rows_of(hits.layer, self._layers)[rows]
+        if len(unknown := np.flatnonzero(table["surface"] < 0)):
+            points = np.column_stack([table[axis][unknown] for axis in "xyz"])
+            table["surface"][unknown] = self._nearest_surfaces(points)
+        return table, not len(unknown)
 
     def fit(self, measurements: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return a `fit` for each track, and a `residual` for each of the measurements."""

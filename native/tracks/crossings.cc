@@ -74,7 +74,8 @@ void predict(const Detector& detector, const heptrkx_track_state* states, const 
     const Slab first = slab_at(detector.surfaces[own], segment.from, lane_of(from.direction, lane));
     link.set_material(lane, Material(detector, segment, first));
   }
-  link.linearise(detector, from, to, covariance[kQop][kQop]);
+  link.linearise(detector, from, Frame<Reals>::of(from.direction), to,
+                 Frame<Reals>::of(to.direction), covariance[kQop][kQop]);
   covariance = link.jacobian.transposed().around(covariance);
   for (const Noise& noise : link.noises) covariance.add_square(noise.effect, noise.variance);
   to.move_by(link.offset);  // which the loss of energy has caused

@@ -14,12 +14,17 @@ using Surface = heptrkx_surface;
 struct Detector : heptrkx_detector {
   // The r of each barrel and tube, and the z of each disk. Other surfaces have NaN.
   std::vector<float> radii, heights;
+  std::vector<float> centres[3];  // the modules' x, y and z
 
   explicit Detector(const heptrkx_detector& given)
       : heptrkx_detector(given), radii(std::max(n_surfaces, 0) + kBlock, NAN), heights(radii) {
     for (int32_t at = 0; at < n_surfaces; ++at)
       if (surfaces[at].shape != SHAPE_CLOUD)
         (surfaces[at].shape == SHAPE_DISK ? heights : radii)[at] = surfaces[at].at;
+    for (int axis = 0; axis < 3; ++axis) {
+      centres[axis].resize(std::max(n_modules, 0) + kLanes);
+      for (int64_t at = 0; at < n_modules; ++at) centres[axis][at] = modules[3 * at + axis];
+    }
   }
 };
 
@@ -88,16 +93,21 @@ inline bool covers(const Surface& surface, const Point& at) {
 // Returns the point towards which the strips run at a hit on a disk. Modules that overlap are told
 // apart by their z, and not by their ids, which differ between files of one detector.
 inline Point strips_towards(const Detector& detector, const Surface& surface, const Point& hit) {
-  constexpr double kDepthWeight = 1e4;
-  Point nearest = hit;
-  double least = INFINITY;
-  for (int32_t at = 0; at < surface.n_modules; ++at) {
-    const Point centre = point_at(detector.modules + 3 * (int64_t{surface.first_module} + at));
-    const Point offset = centre - hit;
-    const double distance = offset.dot(offset) + kDepthWeight * offset.z * offset.z;
-    if (distance < least) least = distance, nearest = centre;
+  constexpr float kDepthWeight = 100;
+  Lanes place{}, nearest{}, least = Lanes{} + INFINITY;
+  for (int lane = 0; lane < kLanes; ++lane) place[lane] = lane;
+  for (int32_t at = 0; at < surface.n_modules; at += kLanes, place += kLanes) {
+    const auto offset = [&](int axis, float own) {
+      return lanes_at(&detector.centres[axis][surface.first_module + at]) - own;
+    };
+    const Lanes x = offset(0, hit.x), y = offset(1, hit.y), z = offset(2, hit.z) * kDepthWeight;
+    const Lanes distance = x * x + y * y + z * z;
+    const auto is_nearer = (distance < least) & (place < float(surface.n_modules));
+    least = is_nearer ? distance : least, nearest = is_nearer ? place : nearest;
   }
-  return nearest;
+  int best = 0;
+  for (int lane = 1; lane < kLanes; ++lane) best = least[lane] < least[best] ? lane : best;
+  return point_at(detector.modules + 3 * (surface.first_module + int64_t(nearest[best])));
 }
 
 // The material of one crossing of a surface.

@@ -14,18 +14,19 @@ struct Waypoint {
   Point direction{};
   double path = 0;         // from the one before
   bool is_beside = false;  // whether it is so near to an earlier one that they are one crossing
-  double key = 0;          // to sort by
 };
 
 class FirstGuess {
  public:
   std::vector<Waypoint> points;
+  int64_t track = 0;
   double qop = 0;
 
   // Returns false if the hits lie at too few places to be fitted.
-  bool make(const Detector& detector, const heptrkx_fit_hit* hits, int64_t first, int64_t end) {
-    points.clear();
-    for (int64_t at = first; at < end; ++at)
+  bool make(const Detector& detector, const heptrkx_fit_hit* hits, const int64_t* offsets,
+            int64_t number) {
+    points.clear(), track = number;
+    for (int64_t at = offsets[track]; at < offsets[track + 1]; ++at)
       points.push_back({local_position(detector, {hits[at].x, hits[at].y, hits[at].z}), at});
     for (const Waypoint& point : points)
       if (!std::isfinite(point.position.dot(point.position))) return false;
@@ -44,21 +45,27 @@ class FirstGuess {
   static constexpr double kSamePlace = 1e-3;  // mm
   static constexpr double kSharpTurn = 0.5;   // radians between two chords
 
-  std::vector<Waypoint> other_;
+  std::vector<Waypoint> other_, spare_;
+  std::vector<std::pair<double, const Waypoint*>> keys_;
   std::vector<size_t> crossings_;  // the first point of each
   std::vector<Point> fields_;      // half way from each crossing to the next
 
   // Sorts the points, and returns the length of the line through them.
   template <class Key>
-  static double sort_by(std::vector<Waypoint>& list, Key key) {
-    for (Waypoint& point : list) point.key = key(point.position);
-    std::sort(list.begin(), list.end(), [](const Waypoint& a, const Waypoint& b) {
-      return std::tie(a.key, a.position.z, a.position.x, a.position.y, a.hit) <
-             std::tie(b.key, b.position.z, b.position.x, b.position.y, b.hit);
+  double sort_by(std::vector<Waypoint>& sorted, Key key) {
+    keys_.clear();
+    for (const Waypoint& point : sorted) keys_.emplace_back(key(point.position), &point);
+    std::sort(keys_.begin(), keys_.end(), [](const auto& a, const auto& b) {
+      if (a.first != b.first) return a.first < b.first;
+      const Point &p = a.second->position, &q = b.second->position;
+      return std::tie(p.z, p.x, p.y, a.second->hit) < std::tie(q.z, q.x, q.y, b.second->hit);
     });
+    spare_.clear();
+    for (const auto& each : keys_) spare_.push_back(*each.second);
+    sorted.swap(spare_);
     double length = 0;
-    for (size_t at = 1; at < list.size(); ++at)
-      length += (list[at].position - list[at - 1].position).length();
+    for (size_t at = 1; at < sorted.size(); ++at)
+      length += (sorted[at].position - sorted[at - 1].position).length();
     return length;
   }
 

@@ -2,7 +2,6 @@
 #include <atomic>
 #include <new>
 #include <numeric>
-#include <optional>
 
 #include "../sampling/threads.h"
 #include "track_batch.h"
@@ -14,7 +13,8 @@ namespace {
 constexpr int64_t kMostHits = 1000;      // of a track that is fitted, which bounds the memory
 constexpr int64_t kTracksAThread = 256;  // fewer are not worth starting one
 
-constexpr int kSums = 8;  // of each surface's evidence
+constexpr size_t kPool = 128;  // tracks that are sorted into batches
+constexpr int kSums = 8;       // of each surface's evidence
 
 struct TrackList {
   const Detector detector;
@@ -41,19 +41,21 @@ struct TrackList {
     std::stable_sort(order.begin(), order.end(),
                      [&](int64_t a, int64_t b) { return size_of(a) < size_of(b); });
     TrackBatch batch(detector, hits);
-    int64_t tracks[kTracks];
-    const heptrkx_true_start* starts[kTracks];
-    int count = 0;
+    std::vector<FirstGuess> pool(std::min<size_t>(kPool, order.size()));
+    std::vector<std::pair<double, const FirstGuess*>> waiting;
     for (size_t at = 0; at < order.size() && size_of(order[at]) <= kMostHits; ++at) {
-      const int64_t track = order[at];
-      if (batch.guesses[count].make(detector, hits, offsets[track], offsets[track + 1]))
-        starts[count] = truth ? truth + track : nullptr, tracks[count++] = track;
-      const bool is_last = at + 1 == order.size() || size_of(order[at + 1]) != size_of(track);
-      if (count == kTracks || (count && is_last)) {
-        batch.fit(count, truth ? starts : nullptr,
-                  [&](int lane) { finish(batch, lane, tracks[lane]); });
-        count = 0;
+      if (FirstGuess& guess = pool[waiting.size()]; guess.make(detector, hits, offsets, order[at]))
+        waiting.emplace_back(larger(std::fabs(guess.qop), 0.0), &guess);
+      const bool is_last = at + 1 == order.size() || size_of(order[at + 1]) != size_of(order[at]);
+      if (waiting.size() < pool.size() && !is_last) continue;
+      // Soft tracks need more steps and more rounds, for which a batch's other tracks would wait.
+      std::sort(waiting.begin(), waiting.end());
+      for (size_t first = 0; first < waiting.size(); first += kTracks) {
+        const int count = std::min<size_t>(kTracks, waiting.size() - first);
+        for (int lane = 0; lane < count; ++lane) batch.guesses[lane] = waiting[first + lane].second;
+        batch.fit(count, truth, [&](int lane) { finish(batch, lane, batch.guesses[lane]->track); });
       }
+      waiting.clear();
     }
     return true;
   } catch (const std::bad_alloc&) {
@@ -61,34 +63,43 @@ struct TrackList {
   }
 };
 
-// The ends of a batch's tracks after their last step. They are found once for all lanes.
-struct Ends {
+// A batch's tracks after their last step. All lanes are done at once, for each new solution.
+struct Results {
   State perigee, last;
   Points bending;
+  struct Residual {
+    Reals u, v;
+  };
+  std::vector<Residual> residuals;  // of each node
+  int64_t solution = -1;
 
-  Ends(const Detector& detector, const TrackBatch& batch)
-      : perigee(batch.nodes[0].reference), last(batch.nodes.back().reference) {
+  void update(const Detector& detector, const TrackBatch& batch) {
+    if (solution == batch.solutions) return;
+    solution = batch.solutions;
+    perigee = batch.nodes[0].reference, last = batch.nodes.back().reference;
     perigee.move_by(batch.nodes[0].deviation), last.move_by(batch.nodes.back().deviation);
     Target::z_axis(detector).approach(detector, perigee);
     bending = perigee.bending(field_at(detector, perigee.position));
+    residuals.resize(batch.nodes.size());
+    for (size_t at = 1; at < batch.nodes.size(); ++at) {
+      const Node& node = batch.nodes[at];
+      const Measurement& hit = batch.measurements[at];
+      const Points miss = node.frame.u * (node.measured_u - node.deviation[kOffsetU]) +
+                          node.frame.v * (node.measured_v - node.deviation[kOffsetV]);
+      const Points normal = hit.u.cross(hit.v);
+      const Reals cosine = node.frame.along.dot(normal);
+      const Points within =
+          miss - node.frame.along * (miss.dot(normal) * cosine / (cosine * cosine + 1e-12));
+      residuals[at] = {within.dot(hit.u), within.dot(hit.v)};
+    }
+  }
+
+  void write_residuals(const TrackBatch& batch, int lane, heptrkx_residual* written) const {
+    for (size_t at = 1; at < residuals.size(); ++at)
+      written[batch.guesses[lane]->points[at - 1].hit] = {
+          residuals[at].u[lane], residuals[at].v[lane], !batch.measurements[at].is_used[lane]};
   }
 };
-
-void write_residuals(const TrackBatch& batch, int lane, heptrkx_residual* residuals) {
-  for (size_t at = 1; at < batch.nodes.size(); ++at) {
-    const Node& node = batch.nodes[at];
-    const Measurement& hit = batch.measurements[at];
-    const auto frame = Frame<double>::of(lane_of(node.reference.direction, lane));
-    const Point miss = frame.u * (node.measured_u[lane] - node.deviation[kOffsetU][lane]) +
-                       frame.v * (node.measured_v[lane] - node.deviation[kOffsetV][lane]);
-    const Point u = lane_of(hit.u, lane), v = lane_of(hit.v, lane), normal = u.cross(v);
-    const double cosine = frame.along.dot(normal);
-    const Point within =
-        miss - frame.along * (miss.dot(normal) * cosine / (cosine * cosine + 1e-12));
-    residuals[batch.guesses[lane].points[at - 1].hit] = {within.dot(u), within.dot(v),
-                                                         !hit.is_used[lane]};
-  }
-}
 
 bool is_usable(const heptrkx_fit& fit) {
   double sum = std::accumulate(fit.parameters, fit.parameters + kParameters, fit.chi2);
@@ -148,20 +159,18 @@ int32_t heptrkx_fit_tracks(const heptrkx_detector* detector, const heptrkx_fit_h
   std::atomic<bool> had_memory = true;
   const int64_t used = std::clamp<int64_t>(n_tracks / kTracksAThread, 1, std::max(threads, 1));
   in_threads(n_tracks, used, [&](int64_t begin, int64_t end) {
-    std::optional<Ends> ends;
-    int64_t solution = -1;  // that the ends are of
+    Results results;
     const auto finish = [&](const TrackBatch& batch, int lane, int64_t track) {
-      if (solution != batch.solutions)
-        solution = batch.solutions, ends.emplace(list.detector, batch);
+      results.update(list.detector, batch);
       const Node &first = batch.nodes[0], &last = batch.nodes.back();
       heptrkx_fit fit{
           {},   {}, batch.chi2[lane], batch.ndf(lane), batch.holes[lane], batch.outliers[lane],
           true, {}};
-      write_perigee(list.detector, ends->perigee, ends->bending, first.reference.direction,
+      write_perigee(list.detector, results.perigee, results.bending, first.reference.direction,
                     first.covariance, lane, fit);
       const int32_t surface = batch.surface_of(batch.nodes.size() - 1, lane);
-      write_state(ends->last, last.covariance, lane, surface, fit.last);
-      if (is_usable(fit)) fits[track] = fit, write_residuals(batch, lane, residuals);
+      write_state(results.last, last.covariance, lane, surface, fit.last);
+      if (is_usable(fit)) fits[track] = fit, results.write_residuals(batch, lane, residuals);
     };
     if (!list.fit(begin, end, finish)) had_memory = false;
   });

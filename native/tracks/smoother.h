@@ -37,6 +37,7 @@ struct NoiseFit {
 // One place on a track, with what was measured there and the segment to the next.
 struct Node {
   State reference;
+  Frame<Reals> frame;  // of that
   Link link;
   Reals measured_u, measured_v;  // from the reference
   Ellipse weight;                // of that measurement, or 0

@@ -20,7 +20,7 @@ struct Measurement {
   void project(Node& node) {
     constexpr double kTilt = 0.04;    // the share of variance_u that counts in every direction
     constexpr double kOneCell = 0.3;  // about the slope at which a track passes into a second cell
-    const auto frame = Frame<Reals>::of(node.reference.direction);
+    const Frame<Reals>& frame = node.frame;
     const Points offset = position - node.reference.position;
     node.measured_u = offset.dot(frame.u), node.measured_v = offset.dot(frame.v);
     const Ellipse any_way{all(kTilt), all(0), all(kTilt)};
@@ -38,7 +38,7 @@ class TrackBatch {
  public:
   std::vector<Node> nodes;
   std::vector<Measurement> measurements;  // of each node
-  FirstGuess guesses[kTracks];
+  const FirstGuess* guesses[kTracks];
   Reals chi2;
   int32_t holes[kTracks], outliers[kTracks];
   int64_t solutions = 0;  // how many there have been, in all calls
@@ -46,12 +46,12 @@ class TrackBatch {
   TrackBatch(const Detector& detector, const heptrkx_fit_hit* hits)
       : detector_(detector), hits_(hits) {}
 
-  // Fits the tracks of the first `count` guesses, with any truth of theirs. It calls finish(lane)
-  // for each one that converges, while the nodes hold its solution.
+  // Fits the tracks of the first `count` guesses, with any `truth` of all tracks. It calls
+  // finish(lane) for each one that converges, while the nodes hold its solution.
   template <class Finish>
-  void fit(int count, const heptrkx_true_start* const* truth, Finish finish) {
+  void fit(int count, const heptrkx_true_start* truth, Finish finish) {
     for (int lane = count; lane < kTracks; ++lane) guesses[lane] = guesses[0];
-    load(count, truth);
+    load(truth);
     int rounds[kTracks] = {}, unfinished = count;  // since the last outlier, or -1 once finished
     Reals qop_variance{};
     for (bool is_first = true; unfinished; is_first = false) {
@@ -73,7 +73,7 @@ class TrackBatch {
   }
 
   int32_t surface_of(size_t node, int lane) const {
-    return node ? hits_[guesses[lane].points[node - 1].hit].surface : -1;
+    return node ? hits_[guesses[lane]->points[node - 1].hit].surface : -1;
   }
   int32_t n_used(int lane) const { return nodes.size() - 1 - outliers[lane]; }
   int32_t ndf(int lane) const { return 2 * n_used(lane) - 4 - detector_.bends; }
@@ -88,7 +88,7 @@ class TrackBatch {
   Slab slab_of(size_t node, int lane) const {
     constexpr double kModuleShare = 0.2;
     if (!node) return {};
-    const Waypoint& point = guesses[lane].points[node - 1];
+    const Waypoint& point = guesses[lane]->points[node - 1];
     const int32_t surface = surface_of(node, lane);
     const Slab whole = slab_at(detector_.surfaces[surface], point.position, point.direction);
     const bool overlaps = point.is_beside && surface == surface_of(node - 1, lane);
@@ -96,7 +96,8 @@ class TrackBatch {
   }
 
  private:
-  // A step this small leaves an error of second order, which is about a micrometre.
+  // A step this small leaves an error of second order, which is about a micrometre. The angle may
+  // be larger for a soft track, in step with its scattering.
   static constexpr double kSmallAngle = 2e-3, kSmallShare = 0.02;
   static constexpr double kLooseStep = 10, kLongestStep = 250;  // times that
   static constexpr int kMostRounds = 10;
@@ -111,17 +112,17 @@ class TrackBatch {
   Reals true_qop_, worst_chi2_, worst_node_;
   Column start_weights_;
 
-  void load(int count, const heptrkx_true_start* const* truth) {
-    const size_t size = guesses[0].points.size() + 1;
+  void load(const heptrkx_true_start* truth) {
+    const size_t size = guesses[0]->points.size() + 1;
     nodes.resize(size), measurements.resize(size);
     target_ = Target::z_axis(detector_), true_direction_ = Points{}, true_qop_ = Reals{};
     // These only keep a matrix invertible whose track says nothing of a parameter.
     start_weights_ = {all(1e-8), all(1e-8), all(1e-2), all(1e-2), all(1e-2)};
     measurements[0] = Measurement{}, measurements[0].variance_u = all(1);
     for (int lane = 0; lane < kTracks; ++lane) {
-      for (size_t node = 1; node < size; ++node) load_hit(node, lane);
-      if (truth) load_truth(*truth[lane < count ? lane : 0], lane);
+      if (truth) load_truth(truth[guesses[lane]->track], lane);
     }
+    for (size_t node = 1; node < size; ++node) load_hits(node);
     nodes[0].reference = nodes[1].reference;
     nodes[0].link.path = -target_.approach(detector_, nodes[0].reference);
     for (int lane = 0; lane < kTracks; ++lane) {
@@ -134,27 +135,30 @@ class TrackBatch {
     }
   }
 
-  void load_hit(size_t node, int lane) {
-    const Waypoint& point = guesses[lane].points[node - 1];
-    const Surface& surface = detector_.surfaces[hits_[point.hit].surface];
-    Point u = around_axis(point.position), v{0, 0, 1};
-    if (surface.shape == SHAPE_DISK) {
-      if (surface.n_modules) u = around_axis(strips_towards(detector_, surface, point.position));
-      v = u.cross(v);
-    } else if (surface.shape == SHAPE_CLOUD) {
-      v = point.direction.cross(u).unit();
-    }
+  void load_hits(size_t node) {
     Measurement& own = measurements[node];
-    set_lane(own.position, lane, point.position), set_lane(own.u, lane, u),
-        set_lane(own.v, lane, v);
-    own.variance_u[lane] = surface.sigma_u * surface.sigma_u;
-    own.variance_v[lane] = surface.sigma_v * surface.sigma_v;
-    own.variance_head_on[lane] = surface.sigma_head_on * surface.sigma_head_on;
-    own.is_used[lane] = 1;
     State& reference = nodes[node].reference;
-    set_lane(reference.position, lane, point.position);
-    set_lane(reference.direction, lane, point.direction);
-    reference.qop[lane] = guesses[lane].qop, nodes[node - 1].link.path[lane] = point.path;
+    Points outwards{};
+    Reals shape{};
+    for (int lane = 0; lane < kTracks; ++lane) {
+      const Waypoint& point = guesses[lane]->points[node - 1];
+      const Surface& surface = detector_.surfaces[hits_[point.hit].surface];
+      set_lane(own.position, lane, point.position), shape[lane] = surface.shape;
+      set_lane(
+          outwards, lane,
+          surface.n_modules ? strips_towards(detector_, surface, point.position) : point.position);
+      own.variance_u[lane] = surface.sigma_u * surface.sigma_u;
+      own.variance_v[lane] = surface.sigma_v * surface.sigma_v;
+      own.variance_head_on[lane] = surface.sigma_head_on * surface.sigma_head_on;
+      set_lane(reference.direction, lane, point.direction);
+      reference.qop[lane] = guesses[lane]->qop, nodes[node - 1].link.path[lane] = point.path;
+    }
+    reference.position = own.position, own.is_used = all(1), own.u = around_axis(outwards);
+    const Reals is_disk = shape == double{SHAPE_DISK} ? all(1) : all(0);
+    const Reals is_cloud = shape == double{SHAPE_CLOUD} ? all(1) : all(0);
+    const Points along_z = all(Point{0, 0, 1});
+    own.v = own.u.cross(along_z) * is_disk + reference.direction.cross(own.u).unit() * is_cloud +
+            along_z * (1 - is_disk - is_cloud);
   }
 
   void load_truth(const heptrkx_true_start& truth, int lane) {
@@ -174,13 +178,14 @@ class TrackBatch {
 
   void solve(Reals qop_variance, bool with_covariances) {
     for (size_t at = 0; at < nodes.size(); ++at) {
+      nodes[at].frame = Frame<Reals>::of(nodes[at].reference.direction);
       measurements[at].project(nodes[at]);
-      if (at + 1 < nodes.size())
-        nodes[at].link.linearise(detector_, nodes[at].reference, nodes[at + 1].reference,
-                                 qop_variance);
     }
+    for (Node* node = nodes.data(); node != &nodes.back(); ++node)
+      node->link.linearise(detector_, node->reference, node->frame, node[1].reference,
+                           node[1].frame, qop_variance);
     const State& first = nodes[0].reference;
-    const auto frame = Frame<Reals>::of(first.direction);
+    const Frame<Reals>& frame = nodes[0].frame;
     const Column start{Reals{}, Reals{}, true_direction_.dot(frame.u), true_direction_.dot(frame.v),
                        true_qop_ != 0 ? true_qop_ - first.qop : Reals{}};
     chi2 = smooth(nodes.data(), nodes.size(), start, start_weights_, with_covariances);
@@ -195,6 +200,7 @@ class TrackBatch {
     for (const Node& node : nodes)
       angle = larger(larger(absolute(node.deviation[kAngleU]), absolute(node.deviation[kAngleV])),
                      angle);
+    angle /= 1 + 2 * smaller(absolute(first.reference.qop), all(5));
     const Reals share = absolute(first.deviation[kQop]) / scale;
     return larger(angle * (1 / kSmallAngle),
                   smaller(share * (1 / kSmallShare), all(kLongestStep))) +

@@ -141,9 +141,10 @@ struct Link {
     further[lane] = material.further, share[lane] = material.share;
   }
 
-  // Between two references. It also corrects `path`. A track whose q/p is in doubt may be softer
-  // than it seems, so the scattering allows for the variance of that.
-  void linearise(const Detector& detector, const State& from, const State& to, Reals qop_variance) {
+  // Between two references, each with its frame. It also corrects `path`. A track whose q/p is in
+  // doubt may be softer than it seems, so the scattering allows for the variance of that.
+  void linearise(const Detector& detector, const State& from, const Frame<Reals>& start,
+                 const State& to, const Frame<Reals>& end, Reals qop_variance) {
     constexpr double kTypicalPt = 0.5, kLeastSine = 0.02, kStragglingShare = 0.3;
     const Reals sine = larger(from.direction.radius(), all(kLeastSine));
     const Reals typical = sine * sine * (1 / (kTypicalPt * kTypicalPt));
@@ -154,7 +155,6 @@ struct Link {
     const Reals energy = detector.energy_loss * thickness * (1 + 0.55 * slowness);
     const Reals lost = smaller(energy * root(squared * (1 + slowness)), all(0.3));  // share of p
 
-    const auto start = Frame<Reals>::of(from.direction), end = Frame<Reals>::of(to.direction);
     State moved{from.position, from.direction, from.qop * (1 + lost)};
     Derivative by[kParameters] = {{start.u, {}}, {start.v, {}}, {{}, start.u}, {{}, start.v}, {}};
     const Points field = advance(detector, moved, path, by + kAngleU);

@@ -14,8 +14,12 @@ typedef double Reals __attribute__((vector_size(8 * kTracks)));
 inline Reals all(double value) { return Reals{} + value; }
 inline double root(double value) { return std::sqrt(value); }
 inline Reals root(Reals values) {
+#if defined(__AVX512F__)  // for which GCC would split the loop in two
+  return _mm512_sqrt_pd(values);
+#else
   for (int lane = 0; lane < kTracks; ++lane) values[lane] = std::sqrt(values[lane]);
   return values;
+#endif
 }
 
 // Where `a` is NaN, both of these return `b`.

@@ -24,13 +24,13 @@ def fit_tracks(findings: Findings, _: TrackSettings) -> Findings:
 
 def fitted(hits: Hits, tracks: Tracks, fitter: TrackFitter) -> tuple[Tracks, list[str]]:
     """Return the tracks with the fit's columns and each hit's residual, and any warning."""
-    own = hits.take(tracks.hits)
-    fits, residuals = fitter.fit(fitter.measurements(own), tracks.offsets)
+    measurements, knows_their_layers = fitter.measurements(hits, tracks.hits)
+    fits, residuals = fitter.fit(measurements, tracks.offsets)
     of_hits = {"residual_u": residuals["u"], "residual_v": residuals["v"]}
     of_hits["is_outlier"] = residuals["is_outlier"]
     columns = {**tracks.columns, **_columns(fits, fitter.calibration.field)}
     warning = "some hits are on layers that the fit does not know, and count as the nearest one's"
-    warnings = [] if fitter.knows_layers_of(own).all() else [warning]
+    warnings = [] if knows_their_layers else [warning]
     return replace(tracks, columns=columns, hit_columns=of_hits), warnings
 
 
