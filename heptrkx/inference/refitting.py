@@ -18,7 +18,7 @@ from heptrkx.event.hits import Hits
 from heptrkx.event.tracks import Tracks
 from heptrkx.inference.run_fitter import fitter_of
 from heptrkx.inference.trained_run import TrainedRun
-from heptrkx.performance.fit_quality import MISFIT_BINS, misfits, problem_with_misfits
+from heptrkx.performance.fit_quality import misfits, problem_with_misfits
 from heptrkx.reconstruction.fitting.stage import fitted
 from heptrkx.settings.values import DataSource
 from heptrkx.system.launch import detect
@@ -34,7 +34,7 @@ def refit(run: TrainedRun, data: DataSource, found: Path, output: Path) -> dict[
         raise InputError("`heptrkx fit` runs in one process, on all of its cores; use no launcher")
     run.require_tracks()
     check_track_files(None, output)
-    totals, quality, said = Counter[str](), np.zeros(MISFIT_BINS, int), dict[str, str]()
+    totals, quality, said = Counter[str](), misfits(), dict[str, str]()
     first = itertools.islice(_events(run, data, found), _FIRST_EVENTS)
     fitter = fitter_of(run, first)
     with TrackFiles(None, output) as files:

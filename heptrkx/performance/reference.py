@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from heptrkx.data.survey import ETA_BINS, Survey, eta_bins
-from heptrkx.performance.fit_quality import MISFIT_BINS, misfits, problem_with_misfits
+from heptrkx.performance.fit_quality import Medians, misfits, problem_with_misfits
 from heptrkx.reconstruction.findings import Findings
 
 LEVELS = (0.0, 1.0, 2.0, 3.0, 4.6)  # logits, of scores from 0.5 to 0.99
@@ -35,7 +35,7 @@ class Counts(NamedTuple):
     links: np.ndarray  # [2, LEVELS, ETA_BINS] above each level, and _MEDIAN_ABOVE higher
     unknown: int = 0  # hits on layers that the model does not know
     events: int = 1
-    misfits: np.ndarray = np.zeros(MISFIT_BINS, int)  # of any tracks that were fitted
+    misfits: np.ndarray = misfits()  # of any tracks that were fitted
 
     @classmethod
     def of(cls, scored: Findings, survey: Survey | None) -> "Counts":
@@ -69,7 +69,7 @@ class Reference:
     spread: float  # of an event's sure links, as a share of those expected
     unknown: int
     surveyed: bool  # whether `hits` are those searched, and not just the graphs' nodes
-    misfit: float | None = None  # the median of its fitted tracks, as fit_quality.py has it
+    misfit: Medians | None = None  # of its fitted tracks, as fit_quality.py has it
     score_weights: list[float] | None = None  # that calibrate the tracks' score
 
     def expected(self, counts: Counts) -> float:

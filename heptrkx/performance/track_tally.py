@@ -10,7 +10,7 @@ from heptrkx.event.geometry import pseudorapidity
 from heptrkx.event.hits import Hits
 from heptrkx.event.tracks import Tracks
 from heptrkx.event.truth import Truth
-from heptrkx.performance.fit_quality import median_misfit, misfits
+from heptrkx.performance.fit_quality import median_misfits, misfits
 from heptrkx.performance.matching import targets_among
 from heptrkx.performance.resolutions import ResolutionTally
 from heptrkx.performance.row_sample import RowSample
@@ -95,7 +95,7 @@ class TrackTally:
             return {}
         rows = self._features[cut].rows()
         weights = calibrated_weights(rows[:, :-1], rows[:, -1])
-        return {"misfit": median_misfit(self._sums["misfits", cut]), "score_weights": weights}
+        return {"misfit": median_misfits(self._sums["misfits", cut]), "score_weights": weights}
 
     def _best_cut(self) -> float:
         """Choose the highest efficiency less fake rate, and of equals the cut nearest to 0.5."""

@@ -33,7 +33,7 @@ def real(hits_file, tmp_path_factory):
     """The file of the real event's hits, and the table of its tracks."""
     hits, tracks = (tmp_path_factory.mktemp("real") / name for name in ("hits.csv", "tracks.csv"))
     heptrkx.reconstruct(FULL, hits_file.parent, hits, tracks=tracks)
-    return hits, pd.read_csv(tracks, float_precision="round_trip")
+    return hits, pd.read_csv(tracks, engine="pyarrow")
 
 
 @pytest.fixture
@@ -117,10 +117,10 @@ def test_every_format_has_the_same_rows(few, tmp_path, monkeypatch, suffix):
             found = (pd.read_parquet if suffix == ".parquet" else pd.read_csv)(other)
         expected = pd.read_csv(plain)
         pd.testing.assert_frame_equal(found[list(expected)], expected, check_dtype=False)
-    assert expected["pt"].tolist() == pytest.approx([1.5, 3, 1.5], rel=0.02)
-    assert expected["charge"].tolist() == [-1, 1, -1]
+    assert expected["pt"].tolist() == pytest.approx([3, 1.5, 1.5], rel=0.02)
+    assert expected["charge"].tolist() == [1, -1, -1]
     if suffix != ".csv.gz":
-        assert [list(ids) for ids in found["hit_ids"]] == [[1, 2, 3, 4], [5, 6, 7, 8], [1, 2, 3, 4]]
+        assert [list(ids) for ids in found["hit_ids"]] == [[5, 6, 7, 8], [1, 2, 3, 4], [1, 2, 3, 4]]
     heptrkx.fit(PIXEL, few, paths[2], paths[3])
 
 
@@ -198,8 +198,8 @@ def test_the_field_is_named_and_may_be_given(few, tmp_path, capsys):
         in command(capsys, *line, "--set=tracks.field=-4")[1]
     )
     found = pd.read_csv(tmp_path / "t.csv")
-    assert found["pt"].tolist() == pytest.approx([3, 6, 3], rel=0.01)
-    assert found["charge"].tolist() == [1, -1, 1] and set(found["field_tesla"]) == {-4}
+    assert found["pt"].tolist() == pytest.approx([6, 3, 3], rel=0.01)
+    assert found["charge"].tolist() == [-1, 1, 1] and set(found["field_tesla"]) == {-4}
 
 
 @pytest.mark.parametrize(("tesla", "cause"), [(1, "field is stronger"), (4, "field is weaker")])

@@ -75,7 +75,7 @@ class TableWriter(ExitStack):
             if not isinstance(column, Lists):
                 arrays[name] = pyarrow.array(column, from_pandas=not is_root(self._path))
             elif not is_text(self._path):
-                arrays[name] = pyarrow.ListArray.from_arrays(
+                arrays[name] = pyarrow.LargeListArray.from_arrays(
                     column.offsets, pyarrow.array(column.values)
                 )
         self._held.append(pyarrow.table(arrays))
