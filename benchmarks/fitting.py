@@ -1,6 +1,7 @@
 """The track fit beside ACTS's Kalman fitter, on the real TrackML event, and on ColliderML."""
 
 import argparse
+import itertools
 import statistics
 import tempfile
 import time
@@ -97,7 +98,7 @@ def beside_acts(folder: Path, field: str) -> tuple[list[list[Any]], list[str]]:
     known, found, acts = (pd.concat(each, ignore_index=True) for each in zip(*parts, strict=True))
     missed, by_acts = misses(found, known), misses(acts, known)
     pulled, rows, both = pulls(found, missed), [], found["fitted"] & acts["qop"].notna()
-    for low, high in [*zip(PT_BINS, PT_BINS[1:], strict=False), (PT_BINS[0], PT_BINS[-1])]:
+    for low, high in [*itertools.pairwise(PT_BINS), (PT_BINS[0], PT_BINS[-1])]:
         chosen = both & known["pt"].between(low, high)
         row = [field, f"{low:g} to {high:g}"]
         for name, unit, digits in (("d0", 1e3, 1), ("z0", 1e3, 1), ("pt", 100, 2)):

@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from heptrkx.data.found_tracks import FoundTracks
 from heptrkx.data.hits.reading import require_raw
 from heptrkx.data.sources import label_of

@@ -10,7 +10,6 @@ import numpy as np
 from heptrkx.data.indexing import rows_of
 from heptrkx.errors import InputError
 from heptrkx.event.calibration import PASSIVE, Calibration, Surface
-from heptrkx.event.geometry import cartesian
 from heptrkx.event.hits import Hits
 from heptrkx.system import native
 
