@@ -23,7 +23,8 @@ from heptrkx.system.pretrained import FOLDER
 CONFIGS = Path(__file__).parent.parent / "configs"
 TABLES = 30  # the first so many are trained on, which leaves the rest for benchmarks
 # TrackML has been published with a beam spot of 55 mm, and with one of 5.5 mm and fewer hits.
-WIDE = {"vertex_spread": 55, "pileup": 1.2, "noise": 0.06}
+NOISE = 0.06
+WIDE = {"vertex_spread": 55, "pileup": 1.2, "noise": NOISE}
 NARROW = WIDE | {"vertex_spread": 5.5, "pileup": 1.0}
 
 

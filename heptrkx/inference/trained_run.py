@@ -81,6 +81,7 @@ class TrainedRun:
         if self.config.train.loss not in LOSSES:
             refuse_code_in(self.folder.path, "train.loss", self.config.train.loss)
         self._predictor: Predictor | None = None
+        self._share_sought = 1.0  # of its usual particles, by the passes that are run
 
     @functools.cached_property
     def which(self) -> str:
@@ -143,7 +144,8 @@ class TrainedRun:
 
     def event_check(self, stops: bool = True) -> EventCheck:
         """Begin to check one command's events. All ranks call this, once the network runs."""
-        return EventCheck(self._reference, stops and not self.config.data.allow_unlike)
+        reference = self._reference and self._reference.scaled(self._share_sought)
+        return EventCheck(reference, stops and not self.config.data.allow_unlike)
 
     @functools.cached_property
     def _reference(self) -> Reference | None:
@@ -195,7 +197,10 @@ class TrainedRun:
     def builder(self, first_events: Callable[[], Sequence[RawEvent]]) -> GraphBuilder:
         if self.folder.construction.exists():
             native.library()  # so that the first event does not wait for the compiler
-        return builder_of(self.folder, self.config, first_events, self.threads)
+        builder = builder_of(self.folder, self.config, first_events, self.threads)
+        if self.config.tracks.min_pt:
+            builder, self._share_sought = builder.above(self.config.tracks.min_pt)
+        return builder
 
     @functools.cached_property
     def graph_scorer(self) -> GraphScorer:

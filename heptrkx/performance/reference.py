@@ -72,6 +72,11 @@ class Reference:
     misfit: Medians | None = None  # of its fitted tracks, as fit_quality.py has it
     score_weights: list[float] | None = None  # that calibrate the tracks' score
 
+    def scaled(self, share: float) -> "Reference":
+        """For a model that seeks only this share of its usual particles."""
+        sure = [round(share * each) for each in self.sure]
+        return dataclasses.replace(self, sure=sure, links=round(share * self.links))
+
     def expected(self, counts: Counts) -> float:
         hits, sure = np.array(self.hits), np.array(self.sure)
         overall = sure.sum() / max(hits.sum(), 1)

@@ -12,6 +12,7 @@ from heptrkx.event.detector import Detector
 from heptrkx.event.graph import EventGraph, Signature
 from heptrkx.event.hits import NO_LAYER, Hits
 from heptrkx.event.tracks import Tracks
+from heptrkx.reconstruction.graphs.following.follower import Follower
 from heptrkx.reconstruction.hit_table import HitTable
 from heptrkx.reconstruction.node_order import NodeOrder
 from heptrkx.reconstruction.track_fitter import TrackFitter
@@ -38,6 +39,7 @@ class Findings:
     warnings: tuple[str, ...] = ()
     table: HitTable = field(default_factory=lambda: HitTable(_NONE, _NONE))
     searches: tuple[Search, ...] = ()  # of each pass
+    follower: Follower | None = None  # with the claims so far, if seeds are followed
     graph: EventGraph = EventGraph(np.zeros((0, 1)), _NONE, _NONE)  # noqa: RUF009
     graph_hits: np.ndarray = field(default_factory=_NONE.copy)  # the hit that each node is
     find_order: Callable[[], NodeOrder] = lambda: NodeOrder(_NONE)

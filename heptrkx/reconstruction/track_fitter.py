@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,12 +22,22 @@ class TrackFitter:
     threads: int = 1
     score_weights: Sequence[float] | None = None  # as fitting/track_score.py finds them
 
+    def with_slack(self, slack: float) -> "TrackFitter":
+        """Add an error of so many mm to both of each hit's."""
+        if not slack:
+            return self
+        surfaces = [
+            x._replace(sigma_u=np.hypot(x.sigma_u, slack), sigma_v=np.hypot(x.sigma_v, slack))
+            for x in self.calibration.surfaces
+        ]
+        return replace(self, calibration=replace(self.calibration, surfaces=surfaces))
+
     def measurements(self, hits: Hits, rows: np.ndarray) -> tuple[np.ndarray, bool]:
         """Return a `fit_hit` for each of these rows, and whether all are on layers that it knows.
         A hit on any other gets the nearest surface."""
         table, r, phi = np.empty(len(rows), native.struct("fit_hit")), hits.r[rows], hits.phi[rows]
         table["x"], table["y"], table["z"] = r * np.cos(phi), r * np.sin(phi), hits.z[rows]
-        table["surface"] = rows_of(hits.layer, self._layers)[rows]
+        table["surface"] = rows_of(hits.layer, self.layers)[rows]
         if len(unknown := np.flatnonzero(table["surface"] < 0)):
             points = np.column_stack([table[axis][unknown] for axis in "xyz"])
             table["surface"][unknown] = self._nearest_surfaces(points)
@@ -37,25 +47,26 @@ class TrackFitter:
         """Return a `fit` for each track, and a `residual` for each of the measurements."""
         fits = np.empty(len(offsets) - 1, native.struct("fit"))
         residuals = np.empty(len(measurements), native.struct("residual"))
-        self._call("fit_tracks", measurements, offsets, len(fits), fits, residuals, self.threads)
+        self.call("fit_tracks", measurements, offsets, len(fits), fits, residuals, self.threads)
         return fits, residuals
 
     def evidence(
         self, measurements: np.ndarray, offsets: np.ndarray, starts: np.ndarray
     ) -> np.ndarray:
         """Return the [surfaces, 4, 2] sums of `heptrkx_weigh_detector`."""
-        sums = np.zeros((len(self._layers), 4, 2))
-        self._call("weigh_detector", measurements, offsets, len(starts), starts, sums)
+        sums = np.zeros((len(self.layers), 4, 2))
+        self.call("weigh_detector", measurements, offsets, len(starts), starts, sums)
         return sums
 
     def crossings(self, states: np.ndarray, layers: np.ndarray) -> np.ndarray:
         """Predict the `crossing` of each track with its layer, from a state such as its `last`."""
         found = np.empty(len(states), native.struct("crossing"))
-        surfaces = rows_of(layers, self._layers).astype(np.int32)
-        self._call("predict_crossings", np.ascontiguousarray(states), surfaces, len(found), found)
+        surfaces = rows_of(layers, self.layers).astype(np.int32)
+        self.call("predict_crossings", np.ascontiguousarray(states), surfaces, len(found), found)
         return found
 
-    def _call(self, name: str, *arguments: Any) -> None:
+    def call(self, name: str, *arguments: Any) -> None:
+        """Call a native function that takes the detector first, and returns a status."""
         status = native.names("status")[native.call(name, self._detector, *arguments)]
         if status == "no_memory":
             raise MemoryError("The track fit had too little.")
@@ -63,7 +74,7 @@ class TrackFitter:
             raise InputError("the track fit was given a damaged detector, or a layer that it lacks")
 
     @functools.cached_property
-    def _layers(self) -> np.ndarray:
+    def layers(self) -> np.ndarray:
         return np.array([each.layer for each in self.calibration.surfaces], np.int64)
 
     @functools.cached_property

@@ -77,10 +77,10 @@ class SimulationSettings(Section):
 
 
 class BuildSettings(Section):
-    method: Literal["auto", "cuts", "triplets", "learned"] = "auto"
-    """`triplets` suits a layered barrel, `learned` any detector. `cuts` uses your thresholds."""
+    method: Literal["auto", "cuts", "triplets", "learned", "following"] = "auto"
+    """`following` suits a layered barrel, and `learned` any detector. `auto` chooses by the hits."""
     detector: Literal["pixel", "full"] = "pixel"
-    """Which layers of TrackML's detector to use, where `build.layer_pairs` is null."""
+    """Which of TrackML's layers to use, without `build.layer_pairs`. `following` implies `full`."""
     layer_pairs: Folder | list[tuple[Id, Id, Id, Id]] | None = None
     """Rows of inner volume, inner layer, outer volume, outer layer; a CSV of them; or `learn`."""
     phi_slope_max: Positive = 6e-4
@@ -112,7 +112,7 @@ class BuildSettings(Section):
     second_efficiency: Annotated[Share, Field(ge=0.5)] | None = None
     """The share of triplets that the second pass's windows keep. Null makes them generous."""
     filter_cut: Annotated[Share, Field(gt=0)] = 0.01
-    """For `triplets`: those that the filter scores above this give the graph its edges."""
+    """Triplets that the filter scores above this become seeds, or in `triplets` edges."""
     filter_hidden: Count = 32
     """The width of the triplet filter's three hidden layers."""
     filter_steps: Count = 4000
@@ -325,14 +325,18 @@ class TrainSettings(Section):
 
 
 class TrackSettings(Section):
-    builder: Literal["auto", "components", "junctions", "walk", "layers", "chains"] = "auto"
-    """`auto` is `layers` after `triplets`, `chains` after `learned`, and otherwise `walk`."""
+    builder: Literal["auto", "components", "junctions", "walk", "layers", "chains", "claims"] = (
+        "auto"
+    )
+    """`auto` is `claims` after `following`, `layers` after `triplets`, `chains` after `learned`."""
     overlap: Amount = 8.0
     """How far apart, in mm, a track's hits on overlapping modules may be. A fit may raise it."""
     score_cut: Literal["fit"] | Share = 0.5
     """Edges that score above this are used. `fit` chooses it at each validation, and saves it."""
     min_hits: Count = 3
     """Fewest hits of a track."""
+    min_pt: Positive | None = None
+    """For speed, leave out the passes for particles below this pT in GeV. Null runs them all."""
     field: FieldGiven = None
     """Tesla along the beam, or a map of r, z, br and bz, for the fit. Null fits it in training."""
     particle_min_hits: Count = 3

@@ -1,7 +1,7 @@
 """The values of `build.method`: the ways in which hits become a graph."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 _PACKAGE = "heptrkx.reconstruction.graphs"
@@ -24,10 +24,19 @@ class MethodSpec:
     implementation: str  # a reconstruction.graphs.builder.GraphBuilder, as `package.module:Class`
     keys: tuple[str, ...]  # of the `build` section, which have an effect on it
     implies: Mapping[str, Any]  # in place of USUAL
+    prefers: Mapping[str, Any] = field(default_factory=dict)  # for other keys that are left out
     is_trained: bool = True  # whether it has small models to train before the network
+    trains_with_faults: bool = False  # whether some events are put out of place, or lose modules
 
 
 METHODS = {  # `auto` takes the first that suits the hits
+    "following": MethodSpec(
+        f"{_PACKAGE}.following.builder:FollowingBuilder",
+        (*_OF_FILTERS, *_OF_LAYERS, "filter_cut"),
+        {"tracks.builder": "claims", "model.directed": True},
+        {"build.detector": "full", "build.filter_cut": 0.03, "model.steps": 3},
+        trains_with_faults=True,
+    ),
     "triplets": MethodSpec(
         f"{_PACKAGE}.triplets.builder:TripletBuilder",
         (*_OF_FILTERS, *_OF_LAYERS, *_OF_WINDOWS, "filter_cut"),

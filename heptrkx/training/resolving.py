@@ -41,7 +41,11 @@ def resolve(config: Config, can_train_stages: bool = True) -> Config:
             config = _filled(config, _chosen_by_the_hits(config))
         else:
             config = load_config(config, {"build.method": "cuts"})
-    return with_defaults(config)
+    return with_defaults(_with_preferred(config, config.build.method))
+
+
+def _with_preferred(config: Config, method: str) -> Config:
+    return _filled(config, dict(METHODS[method].prefers)) if method in METHODS else config
 
 
 def with_inherited(config: Config) -> Config:
@@ -96,7 +100,8 @@ def _chosen_by_the_hits(config: Config) -> dict[str, Any]:
     chosen: dict[str, Any] = {"build.method": "cuts"}
     with closing(TrainingHits(config, _HITS_TO_CHOOSE_BY)) as hits:
         for method in (name for name in config.build.possible_methods if METHODS[name].is_trained):
-            found = trained_builder(method).suitable_settings(hits.fitting_events, config.build)
+            settings = _with_preferred(config, method).build
+            found = trained_builder(method).suitable_settings(hits.fitting_events, settings)
             if isinstance(found, str):
                 log.info("build.method=%s does not suit these hits: %s", method, found)
                 continue

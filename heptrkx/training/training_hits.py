@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,19 +17,19 @@ from heptrkx.event.hits import Hits
 from heptrkx.event.truth import Truth
 from heptrkx.planning.graph_filter import hold_out
 from heptrkx.reconstruction.graphs.builder import trained_builder
-from heptrkx.reconstruction.graphs.triplets.cells import NO_CELLS
 from heptrkx.runs.manifest import changed_build_settings
 from heptrkx.settings.sections import Config
+from heptrkx.specs.methods import METHODS
 from heptrkx.specs.tasks import TASKS
 from heptrkx.system import native
 from heptrkx.system.stop_requests import stop_if_requested
 from heptrkx.system.team import Team
+from heptrkx.training.variations import with_faults, without_some_cells
 
 # The stages before the network are small, and see only some events: so many, or more if that is
 # what it takes to have so many hits. The network gets all.
 _FITTING, _VALIDATING = (40, 200_000), (2, 20_000)
 _MORE_EVENTS = 15  # times, at most
-_WITHOUT_CELLS = 4  # one training event in so many loses its cells, so that a model needs none
 
 Events = tuple[Dataset, np.ndarray]  # hits, and which of their events
 
@@ -50,8 +49,8 @@ class TrainingHits:
         held = np.arange(len(valid))
         if valid is train:  # as the network's stage will divide them, and say
             own, held = hold_out(train.names, config.train.seed, quietly=True)
-        self._without_cells = set(own[_WITHOUT_CELLS - 1 :: _WITHOUT_CELLS].tolist())
         own = np.random.default_rng(0).permutation(own)
+        self._numbers = {at: number for number, at in enumerate(own.tolist())}
         self.fitting = train, np.sort(_first(train, own, *_FITTING, most_hits))
         self.validating = valid, _first(valid, held, *_VALIDATING, most_hits // 6)
 
@@ -91,11 +90,11 @@ class TrainingHits:
         self, data: Dataset, places: dict[Path, int], recipe: Recipe, source: Input, report: Report
     ) -> Iterator[EventGraph]:
         hits, truth = read_event(data, at := places[source.path])
-        is_chosen = data is self.fitting[0] and at in self._without_cells
-        loses_cells = is_chosen and hits.clusters is not None
-        yield from recipe.make(replace(hits, clusters=None) if loses_cells else hits, truth, report)
-        if loses_cells:  # which is our doing, and nothing to warn of
-            report["messages"][:] = [each for each in report["messages"] if each[1] != NO_CELLS]
+        if data is self.fitting[0] and at in self._numbers:
+            hits = without_some_cells(hits, self._numbers[at])
+            if METHODS[self._config.build.method].trains_with_faults:
+                hits, truth = with_faults(hits, truth, self._numbers[at])
+        yield from recipe.make(hits, truth, report)
 
 
 def _read(dataset: Dataset, events: np.ndarray) -> Iterator[tuple[Hits, Truth]]:

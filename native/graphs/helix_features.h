@@ -3,30 +3,16 @@
 #pragma once
 
 #include <algorithm>
-#include <cstring>
 
 #include "hits.h"
+#include "quick_maths.h"
 
 namespace heptrkx {
 
 constexpr int kTile = 64;  // triplets that are computed side by side
-constexpr int kFeatures = HELIX_OUTER_CHARGE_PULL + 1;
+constexpr int kFeatures = HELIX_SLACK + 1;
 
 using Row = float[kTile];
-
-// Within 1e-4 of the logarithm, and in operations that a compiler vectorises.
-inline float quick_log(float x) {
-  int32_t bits;
-  std::memcpy(&bits, &x, 4);
-  const float exponent = (bits >> 23) - 127;
-  bits = (bits & 0x7FFFFF) | 0x3F800000;
-  std::memcpy(&x, &bits, 4);
-  const float t = (x - 1) / (x + 1), s = t * t;
-  return exponent * 0.69314718f + 2 * t * (1 + s * (1.f / 3 + s * (0.2f + s * (1.f / 7))));
-}
-
-// Linear near 0 and logarithmic beyond 1, which suits a residual with long tails.
-inline float squashed(float x) { return std::copysign(0.5f * quick_log(1 + std::fabs(x)), x); }
 
 // Series, which are good for the angles of under a radian that two joined hits span.
 inline float sine(float x) {
@@ -75,6 +61,7 @@ inline void describe(const Event& event, const Triplet* triplets, int count, Row
         std::copysign(0.5f, curvature) * (from_beam1 - curvature) * r[0][t] * r[1][t];
     const float scatter = std::fabs(curvature) + 1e-4f, lever = chord1 * chord2 / (chord1 + chord2);
     slope[t] = std::fabs(cot);
+    out[HELIX_SLACK][t] = event.slack * 5;
     out[HELIX_KINK][t] = squashed(kink * 2000);
     out[HELIX_CURVATURE][t] = squashed(curvature * 5000);
     out[HELIX_IMPACT][t] = squashed(impact * 20);

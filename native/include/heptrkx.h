@@ -22,7 +22,8 @@ enum heptrkx_helix_feature {
   HELIX_RESIDUAL_ALONG_BEAM, HELIX_RESIDUAL_ACROSS_BEAM, HELIX_INNER_RARITY, HELIX_OUTER_RARITY,
   HELIX_INNER_CLUSTER, HELIX_INNER_WIDTH, HELIX_INNER_LENGTH_PULL, HELIX_INNER_CHARGE_PULL,
   HELIX_MIDDLE_CLUSTER, HELIX_MIDDLE_WIDTH, HELIX_MIDDLE_LENGTH_PULL, HELIX_MIDDLE_CHARGE_PULL,
-  HELIX_OUTER_CLUSTER, HELIX_OUTER_WIDTH, HELIX_OUTER_LENGTH_PULL, HELIX_OUTER_CHARGE_PULL
+  HELIX_OUTER_CLUSTER, HELIX_OUTER_WIDTH, HELIX_OUTER_LENGTH_PULL, HELIX_OUTER_CHARGE_PULL,
+  HELIX_SLACK  // which only the filters of `following` take
 };
 
 // Its inputs in `build.method=learned`. graphs/general_features.h has their formulas.
@@ -51,6 +52,7 @@ typedef struct {
   const int32_t* layer;           // of each hit, from 0
   const float* rarity;  // [layers, layers]: how seldom a track goes from one layer to the other
   int32_t n_hits, n_layers;
+  float slack;  // how far its hits seem to be out of place, along each axis
 } heptrkx_helix_event;
 
 typedef struct {
@@ -142,10 +144,12 @@ typedef struct {
   int64_t layer, module;
 } heptrkx_track_hit;
 
-// Merges hits along edges, which come best first, while a track obeys the rule of layers or else
-// that of chains. Hits are by rising depth. Each hit's `group` becomes one hit of its track.
+enum heptrkx_rule { RULE_LAYERS, RULE_CHAINS, RULE_CLAIMS };
+
+// Merges hits along edges, which come best first, while a track obeys the rule.
+// Hits are by rising depth. Each hit's `group` becomes one hit of its track.
 void heptrkx_merge_tracks(const heptrkx_track_hit* hits, int64_t n_hits, const int64_t* earlier,
-                          const int64_t* later, int64_t n_edges, bool by_layers, double overlap,
+                          const int64_t* later, int64_t n_edges, int32_t rule, double overlap,
                           int64_t* group);
 
 // The track fit. Momenta are in GeV and fields in tesla. docs/fitting.md describes the method.
@@ -234,6 +238,67 @@ typedef struct {
 int32_t heptrkx_predict_crossings(const heptrkx_detector* detector,
                                   const heptrkx_track_state* states, const int32_t* surfaces,
                                   int64_t count, heptrkx_crossing* crossings);
+
+// Following. A seed is followed both ways through the layers, which makes it a candidate. That lays
+// a claim to each hit near its path, and the claims become the edges of a graph.
+
+// clang-format off
+// The network's inputs for a claim. tracks/claims.h and claim_graph.cc have their formulas.
+enum heptrkx_claim_feature {
+  CLAIM_EVIDENCE, CLAIM_LEAD, CLAIM_CHI2, CLAIM_PULL_U, CLAIM_CHI2_FROM_BEAM, CLAIM_CHANCE_FROM_BEAM,
+  CLAIM_CROWDING, CLAIM_OVERLAP_EVIDENCE, CLAIM_IS_BEST, CLAIM_IS_CHOSEN, CLAIM_WAS_FOLLOWED,
+  CLAIM_INSIDE, CLAIM_LAYERS_BEFORE, CLAIM_LAYERS_AFTER,
+  CLAIM_CLUSTER, CLAIM_WIDTH, CLAIM_LENGTH_PULL, CLAIM_CHARGE_PULL, CLAIM_SLOPE_U,
+  CLAIM_TRACK_SCORE, CLAIM_SEED_LOGIT, CLAIM_TRACK_LAYERS, CLAIM_TRACK_HOLES, CLAIM_TRACK_MISFIT,
+  CLAIM_TRACK_CURVATURE, CLAIM_TRACK_CHI2_OF_BEAM, CLAIM_LOG_COSH_ETA, CLAIM_SLACK,
+  CLAIM_TRACK_OWN_HITS, CLAIM_TRACK_OWN_SHARE, CLAIM_IS_OF_A_BETTER_TRACK, CLAIM_ANCHOR_EVIDENCE
+};
+// clang-format on
+
+typedef struct {
+  float x, y, z, phi;       // in the detector's frame
+  int32_t surface, module;  // a module of -1 is unknown
+} heptrkx_placed_hit;
+
+typedef struct {
+  const heptrkx_placed_hit* hits;     // sorted by surface, and by phi within each
+  const heptrkx_helix_hit* clusters;  // of the same hits, or null
+  const bool* is_copy;                // of another hit. It is never claimed.
+  int32_t n_hits;
+  float slack;  // an error that every hit has along each axis, beyond those of its surface
+} heptrkx_placed_event;
+
+typedef struct {
+  int32_t candidate, hit;
+  float score;     // the log of the odds that the candidate is a particle
+  float sureness;  // the log of the odds that the hit is the candidate's, if that is a particle
+  bool is_chosen;  // as the best of its crossing, or as that one's neighbour on another module
+  float features[32];
+} heptrkx_claim;
+
+// What the candidates so far have made of each hit.
+typedef struct {
+  int32_t candidate;  // the first that chose it, or -1
+  bool is_taken;      // by a sure one, so that it is in no later seed
+} heptrkx_holder;
+
+// Follows the seeds, the likeliest first, and updates the `holders`. New candidates are numbered
+// from `first_number`. Returns a heptrkx_status. If that is HEPTRKX_DONE, heptrkx_take_claims
+// must be called, which copies the `count` claims to `out`, unless that is null, and frees them.
+typedef struct {
+  void* claims;
+  int64_t count;
+} heptrkx_claims;
+int32_t heptrkx_follow_seeds(const heptrkx_detector* detector, const heptrkx_placed_event* event,
+                             const heptrkx_triplet* seeds, int64_t n_seeds, int32_t first_number,
+                             heptrkx_holder* holders, int32_t threads, heptrkx_claims* found);
+void heptrkx_take_claims(heptrkx_claims* found, heptrkx_claim* out);
+
+// Makes an edge from each candidate's surest hit, its anchor, to each other hit that it claims.
+// A candidate's claims must follow each other. Writes ends[edges, 2] and features[edges, 32], which
+// need room for `count` edges. Returns the number of edges, or -1 if memory runs out.
+int64_t heptrkx_claim_edges(const heptrkx_claim* claims, int64_t count, int32_t n_hits,
+                            int32_t* ends, float* features);
 
 // Sampling from large graphs. The caller checks all indices.
 

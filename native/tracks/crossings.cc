@@ -76,8 +76,7 @@ void predict(const Detector& detector, const heptrkx_track_state* states, const 
   }
   link.linearise(detector, from, Frame<Reals>::of(from.direction), to,
                  Frame<Reals>::of(to.direction), covariance[kQop][kQop]);
-  covariance = link.jacobian.transposed().around(covariance);
-  for (const Noise& noise : link.noises) covariance.add_square(noise.effect, noise.variance);
+  covariance = link.carried(covariance);
   to.move_by(link.offset);  // which the loss of energy has caused
   move_onto_surfaces(), move_onto_surfaces();
 

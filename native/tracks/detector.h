@@ -81,13 +81,16 @@ inline Points field_at(const Detector& detector, const Points& position) {
   return {field.x + radial * at.x, field.y + radial * at.y, field.z};
 }
 
-// Whether a surface is there, at a point that has its r or its z.
-inline bool covers(const Surface& surface, const Point& at) {
-  const double along = surface.shape == SHAPE_DISK ? at.radius() : at.z;
-  if (!(along >= surface.low && along <= surface.high)) return false;
+inline bool is_in_sectors(const Surface& surface, const Point& at) {
   if (!~surface.sectors) return true;
   const double sector = (std::atan2(at.y, at.x) + kPi) * (16 / kPi);
   return surface.sectors >> int(smaller(sector, 31.0)) & 1;
+}
+
+// Whether a surface is there, at a point that has its r or its z.
+inline bool covers(const Surface& surface, const Point& at) {
+  const double along = surface.shape == SHAPE_DISK ? at.radius() : at.z;
+  return along >= surface.low && along <= surface.high && is_in_sectors(surface, at);
 }
 
 // Returns the point towards which the strips run at a hit on a disk. Modules that overlap are told

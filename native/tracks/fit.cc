@@ -123,12 +123,12 @@ void add_evidence(const Detector& detector, const TrackBatch& batch, int lane, d
     if (at) {
       const Ellipse found = node.weight.around(node.squared_residual());
       const Ellipse expected =
-          node.weight + node.weight.around(Ellipse::in(node.covariance)) * all(-1);
+          node.weight + node.weight.around(offsets_in(node.covariance)) * all(-1);
       double* sums = evidence + kSums * surface;
-      add_pull(found.dot(hit.by_u)[lane], expected.dot(hit.by_u)[lane], 1, sums + 2);
-      const double in_v[] = {found.dot(hit.by_v)[lane], expected.dot(hit.by_v)[lane]};
-      add_pull(in_v[0], in_v[1], 1 - hit.head_on_share[lane], sums + 4);
-      add_pull(in_v[0], in_v[1], hit.head_on_share[lane], sums + 6);
+      add_pull(found.dot(hit.errors.by_u)[lane], expected.dot(hit.errors.by_u)[lane], 1, sums + 2);
+      const double in_v[] = {found.dot(hit.errors.by_v)[lane], expected.dot(hit.errors.by_v)[lane]};
+      add_pull(in_v[0], in_v[1], 1 - hit.errors.head_on_share[lane], sums + 4);
+      add_pull(in_v[0], in_v[1], hit.errors.head_on_share[lane], sums + 6);
     }
     if (at + 1 == batch.nodes.size()) break;
     const auto add_kink = [&](int first, double share, int32_t to) {

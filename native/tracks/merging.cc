@@ -56,8 +56,9 @@ struct Rules {
 }  // namespace
 
 void heptrkx_merge_tracks(const Hit* hits, int64_t n_hits, const int64_t* earlier,
-                          const int64_t* later, int64_t n_edges, bool by_layers, double overlap,
+                          const int64_t* later, int64_t n_edges, int32_t rule, double overlap,
                           int64_t* group) {
+  const bool by_layers = rule != RULE_CHAINS;
   Rules rules{hits, n_hits, overlap, {}};
   for (int64_t edge = 0; !by_layers && edge < n_edges; ++edge)
     rules.edges.push_back(earlier[edge] * n_hits + later[edge]);
@@ -70,7 +71,8 @@ void heptrkx_merge_tracks(const Hit* hits, int64_t n_hits, const int64_t* earlie
     for (int64_t edge = 0; edge < n_edges; ++edge) {
       const int64_t inner = group[earlier[edge]], outer = group[later[edge]];
       bool allowed = inner != outer && size[inner] + size[outer] <= kMostHits;
-      for (int64_t a = first[inner]; by_layers && allowed && a >= 0; a = next[a])
+      const bool is_free = rule == RULE_CLAIMS && std::min(size[inner], size[outer]) == 1;
+      for (int64_t a = first[inner]; by_layers && !is_free && allowed && a >= 0; a = next[a])
         for (int64_t b = first[outer]; allowed && b >= 0; b = next[b])
           allowed = rules.may_share_a_track(hits[a], hits[b]);
       if (!allowed) continue;

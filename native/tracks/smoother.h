@@ -4,28 +4,12 @@
 
 #include <vector>
 
+#include "hit_errors.h"
 #include "transport.h"
 
 namespace heptrkx {
 
-// A symmetric matrix over the two offsets.
-struct Ellipse {
-  Reals uu, uv, vv;
-
-  static Ellipse of(Reals u, Reals v) { return {u * u, u * v, v * v}; }
-  static Ellipse in(const Matrix& matrix) { return {matrix[0][0], matrix[0][1], matrix[1][1]}; }
-  Ellipse operator+(const Ellipse& b) const { return {uu + b.uu, uv + b.uv, vv + b.vv}; }
-  Ellipse operator*(Reals by) const { return {uu * by, uv * by, vv * by}; }
-  Reals determinant() const { return uu * vv - uv * uv; }
-  Ellipse inverse() const { return Ellipse{vv, -uv, uu} * (1 / determinant()); }
-  // The trace of the product of the two.
-  Reals dot(const Ellipse& b) const { return uu * b.uu + 2 * uv * b.uv + vv * b.vv; }
-  // Returns this, times the other, times this.
-  Ellipse around(const Ellipse& b) const {
-    return {b.dot(of(uu, uv)), b.uu * uu * uv + b.uv * (uu * vv + uv * uv) + b.vv * uv * vv,
-            b.dot(of(uv, vv))};
-  }
-};
+inline Ellipse offsets_in(const Matrix& matrix) { return {matrix[0][0], matrix[0][1], matrix[1][1]}; }
 
 // What the later hits say of one noise, and what the fit made of it.
 struct NoiseFit {

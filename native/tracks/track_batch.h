@@ -12,25 +12,16 @@ namespace heptrkx {
 struct Measurement {
   Points position, u, v;
   Reals variance_u, variance_v, variance_head_on;
-  Reals head_on_share;  // of by_v
-  Reals is_used;        // 1 or 0
-  Ellipse by_u, by_v;   // the covariance that each error gives, as seen along the track
+  Reals is_used;  // 1 or 0
+  HitErrors<Reals> errors;
 
   // Expresses it in the frame of the node's reference.
   void project(Node& node) {
-    constexpr double kTilt = 0.04;    // the share of variance_u that counts in every direction
-    constexpr double kOneCell = 0.3;  // about the slope at which a track passes into a second cell
     const Frame<Reals>& frame = node.frame;
     const Points offset = position - node.reference.position;
     node.measured_u = offset.dot(frame.u), node.measured_v = offset.dot(frame.v);
-    const Ellipse any_way{all(kTilt), all(0), all(kTilt)};
-    by_u = (Ellipse::of(u.dot(frame.u), u.dot(frame.v)) + any_way) * variance_u;
-    const Reals normal = u.cross(v).dot(frame.along) * kOneCell, aslant = v.dot(frame.along);
-    const Reals nearness = normal * normal / (normal * normal + aslant * aslant + 1e-30);
-    const Reals head_on = variance_head_on * nearness * nearness;
-    head_on_share = head_on / (variance_v + head_on + 1e-30);
-    by_v = Ellipse::of(v.dot(frame.u), v.dot(frame.v)) * (variance_v + head_on);
-    node.weight = (by_u + by_v).inverse() * is_used;
+    errors = HitErrors<Reals>::of(frame, u, v, variance_u, variance_v, variance_head_on);
+    node.weight = errors.total().inverse() * is_used;
   }
 };
 
@@ -170,7 +161,7 @@ class TrackBatch {
     if (!std::isfinite(vertex.length())) return;
     set_lane(target_.point, lane, vertex), set_lane(target_.direction, lane, {});
     set_lane(measurements[0].position, lane, vertex), measurements[0].is_used[lane] = 1;
-    measurements[0].variance_u[lane] = 25 * kVertexError * kVertexError;  // as Measurement tilts it
+    measurements[0].variance_u[lane] = 25 * kVertexError * kVertexError;  // as HitErrors tilts it
     if (!std::isfinite(direction.length())) return;
     set_lane(true_direction_, lane, direction);
     start_weights_[kAngleU][lane] = start_weights_[kAngleV][lane] = 1 / (kAngleError * kAngleError);
@@ -222,8 +213,8 @@ class TrackBatch {
     worst_chi2_ = worst_node_ = Reals{};
     for (size_t at = 1; at < nodes.size(); ++at) {
       const Measurement& hit = measurements[at];
-      const Ellipse own = hit.by_u + hit.by_v;
-      const Ellipse left = own * all(1 + 1e-7) + Ellipse::in(nodes[at].covariance) * all(-1);
+      const Ellipse own = hit.errors.total();
+      const Ellipse left = own * all(1 + 1e-7) + offsets_in(nodes[at].covariance) * all(-1);
       const Reals value = left.inverse().dot(nodes[at].squared_residual()) * hit.is_used;
       const auto is_worse = value > worst_chi2_;
       worst_chi2_ = is_worse ? value : worst_chi2_, worst_node_ = is_worse ? all(at) : worst_node_;

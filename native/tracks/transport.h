@@ -141,10 +141,24 @@ struct Link {
     further[lane] = material.further, share[lane] = material.share;
   }
 
-  // Between two references, each with its frame. It also corrects `path`. A track whose q/p is in
-  // doubt may be softer than it seems, so the scattering allows for the variance of that.
+  // A track at the end of `path`, with what the linear model needs of the way there.
+  struct Flight {
+    State moved;
+    Derivative by[kParameters];
+    Points field;
+    Reals lost, straggling, scattering;  // the first is a share of the momentum
+  };
+
+  // Between two references, each with its frame. It also corrects `path`.
   void linearise(const Detector& detector, const State& from, const Frame<Reals>& start,
                  const State& to, const Frame<Reals>& end, Reals qop_variance) {
+    land(fly(detector, from, start, qop_variance), to, end);
+  }
+
+  // A track whose q/p is in doubt may be softer than it seems, so the scattering allows for the
+  // variance of that. With a `sense` of -1 the track is traced back, and so gains energy.
+  Flight fly(const Detector& detector, const State& from, const Frame<Reals>& start,
+             Reals qop_variance, double sense = 1) const {
     constexpr double kTypicalPt = 0.5, kLeastSine = 0.02, kStragglingShare = 0.3;
     const Reals sine = larger(from.direction.radius(), all(kLeastSine));
     const Reals typical = sine * sine * (1 / (kTypicalPt * kTypicalPt));
@@ -153,11 +167,16 @@ struct Link {
     const Reals scattering = softness * (1 + slowness);  // 1 / (beta p)^2
     // This follows Bethe's formula to a tenth, down to a momentum of half the mass.
     const Reals energy = detector.energy_loss * thickness * (1 + 0.55 * slowness);
-    const Reals lost = smaller(energy * root(squared * (1 + slowness)), all(0.3));  // share of p
+    const Reals lost = smaller(energy * root(squared * (1 + slowness)), all(0.3)) * sense;
+    Flight flight{{from.position, from.direction, from.qop * (1 + lost)},
+                  {{start.u, {}}, {start.v, {}}, {{}, start.u}, {{}, start.v}, {}},
+                  {}, lost, squared * lost * lost * (kStragglingShare * kStragglingShare), scattering};
+    flight.field = advance(detector, flight.moved, path, flight.by + kAngleU);
+    return flight;
+  }
 
-    State moved{from.position, from.direction, from.qop * (1 + lost)};
-    Derivative by[kParameters] = {{start.u, {}}, {start.v, {}}, {{}, start.u}, {{}, start.v}, {}};
-    const Points field = advance(detector, moved, path, by + kAngleU);
+  void land(const Flight& flight, const State& to, const Frame<Reals>& end) {
+    const auto& [moved, by, field, lost, straggling, scattering] = flight;
     const Points bending = moved.bending(field);
     const Reals secant = 1 / moved.direction.dot(end.along);
     const Reals rest = (to.position - moved.position).dot(end.along) * secant;
@@ -173,8 +192,7 @@ struct Link {
       jacobian[at] = {shift.dot(end.u), shift.dot(end.v), turn.dot(end.u), turn.dot(end.v), all(0)};
     }
     jacobian[kQop][kQop] = all(1);
-    noises[kStraggling] = {jacobian[kQop],
-                           squared * lost * lost * (kStragglingShare * kStragglingShare)};
+    noises[kStraggling] = {jacobian[kQop], straggling};
     jacobian[kQop].add(noises[kStraggling].effect, 2 * lost);
     for (int angle = 0; angle < 2; ++angle) {
       noises[kFirstKink + angle] = {jacobian[kAngleU + angle], at_start * scattering};
@@ -182,6 +200,13 @@ struct Link {
       second.effect.add(jacobian[kAngleU + angle], 1 - share);
       second.effect[kAngleU + angle] += share;
     }
+  }
+
+  // Takes the covariance of the parameters from the segment's start to its end.
+  Matrix carried(const Matrix& covariance) const {
+    Matrix result = jacobian.transposed().around(covariance);
+    for (const Noise& noise : noises) result.add_square(noise.effect, noise.variance);
+    return result;
   }
 };
 

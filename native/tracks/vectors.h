@@ -22,6 +22,15 @@ inline Reals root(Reals values) {
 #endif
 }
 
+inline Lanes root(Lanes values) {
+#if defined(__AVX512F__)
+  return _mm512_sqrt_ps(values);
+#else
+  for (int lane = 0; lane < kLanes; ++lane) values[lane] = std::sqrt(values[lane]);
+  return values;
+#endif
+}
+
 // Where `a` is NaN, both of these return `b`.
 template <class T>
 T larger(T a, T b) {

@@ -1,10 +1,12 @@
 """The builder that merges hits along the best edges, and allows for modules that overlap.
 
-It has two rules for what a track may hold:
+It has three rules for what a track may hold:
 
 layers: two hits may be on one layer only if they are on different modules, and within
     `tracks.overlap` across the beam. Along it they may be that far apart times |z| / r if that is
     more, since a shallow track travels far between two modules of a barrel.
+claims: two tracks are joined only by the rule of layers, but a lone hit may join any track. So a
+    particle that curls can cross a layer twice.
 chains: taken in order, the hits fall into crossings, whose hits are each close behind the last and
     on different modules. Every crossing must have an edge to the next. So an edge may pass over a
     hit without losing it, and tracks that run side by side stay apart. This needs no layers.
@@ -18,7 +20,7 @@ from heptrkx.reconstruction.node_order import NodeOrder
 from heptrkx.settings.sections import TrackSettings
 from heptrkx.system import native
 
-RULES = ("layers", "chains")
+RULES = ("layers", "chains", "claims")
 
 
 def merge_along_edges(
@@ -29,7 +31,7 @@ def merge_along_edges(
     `ends` is [2, E] with the best edge first. Hits are numbered by their place in the `order`.
     """
     assert order.position is not None
-    by_layers, unknown = settings.builder == "layers", np.zeros(graph.n_nodes, int)
+    by_layers, unknown = settings.builder != "chains", np.zeros(graph.n_nodes, int)
     layer = graph.node_columns.get("layer", unknown)[order.nodes]
     module = graph.node_columns.get("module_id", unknown)[order.nodes]
     is_original = np.ones(graph.n_nodes, bool)
@@ -42,6 +44,6 @@ def merge_along_edges(
     hits = hits if is_original.all() else hits[is_original]
     earlier, later = np.ascontiguousarray(place[ends])
     group, overlap = np.empty(len(hits), np.int64), max(settings.overlap, order.short_step)
-    edges = earlier, later, len(later)
-    native.call("merge_tracks", hits, len(hits), *edges, by_layers, overlap, group)
+    edges, rule = (earlier, later, len(later)), native.names("rule").index(settings.builder)
+    native.call("merge_tracks", hits, len(hits), *edges, rule, overlap, group)
     return group[place], is_original

@@ -3,7 +3,7 @@
 components: all of them.
 junctions: only those that are their inner hit's one way out and their outer hit's one way in.
 walk: from the best edge down, each that leaves every hit with at most one way in and one way out.
-layers, chains: from the best edge down, each that leaves a track obeying that rule of merging.py.
+layers, chains, claims: from the best edge down, each that obeys that rule of merging.py.
 """
 
 from dataclasses import replace
@@ -48,7 +48,7 @@ def check_builder(
     settings: TrackSettings, has_positions: bool, has_layers: bool, name: str
 ) -> None:
     """Refuse a builder that needs what the hits of the event or data called `name` lack."""
-    by_layers = settings.builder == "layers"
+    by_layers = settings.builder != "chains"
     if settings.builder in RULES and not (has_positions and (has_layers or not by_layers)):
         raise InputError(
             f"{name}: tracks.builder={settings.builder} needs each hit's position"

@@ -18,7 +18,8 @@ def fit_tracks(findings: Findings, _: TrackSettings) -> Findings:
     """Fit the tracks, if the findings have a fitter."""
     if not findings.fitter:
         return findings
-    tracks, warnings = fitted(findings.hits, findings.tracks, findings.fitter)
+    fitter = findings.fitter.with_slack(findings.follower.slack if findings.follower else 0)
+    tracks, warnings = fitted(findings.hits, findings.tracks, fitter)
     return replace(findings, tracks=tracks, warnings=(*findings.warnings, *warnings))
 
 

@@ -1,6 +1,7 @@
 """The interface of a graph builder, and the graph that any of them ends with."""
 
 import hashlib
+import logging
 import pkgutil
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -18,6 +19,8 @@ from heptrkx.event.truth import Truth
 from heptrkx.reconstruction.findings import Findings, Pass
 from heptrkx.settings.sections import BuildSettings
 from heptrkx.specs.methods import METHODS
+
+log = logging.getLogger(__name__)
 
 Events = Callable[[], Iterable[tuple[Hits, Truth]]]  # gives the same events at each call
 Weights = Mapping[str, np.ndarray]
@@ -50,6 +53,11 @@ class GraphBuilder(ABC):
     def needed(self, raw: RawData) -> RawData:
         """Leave out the files that it has no use for."""
         return raw.without_cells() if self.detector.low_charge is None else raw
+
+    def above(self, pt: float) -> tuple[Self, float]:
+        """Leave out the passes for softer particles. Also return the share that is still sought."""
+        log.warning("tracks.min_pt=%g leaves out no pass of this model, so it saves no time", pt)
+        return self, 1.0
 
     def labels(self, findings: Findings, truth: Truth) -> np.ndarray:
         """Mark the graph's true edges, which by default join any two hits of a particle."""

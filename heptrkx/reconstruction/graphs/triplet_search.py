@@ -43,6 +43,11 @@ class TripletSearch(ABC):
     def _start(self, choice: dict[str, Any], result: np.ndarray) -> Any:
         """Run the native search, and return its handle."""
 
+    @property
+    def n_features(self) -> int:
+        """How many of the features its filter takes, which are the first."""
+        return len(native.names(f"{self.FEATURES}_feature"))
+
     def _too_dense(self, hit: int) -> str:
         return f"hit {hit} has too many triplets"
 
@@ -50,7 +55,7 @@ class TripletSearch(ABC):
         """Find the triplets whose logit is above `cut`, as an array of `heptrkx_triplet`."""
         weights = np.concatenate([x.ravel() for layer in layers for x in layer], dtype=np.float32)
         widths = np.array([len(layers[0][0]), *(len(bias) for _, bias in layers)], np.int32)
-        assert widths[0] == len(native.names(f"{self.FEATURES}_feature"))
+        assert widths[0] <= len(native.names(f"{self.FEATURES}_feature"))
         model = {"weights": weights, "widths": widths, "n_layers": len(layers)}
         return self._find(filter=model, cut=cut, most=_MOST_AROUND_A_HIT)[0]
 
@@ -71,7 +76,7 @@ class TripletSearch(ABC):
         out = np.empty((len(triplets), len(native.names(f"{self.FEATURES}_feature"))), np.float32)
         hits = np.ascontiguousarray(triplets, np.int32)
         native.call(f"{self.FEATURES}_features", self._event(), hits, len(hits), out)
-        return out
+        return out[:, : self.n_features]
 
     def _find(self, **choice: Any) -> tuple[np.ndarray, np.ndarray]:
         result, found = np.zeros((), native.struct("search_result")), None

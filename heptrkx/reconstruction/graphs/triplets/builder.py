@@ -65,7 +65,7 @@ class TripletBuilder(TrainedBuilder):
                 "radians off the beam, z0 within %.0f mm, and a kink of %.2g in eta",
                 *(number, len(sample.prompt), len(each.pairs), *each.limits),
             )
-        return cls(settings, _with_unused_layers(detector, settings), windows)
+        return cls(settings, with_unused_layers(detector, settings), windows)
 
     def refitted(self, events: Events, settings: BuildSettings) -> Self:
         """Keep the layers and windows, unless the settings or the new tracks need others."""
@@ -101,7 +101,7 @@ class TripletBuilder(TrainedBuilder):
             Windows.from_json({"name": "second_filter" if at else "filter"} | own)
             for at, own in enumerate(saved["windows"])
         ]
-        return cls(settings, _with_unused_layers(detector, settings), windows)
+        return cls(settings, with_unused_layers(detector, settings), windows)
 
     @property
     def models(self) -> list[StageModel]:
@@ -114,6 +114,7 @@ class TripletBuilder(TrainedBuilder):
 
     def examples(self, findings: Findings, truth: Truth) -> Iterator[EventGraph]:
         search = self.search(findings, len(self.weights), findings.searchable)
+        search.refuse_crowding()
         particle = truth.particle_rows[findings.table.rows]
         return triplet_examples(findings.hits.name, search, particle, search.features_of)
 
@@ -132,20 +133,23 @@ class TripletBuilder(TrainedBuilder):
     def passes(self) -> list[Pass]:
         passes = []
         for at, windows in enumerate(self.windows[: len(self.weights)]):
-            stages: list[Stage] = [functools.partial(self._find_triplets, at)]
+            stages: list[Stage] = [functools.partial(self.find_triplets, at)]
             is_last = windows is self.windows[-1]
             passes.append(Pass(windows.name, stages if is_last else [*stages, _take_sure_hits]))
         return passes
 
     def search(self, findings: Findings, at: int, usable: np.ndarray) -> WindowSearch:
         given = findings.table, self.detector, self.windows[at], usable
-        search = WindowSearch(*given, self.threads, self.may_skip)
-        search.refuse_crowding()
-        return search
+        return WindowSearch(*given, self.threads, self.may_skip)
 
-    def _find_triplets(self, at: int, findings: Findings) -> Findings:
+    def find_triplets(self, at: int, findings: Findings, doubt: float = 0.0) -> Findings:
+        """Add the search of one pass, with `doubt` taken off its filter's logits."""
         search = self.search(findings, at, findings.searchable)
-        found = search.filtered(layers_of(self.weights[at]), logit(self.settings.filter_cut))
+        search.refuse_crowding()
+        found = search.filtered(
+            layers_of(self.weights[at]), logit(self.settings.filter_cut) + doubt
+        )
+        found["logit"] -= doubt
         warnings = (*findings.warnings, _DENSE) if search.skipped else findings.warnings
         searches = *findings.searches, Search(search.usable, found)
         return replace(findings, searches=searches, warnings=warnings)
@@ -153,7 +157,7 @@ class TripletBuilder(TrainedBuilder):
     def join(self, findings: Findings) -> Findings:
         found = [each.found for each in findings.searches]
         edges = edges_of(found, len(findings.table.rows), logit(self.settings.filter_cut))
-        return with_graph(findings, *edges, _cluster_features)
+        return with_graph(findings, *edges, cluster_features)
 
     def surviving_links(self, findings: Findings, truth: Truth) -> dict[str, np.ndarray]:
         particle = truth.particle_rows[findings.table.rows]
@@ -169,7 +173,7 @@ def _take_sure_hits(findings: Findings) -> Findings:
     return replace(findings, free=free)
 
 
-def _cluster_features(values: np.ndarray) -> np.ndarray:
+def cluster_features(values: np.ndarray) -> np.ndarray:
     length = np.log(np.maximum(values["length"], 1)) / 2
     return np.stack([values["width"] > 0, length, values["log_path"]])
 
@@ -181,7 +185,7 @@ def _kept_shares(sample: TrueTriplets, detector: Detector, passes: Sequence[Wind
     return np.array([of_prompt, passing.any(axis=0).mean()])
 
 
-def _with_unused_layers(detector: Detector, settings: BuildSettings) -> Detector:
+def with_unused_layers(detector: Detector, settings: BuildSettings) -> Detector:
     """If this is TrackML's detector, list the layers that the settings leave out."""
     usual = {layer.number: layer.at for layer in trackml_layers()}
     if not all(abs(x.at / usual.get(x.number, np.nan) - 1) < NEAR for x in detector.layers):

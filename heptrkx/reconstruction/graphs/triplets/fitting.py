@@ -4,7 +4,6 @@ import itertools
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +25,7 @@ from heptrkx.settings.sections import BuildSettings
 
 log = logging.getLogger(__name__)
 
-_FEWEST_TRIPLETS, _ENOUGH_TRIPLETS = 100, 300_000
+FEWEST_TRIPLETS, _ENOUGH_TRIPLETS = 100, 300_000
 _MARGIN = 1.15  # on each window, since its quantile is of a finite sample
 _RESOLUTIONS = np.geomspace(0.005, 20, 25)  # mm
 _SKIP_SHARE = 0.005  # of the hits are taken to be missing, whether or not any is in training
@@ -40,11 +39,11 @@ class TrueTriplets(NamedTuple):
     layers: np.ndarray  # [3, T] layer numbers
     clusters: np.ndarray  # [3, 3, T] the columns of Hits.clusters
     prompt: np.ndarray  # bool [T]
-    pt: np.ndarray  # [T] as a multiple of `build.pt_target`; NaN where either is unknown
+    pt: np.ndarray  # [T] in GeV, or NaN
 
-    def aimed_at(self, aim: Aim) -> "TrueTriplets":
+    def aimed_at(self, aim: Aim, target: float | None) -> "TrueTriplets":
         """Keep those that a pass is for, or all if it is for none."""
-        wanted = ~(self.pt < aim.pt_factor) & (self.prompt | (not aim.prompt_only))
+        wanted = ~(self.pt < aim.pt_factor * (target or 0)) & (self.prompt | (not aim.prompt_only))
         return self.take(wanted) if wanted.any() else self
 
     def take(self, wanted: np.ndarray) -> "TrueTriplets":
@@ -63,20 +62,17 @@ WindowFit = tuple[Detector, list[Windows], TrueTriplets]
 def fit_windows(events: Events, settings: BuildSettings) -> WindowFit:
     """Return the detector, each pass's windows, and the triplets that they were fitted to."""
     aims = PASSES if settings.second_pass else PASSES[:1]
-    sample, counts = _collect(events, settings, min(aim.pt_factor for aim in aims))
-    detector = _detector(sample, counts)
-    charges = (low_charge_of(hits, detector) for hits, _ in itertools.islice(events(), 5))
-    if known := [charge for charge in charges if charge is not None]:
-        detector = replace(detector, low_charge=float(np.median(known)))
+    sample, counts = collect(events, settings, min(aim.pt_factor for aim in aims))
+    detector = detector_of(sample, counts, events)
     usual = _limits_of_passes(sample, aims, settings)
     by_layer = []
     for layer in detector.layers if settings.windows_by_layer else ():
         around = sample.take(sample.layers[1] == layer.number)
-        is_enough = len(around.prompt) >= _FEWEST_TRIPLETS
+        is_enough = len(around.prompt) >= FEWEST_TRIPLETS
         by_layer.append(_limits_of_passes(around, aims, settings) if is_enough else usual)
     passes = []
     for at, (aim, (*limits, resolution)) in enumerate(zip(aims, usual, strict=True)):
-        pairs = _commonest_pairs(detector, aim.layer_coverage, settings)
+        pairs = commonest_pairs(detector, aim.layer_coverage, settings)
         own = [each[at] for each in by_layer] or None
         passes.append(Windows(Limits(*limits), resolution, pairs, own, aim.name))
     return detector, passes, sample
@@ -86,24 +82,30 @@ def _limits_of_passes(
     sample: TrueTriplets, aims: Sequence[Aim], settings: BuildSettings
 ) -> list[list[float]]:
     """Return each pass's limits, and then the resolution that lets fewest fakes pass the first."""
-    first, keep = sample.aimed_at(aims[0]).ends, settings.window_efficiency
-    options = {float(each): _limits(first, each, keep) for each in _RESOLUTIONS}
-    resolution = min(options, key=lambda each: _fakes(first, options[each], each))
+    first, keep = sample.aimed_at(aims[0], settings.target_pt).ends, settings.window_efficiency
+    resolution = best_resolution(first, keep)
     rows = []
     for aim in aims:
         chosen = None if aim.prompt_only else settings.second_efficiency
-        limits = np.array(_limits(sample.aimed_at(aim).ends, resolution, chosen or keep))
+        limits = np.array(
+            limits_for(sample.aimed_at(aim, settings.target_pt).ends, resolution, chosen or keep)
+        )
         if not (aim.prompt_only or chosen):
-            limits = np.maximum(limits, np.multiply(options[resolution], _WIDER))
+            limits = np.maximum(limits, np.multiply(limits_for(first, resolution, keep), _WIDER))
         rows.append([*limits.tolist(), resolution])
     return rows
 
 
-def _chosen_hits(hits: Hits, settings: BuildSettings) -> np.ndarray:
+def best_resolution(ends: np.ndarray, keep: float) -> float:
+    """Return the resolution at which windows that keep this share let the fewest fakes pass."""
+    return min(_RESOLUTIONS.tolist(), key=lambda x: _fakes(ends, limits_for(ends, x, keep), x))
+
+
+def chosen_hits(hits: Hits, settings: BuildSettings) -> np.ndarray:
     if not hits.has_layers:
         raise InputError(
-            f"{hits.name} has no layer ids, which build.method=triplets needs. Name their column: "
-            "--set data.columns.layer_id=NAME"
+            f"{hits.name} has no layer ids, which build.method={settings.method} needs. Name "
+            "their column: --set data.columns.layer_id=NAME"
         )
     chosen = hits.r > ON_THE_BEAM
     if (pairs := layer_pairs.listed(settings)) or trackml_scale(hits.take(chosen), [1]):
@@ -111,7 +113,7 @@ def _chosen_hits(hits: Hits, settings: BuildSettings) -> np.ndarray:
     return chosen
 
 
-def _collect(
+def collect(
     events: Events, settings: BuildSettings, pt_factor: float
 ) -> tuple[TrueTriplets, Counts]:
     parts, target = list[TrueTriplets](), settings.target_pt
@@ -120,7 +122,7 @@ def _collect(
         if target and "pt" not in truth.particles and not parts:
             log.warning("the truth has no momenta, so the windows are fitted to all particles")
         particle = truth.rows_above(target and target * pt_factor)
-        particle = np.where(_chosen_hits(hits, settings), particle, -1)
+        particle = np.where(chosen_hits(hits, settings), particle, -1)
         segments = true_segments(hits, particle, truth.particles["vz"])
         triplets = chained(segments, segments)
         triplets = triplets[:, (np.diff(hits.r[triplets], axis=0) > 0).all(axis=0)]
@@ -128,23 +130,23 @@ def _collect(
         steps.update(zip(*hits.layer[segments].tolist(), strict=True))
         skips.update(zip(*layers[[0, 2]].tolist(), strict=True))
         clusters = np.zeros((len(hits), 3)) if hits.clusters is None else hits.clusters
-        prompt, pt = ~(truth.column("vr") > PROMPT), truth.column("pt") / (target or np.nan)
+        prompt, pt = ~(truth.column("vr") > PROMPT), truth.column("pt")
         ends = hits.position[:, triplets]
         parts.append(TrueTriplets(ends, layers, clusters.T[:, triplets], prompt[owner], pt[owner]))
         if (count := sum(len(part.prompt) for part in parts)) >= _ENOUGH_TRIPLETS:
             break
-    if count < _FEWEST_TRIPLETS:
+    if count < FEWEST_TRIPLETS:
         raise InputError(
             f"the training events have {count} true triplets of particles above "
             f"build.pt_target={target or 0:g} GeV, and fitting the windows needs "
-            f"{_FEWEST_TRIPLETS}. Give more events, or lower the target."
+            f"{FEWEST_TRIPLETS}. Give more events, or lower the target."
         )
     counts = {pair: steps[pair] + _SKIP_SHARE * skips[pair] for pair in steps | skips}
     counts = dict.fromkeys(layer_pairs.listed(settings), 0.0) | counts
     return TrueTriplets(*(np.concatenate(x, axis=-1) for x in zip(*parts, strict=True))), counts
 
 
-def _detector(sample: TrueTriplets, counts: Counts) -> Detector:
+def detector_of(sample: TrueTriplets, counts: Counts, events: Events) -> Detector:
     r, _, z = sample.ends
     cot = np.broadcast_to(np.abs((z[2] - z[0]) / (r[2] - r[0])), r.shape)
     layers = []
@@ -166,10 +168,12 @@ def _detector(sample: TrueTriplets, counts: Counts) -> Detector:
         for (inner, outer), count in sorted(counts.items(), key=lambda x: (-x[1], x[0]))
         if inner in place and outer in place
     ]
-    return Detector(layers, transitions)
+    charges = (low_charge_of(hits, Detector(layers)) for hits, _ in itertools.islice(events(), 5))
+    known = [charge for charge in charges if charge is not None]
+    return Detector(layers, transitions, low_charge=float(np.median(known)) if known else None)
 
 
-def _commonest_pairs(
+def commonest_pairs(
     detector: Detector, coverage: float, settings: BuildSettings
 ) -> list[tuple[int, int]]:
     pairs = [(inner, outer) for inner, outer, _ in detector.transitions]
@@ -177,10 +181,12 @@ def _commonest_pairs(
         numbers = detector.column("number").tolist()
         return [(a, b) for a, b in pairs if (numbers[a], numbers[b]) in named]
     before = np.cumsum([0] + [share for *_, share in detector.transitions])
-    return sorted(pair for pair, held in zip(pairs, before, strict=False) if held < coverage)
+    return sorted(
+        pair for pair, held in zip(pairs, before, strict=False) if held < coverage * before[-1]
+    )
 
 
-def _limits(ends: np.ndarray, resolution: float, keep: float) -> Limits:
+def limits_for(ends: np.ndarray, resolution: float, keep: float) -> Limits:
     def quantile(needs: np.ndarray) -> float:
         return max(float(np.quantile(needs, keep)) * _MARGIN, 0.0)
 

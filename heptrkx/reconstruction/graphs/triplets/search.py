@@ -17,6 +17,7 @@ from heptrkx.system import native
 
 # An event with more hits than the first may have no more triplets in a pass than the second.
 _ALWAYS_SEARCHED, _MOST_TRIPLETS = 550_000, 2e7
+_SLACKS = 2.5  # that the resolution of the windows allows for
 _MOST_HITS = 100  # of a particle; the pairs among more would take long, and are of no track
 
 
@@ -48,8 +49,13 @@ class WindowSearch(TripletSearch):
     usable: np.ndarray  # bool, for each row of the table
     threads: int = 1
     may_skip: int = 0  # hits that are too dense to search around, before the event is refused
+    slack: float | None = None  # mm that the hits are out of place, for a filter that is told so
 
     FEATURES = "helix"
+
+    @property
+    def n_features(self) -> int:
+        return super().n_features - (self.slack is None)
 
     def refuse_crowding(self) -> None:
         """Refuse an event whose search would take minutes, as a sample of its hits shows."""
@@ -82,12 +88,13 @@ class WindowSearch(TripletSearch):
         count, table = len(self.detector.layers), self.table
         # From 0 for the commonest transitions to about 2 for those that hardly occur.
         rarity = (-np.log10(10 * self.detector.transition_shares(count) + 1e-4) / 2).astype("f4")
-        sizes = {"n_hits": len(table.rows), "n_layers": count}
+        sizes = {"n_hits": len(table.rows), "n_layers": count, "slack": self.slack or 0.0}
         return {"hits": table.values, "layer": table.layer, "rarity": rarity} | sizes
 
     def _start(self, choice: dict[str, Any], result: np.ndarray) -> Any:
         count, choice["may_skip"] = len(self.detector.layers), self.may_skip
         limits, paired = self.windows.table(count).astype(np.float32), self.windows.paired(count)
+        limits[:, -1] = np.hypot(limits[:, -1], _SLACKS * (self.slack or 0))
         windows = {"limits": limits, "paired": paired, "usable": self.usable}
         return native.call("search_windows", self._event(), windows, choice, self.threads, result)
 

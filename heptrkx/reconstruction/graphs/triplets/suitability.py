@@ -5,10 +5,13 @@ from typing import Any
 import numpy as np
 
 from heptrkx.errors import InputError
+from heptrkx.event.detector import Detector
+from heptrkx.event.hits import Hits
 from heptrkx.reconstruction.graphs.builder import Events
 from heptrkx.reconstruction.graphs.hit_checks import is_misplaced
-from heptrkx.reconstruction.graphs.triplets.fitting import fit_windows
+from heptrkx.reconstruction.graphs.triplets.fitting import TrueTriplets, fit_windows
 from heptrkx.reconstruction.graphs.triplets.search import WindowSearch, table_by_layer
+from heptrkx.reconstruction.graphs.triplets.windows import Windows
 from heptrkx.settings.sections import BuildSettings
 
 _TARGETS = (None, 0.15, 0.2, 0.3, 0.5, 0.9, 2.0)  # GeV, tried in this order
@@ -29,15 +32,26 @@ def suitable_settings(events: Events, settings: BuildSettings) -> dict[str, Any]
             detector, passes, sample = fit_windows(events, settings.model_copy(update=chosen))
         except InputError:
             return "too few tracks run outwards through three layers"
-        in_barrels = np.isin(sample.layers, detector.column("number")[detector.column("is_barrel")])
-        misplaced = is_misplaced(detector, hits).mean()
-        if in_barrels.mean() < _LEAST_IN_BARRELS or misplaced > _MOST_MISPLACED:
-            return "the layers are not a barrel around z, with or without disks"
-        if passes[0].limits.z0 > _WIDEST_Z0 * np.abs(hits.z).max():
-            return "the tracks do not point back to the beam"
+        if problem := problem_with_layers(hits, detector, passes[0], sample):
+            return problem
         table = table_by_layer(hits, detector, use_cells=False)
         search = WindowSearch(table, detector, passes[0], table.is_original, may_skip=len(hits))
         is_quick = search.estimated_triplets(len(table.rows)) <= _TRIPLETS_A_HIT * len(table.rows)
         if settings.pt_target != "auto" or (is_quick and not search.skipped):
             return chosen
     return "windows around a helix would hold too many triplets"
+
+
+def problem_with_layers(
+    hits: Hits, detector: Detector, windows: Windows, sample: TrueTriplets
+) -> str | None:
+    """Say why windows around a helix from the beam do not suit this detector, if they do not."""
+    in_barrels = np.isin(sample.layers, detector.column("number")[detector.column("is_barrel")])
+    if (
+        in_barrels.mean() < _LEAST_IN_BARRELS
+        or is_misplaced(detector, hits).mean() > _MOST_MISPLACED
+    ):
+        return "the layers are not a barrel around z, with or without disks"
+    if windows.limits.z0 > _WIDEST_Z0 * np.abs(hits.z).max():
+        return "the tracks do not point back to the beam"
+    return None

@@ -1,0 +1,1 @@
+"""`build.method=following`: seeds in passes, each followed through the whole detector."""

@@ -1,0 +1,198 @@
+"""The builder whose passes follow their seeds, so that the network can weigh the tracks' claims."""
+
+import functools
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from heptrkx.errors import InputError, about
+from heptrkx.event.calibration import Calibration
+from heptrkx.event.graph import EventGraph
+from heptrkx.event.hits import Hits
+from heptrkx.event.truth import Truth
+from heptrkx.reconstruction.findings import Findings, Pass, Search
+from heptrkx.reconstruction.fitting.calibrating import calibrate
+from heptrkx.reconstruction.fitting.sample import Sample
+from heptrkx.reconstruction.graphs.builder import Events, with_graph
+from heptrkx.reconstruction.graphs.examples import triplet_examples
+from heptrkx.reconstruction.graphs.following.follower import Follower
+from heptrkx.reconstruction.graphs.following.passes import Reach, fit_passes
+from heptrkx.reconstruction.graphs.hit_checks import check_hits
+from heptrkx.reconstruction.graphs.triplet_search import layers_of
+from heptrkx.reconstruction.graphs.triplets import fitting
+from heptrkx.reconstruction.graphs.triplets.builder import (
+    TripletBuilder,
+    cluster_features,
+    with_unused_layers,
+)
+from heptrkx.reconstruction.graphs.triplets.search import WindowSearch
+from heptrkx.reconstruction.graphs.triplets.suitability import problem_with_layers
+from heptrkx.reconstruction.track_fitter import TrackFitter
+from heptrkx.settings.sections import BuildSettings
+from heptrkx.system import native
+
+log = logging.getLogger(__name__)
+
+_HITS_TRIED = 6000  # in four wedges, whose seeds tell an event's slack
+_SLACK_TRIED = 0.2  # mm, at which those seeds are sought
+# A pass over more hits than the first is left out, if it has more triplets than the second for each
+# hit of the event. That is thirty times as many as in an event of TrackML.
+_ALWAYS_SEARCHED, _MOST_TRIPLETS = 40_000, 500
+_OUT_OF_PLACE = (
+    "the hits seem to be about {:g} mm out of place, so their errors are raised by that. A far "
+    "weaker field than in training looks the same"
+)
+
+
+@dataclass(frozen=True)
+class FollowingBuilder(TripletBuilder):
+    calibration: Calibration  # of the layers that it uses, as its networks were trained with it
+    reaches: Sequence[Reach]  # of each pass
+    usual_hits: int  # of a training event, on its layers
+
+    FITTING_HITS = 3_000_000
+
+    @classmethod
+    def suitable_settings(cls, events: Events, settings: BuildSettings) -> dict[str, Any] | str:
+        hits = max((hits for hits, _ in events()), key=len)
+        if not hits.has_layers:
+            return "the hits have no layer ids"
+        try:
+            detector, passes, sample = fitting.fit_windows(events, settings)
+        except InputError:
+            return "too few tracks run outwards through three layers"
+        return problem_with_layers(hits, detector, passes[0], sample) or {}
+
+    @classmethod
+    def fitted(cls, events: Events, settings: BuildSettings) -> Self:
+        sizes = []
+
+        def on_its_layers() -> Iterator[tuple[Hits, Truth]]:
+            for hits, truth in events():
+                chosen = fitting.chosen_hits(hits, settings)
+                sizes.append(chosen.sum())
+                yield hits.take(chosen), truth.take(chosen)
+
+        sample, counts = fitting.collect(events, settings, 1.0)
+        calibration = calibrate(Sample.of(on_its_layers()), None, None)
+        known = [each.layer for each in calibration.surfaces]
+        sample = sample.take(np.isin(sample.layers, known).all(axis=0))
+        detector = fitting.detector_of(sample, counts, events)
+        usual = int(np.mean(sizes))
+        windows, reaches = fit_passes(sample, detector, calibration, settings, usual)
+        detector = with_unused_layers(detector, settings)
+        return cls(settings, detector, windows, calibration, reaches, usual)
+
+    def refitted(self, events: Events, settings: BuildSettings) -> Self:
+        """Keep the passes, whose filters go on learning, unless their settings have changed."""
+        for hits, _ in events():
+            with about(hits.name):
+                check_hits(self.detector, hits)
+        keys = {"pt_target", "detector", "layer_pairs"}
+        if self.settings.model_dump(include=keys) == settings.model_dump(include=keys):
+            return replace(self, settings=settings, weights=())
+        log.info("the passes of train.init_from had other settings, so they are fitted again")
+        return self.fitted(events, settings)
+
+    def to_json(self) -> dict[str, Any]:
+        own = {"calibration": self.calibration.to_json(), "reaches": self.reaches}
+        return super().to_json() | own | {"usual_hits": self.usual_hits}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any], settings: BuildSettings) -> Self:
+        own = TripletBuilder.from_json(saved, settings)
+        calibration = Calibration.from_json(saved["calibration"])
+        reaches = [Reach(*each) for each in saved["reaches"]]
+        return cls(settings, own.detector, own.windows, calibration, reaches, saved["usual_hits"])
+
+    def without_next_model(self) -> Self | None:
+        reaches = [each for at, each in enumerate(self.reaches) if at != len(self.weights)]
+        return (shorter := super().without_next_model()) and replace(shorter, reaches=reaches)
+
+    def above(self, pt: float) -> tuple[Self, float]:
+        for count, reach in enumerate(self.reaches, 1):
+            if self.reaches[-1].pt < reach.pt <= pt:
+                log.info(
+                    "tracks.min_pt leaves the passes for prompt particles above %g GeV", reach.pt
+                )
+                kept = {
+                    name: getattr(self, name)[:count] for name in ("windows", "weights", "reaches")
+                }
+                return replace(self, **kept), reach.share
+        return super().above(pt)
+
+    def examples(self, findings: Findings, truth: Truth) -> Iterator[EventGraph]:
+        particle = truth.particle_rows[findings.table.rows]
+        if not self.weights:  # no filter can choose the seeds yet, so the true ones tell the slack
+            found = self._search_to_try(findings).sampled(particle, (0, 1))[0]
+            seeds = np.zeros(len(found), native.struct("triplet"))
+            seeds["hits"] = found
+            findings = replace(findings, follower=_follower(findings).with_slack_for(seeds))
+        search = self.search(findings, len(self.weights), findings.searchable)
+        search.refuse_crowding()
+        return triplet_examples(findings.hits.name, search, particle, search.features_of)
+
+    def tabulate(self, findings: Findings) -> Findings:
+        findings, fitter = super().tabulate(findings), TrackFitter(self.calibration, self.threads)
+        follower = Follower.of(findings.hits, findings.table, self.detector, fitter)
+        if self.weights and len(findings.table.rows):
+            seeds = self._search_to_try(findings).filtered(layers_of(self.weights[0]), 0.0)
+            follower = follower.with_slack_for(seeds)
+        warnings = [_OUT_OF_PLACE.format(follower.slack)] if follower.slack else []
+        return replace(findings, follower=follower, warnings=(*findings.warnings, *warnings))
+
+    def _search_to_try(self, findings: Findings) -> WindowSearch:
+        table, share = findings.table, _HITS_TRIED / max(len(findings.table.rows), 1)
+        usable = table.is_original & (
+            np.abs(np.sin(2 * table.values["phi"])) <= np.sin(np.pi / 2 * min(share, 1))
+        )
+        given = table, self.detector, self.windows[0], usable
+        return WindowSearch(*given, self.threads, len(usable), _SLACK_TRIED)
+
+    def search(self, findings: Findings, at: int, usable: np.ndarray) -> WindowSearch:
+        return replace(super().search(findings, at, usable), slack=_follower(findings).slack)
+
+    @property
+    def passes(self) -> list[Pass]:
+        return [
+            Pass(windows.name, [functools.partial(self._find_seeds, at), _follow_seeds])
+            for at, windows in enumerate(self.windows[: len(self.weights)])
+        ]
+
+    def _find_seeds(self, at: int, findings: Findings) -> Findings:
+        search, hits = self.search(findings, at, findings.searchable), len(findings.table.rows)
+        is_many = at and search.usable.sum() > _ALWAYS_SEARCHED
+        if (
+            is_many
+            and replace(search, may_skip=hits).estimated_triplets(hits) > _MOST_TRIPLETS * hits
+        ):
+            searches = (
+                *findings.searches,
+                Search(search.usable, np.zeros(0, native.struct("triplet"))),
+            )
+            warning = f"too many hits are left for pass {at + 1}, so its particles are not sought"
+            return replace(findings, searches=searches, warnings=(*findings.warnings, warning))
+        # The odds of a fake triplet grow as the square of the hits.
+        return self.find_triplets(at, findings, 2 * np.log(max(hits / self.usual_hits, 1)))
+
+    def join(self, findings: Findings) -> Findings:
+        return with_graph(findings, *_follower(findings).edges(), cluster_features)
+
+    def surviving_links(self, findings: Findings, truth: Truth) -> dict[str, np.ndarray]:
+        """A particle needs only one triplet, so what each window leaves of it says little."""
+        return {}
+
+
+def _follower(findings: Findings) -> Follower:
+    assert findings.follower
+    return findings.follower
+
+
+def _follow_seeds(findings: Findings) -> Findings:
+    """Follow the last search's triplets, and keep the sure tracks' hits from later searches."""
+    follower, free = _follower(findings).followed(findings.searches[-1].found), findings.free.copy()
+    free[findings.table.rows[follower.holders["is_taken"]]] = False
+    return replace(findings, follower=follower, free=free)

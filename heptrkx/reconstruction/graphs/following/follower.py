@@ -1,0 +1,94 @@
+"""Following one event's seeds, and making edges of their claims, by native/tracks/following.cc."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from heptrkx.data.indexing import evenly_spaced, rows_of
+from heptrkx.event.detector import Detector
+from heptrkx.event.hits import Hits
+from heptrkx.reconstruction.hit_table import HitTable
+from heptrkx.reconstruction.track_fitter import TrackFitter
+from heptrkx.system import native
+
+_SLACKS = (0.0, 0.03, 0.06, 0.1, 0.15, 0.2, 0.3)  # mm
+_TRIED, _FEWEST = 200, 20  # seeds that are followed to choose the slack, and tracks that it takes
+# Their median chi2 a degree of freedom: that from which hits are out of place, and that to which
+# the slack must then bring it. A field of half the strength stays below the first.
+_OUT_OF_PLACE, _SETTLED = 3.0, 1.5
+
+
+@dataclass(frozen=True, eq=False)
+class Follower:
+    """The hits are rows of a hit table. Its arrays are of the structs in heptrkx.h."""
+
+    fitter: TrackFitter
+    event: dict[str, Any]
+    holders: np.ndarray
+    claims: tuple[np.ndarray, ...] = ()  # of each pass so far
+
+    @classmethod
+    def of(cls, hits: Hits, table: HitTable, detector: Detector, fitter: TrackFitter) -> "Follower":
+        placed, values = np.empty(len(table.rows), native.struct("placed_hit")), table.values
+        r, phi = values["r"].copy(), values["phi"].copy()
+        placed["x"], placed["y"] = r * np.cos(phi), r * np.sin(phi)
+        placed["z"], placed["phi"] = values["z"], phi
+        placed["surface"] = rows_of(detector.column("number"), fitter.layers)[table.layer]
+        placed["module"] = _modules(hits)[table.rows]
+        event = {"hits": placed, "clusters": values, "is_copy": ~table.is_original}
+        holders = np.zeros(len(placed), native.struct("holder"))
+        holders["candidate"] = -1
+        return cls(fitter, event | {"n_hits": len(placed), "slack": 0.0}, holders)
+
+    @property
+    def slack(self) -> float:
+        """How far, in mm along each axis, the event's hits are taken to be out of place."""
+        return self.event["slack"]
+
+    def with_slack_for(self, seeds: np.ndarray) -> "Follower":
+        """Raise the slack until the tracks of these seeds fit their hits."""
+        column = native.names("claim_feature").index("track_misfit")
+        for slack in _SLACKS:
+            trial = replace(self, event=self.event | {"slack": slack})
+            claims = trial.followed(seeds[evenly_spaced(len(seeds), _TRIED)]).claims[-1]
+            misfits = claims["features"][np.diff(claims["candidate"], prepend=-1) != 0, column]
+            if len(misfits) < _FEWEST or np.exp(np.median(misfits)) < (
+                _SETTLED if slack else _OUT_OF_PLACE
+            ):
+                break
+        return trial
+
+    def followed(self, seeds: np.ndarray) -> "Follower":
+        """Add the claims of the candidates that these triplets lead to."""
+        holders, found = self.holders.copy(), np.zeros((), native.struct("claims"))
+        number = max(
+            (int(each["candidate"][-1]) + 1 for each in self.claims if len(each)), default=0
+        )
+        given = self.event, seeds, len(seeds), number, holders, self.fitter.threads, found
+        self.fitter.call("follow_seeds", *given)
+        claims = None
+        try:
+            claims = np.empty(int(found["count"]), native.struct("claim"))
+        finally:
+            native.call("take_claims", found, claims)
+        return replace(self, holders=holders, claims=(*self.claims, claims))
+
+    def edges(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return [2, E] anchors and the hits that they claim, and the edges' [E, F] features."""
+        claims = np.concatenate([x.view(np.uint8) for x in self.claims]).view(
+            native.struct("claim")
+        )
+        ends, features = np.empty((len(claims), 2), np.int32), np.empty_like(claims["features"])
+        count = native.call("claim_edges", claims, len(claims), len(self.holders), ends, features)
+        if count < 0:
+            raise MemoryError
+        return ends[:count].T, features[:count]
+
+
+def _modules(hits: Hits) -> np.ndarray:
+    """One id for every hit says nothing of the modules, so then they are unknown."""
+    ids = hits.module_id
+    if ids is None or not (ids != ids[:1]).any():
+        return np.full(len(hits), -1)
+    return ids % np.iinfo(np.int32).max
