@@ -1,7 +1,7 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 # The real events that benchmarks run on; data/README.md says how to get them.
 DATA ?= ../shared/data
-# The commit that `make bench-regression` and `make bench-sooner` measure this checkout against.
+# The commit that some benchmarks measure this checkout against.
 RELEASE ?= 52ea878
 # A Python that has PyTorch Geometric and pyg-lib, for the peers of sampled training.
 PYG_PYTHON ?= .venv/bin/python
@@ -122,7 +122,8 @@ bench-full-event: setup
 	$(RUN) benchmarks.changed_event $(DATA)/raw/full-event
 
 bench-full-detector: setup
-	$(RUN) benchmarks.full_detector $(DATA)/raw
+	$(RUN) benchmarks.full_detector $(RELEASE) $(DATA)/raw
+	$(RUN) benchmarks.likeness $(DATA)/raw/full-event
 
 bench-fitting: setup
 	$(RUN) benchmarks.fitting $(DATA)/raw

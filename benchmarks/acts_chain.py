@@ -24,7 +24,7 @@ _NOT_TRACKING = ("TrackTruthMatcher", "SeedsToTracks", "SeedsToProtoTracks")
 
 
 class Tuning(NamedTuple):
-    min_pt: float = 0.8  # GeV, as our own windows
+    min_pt: float = 0.8  # GeV
     impact: float = 0.3  # mm
     seeds_per_hit: int = 0  # ACTS keeps one more than this
     sigma_scattering: float = 2.0
@@ -33,7 +33,7 @@ class Tuning(NamedTuple):
     shared_hits: int = 2  # a track with this many may be dropped
     max_dr: float = 70.0  # mm between two hits of a seed
     fewest_hits: int = 3
-    whole: bool = False  # whether it has the strips' hits too, in the solenoid's field
+    whole: bool = False  # whether it has the strips' hits too
 
 
 def find_tracks(hits_files: Sequence[Path], tuning: Tuning) -> tuple[list[pd.DataFrame], float]:
@@ -92,7 +92,7 @@ class _WithoutTruth:
 
 def _add_chain(job: Any, folder: Path, tuning: Tuning) -> None:
     geometry = fatras.generic_detector()[1]
-    field = fatras.magnetic_field("solenoid" if tuning.whole else "uniform")
+    field = fatras.magnetic_field("solenoid")
     (folder / "pixels.json").write_text(json.dumps([{"volume": x} for x in PIXELS]))
     chain, unwritten = _WithoutTruth(job), {"writeTrackSummary": False, "writePerformance": False}
     reconstruction.addSeeding(

@@ -17,9 +17,9 @@ MODEL = "pretrained:trackml-pixel"
 Change = Callable[[pd.DataFrame], pd.DataFrame]  # of hits that have their particle ids
 
 
-def moved(hits: pd.DataFrame, by: float) -> pd.DataFrame:
-    """Each layer at random, by this many mm along each axis."""
-    layer = hits.groupby(["volume_id", "layer_id"]).ngroup()
+def moved(hits: pd.DataFrame, by: float, *within: str) -> pd.DataFrame:
+    """Each layer, or each part `within` one, at random by this many mm along each axis."""
+    layer = hits.groupby(["volume_id", "layer_id", *within]).ngroup()
     shifts = np.random.default_rng(1).normal(0, by, (3, layer.max() + 1))
     return hits.assign(**{x: hits[x] + own[layer] for x, own in zip("xyz", shifts, strict=True)})
 
@@ -44,20 +44,25 @@ MILD: dict[str, Change] = {
     "A twentieth of the collisions": lambda hits: hits[hits["particle_id"] // 2**52 % 20 == 3],
 }
 SEVERE: dict[str, Change] = {
-    "Each layer moved by 0.05 mm": lambda hits: moved(hits, 0.05),
-    "By 0.1 mm": lambda hits: moved(hits, 0.1),
+    "Each layer moved by 0.1 mm": lambda hits: moved(hits, 0.1),
     "By 0.2 mm": lambda hits: moved(hits, 0.2),
     "By 0.5 mm": lambda hits: moved(hits, 0.5),
+    "By 2 mm": lambda hits: moved(hits, 2),
     "Volumes 7 and 9 called 1 and 3": lambda hits: hits.replace({"volume_id": {7: 1, 9: 3}}),
 }
 
 
-def outcome(file: Path, hits: pd.DataFrame, cells: pd.DataFrame, folder: Path) -> list[str]:
+def written(file: Path, hits: pd.DataFrame, cells: pd.DataFrame, folder: Path) -> Path:
+    """Write a changed event with the particles of the original `file`, and return its hits' file."""
     tables = {"hits": hits.drop(columns="particle_id"), "truth": hits[["hit_id", "particle_id"]]}
     tables |= {"cells": cells[cells["hit_id"].isin(hits["hit_id"])]}
     for kind, own in (tables | {"particles": read(file, "particles")}).items():
         own.to_csv(folder / f"event1-{kind}.csv", index=False)
-    changed, output = folder / "event1-hits.csv", folder / "tracks.csv"
+    return folder / "event1-hits.csv"
+
+
+def outcome(file: Path, hits: pd.DataFrame, cells: pd.DataFrame, folder: Path) -> list[str]:
+    changed, output = written(file, hits, cells, folder), folder / "tracks.csv"
     odd = heptrkx.reconstruct(MODEL, changed, output, overrides={"data.allow_unlike": True})
     truth = changed if hits["volume_id"].isin(PIXELS).all() else file
     found = figures(outcomes(truth, pd.read_csv(output)))

@@ -19,10 +19,10 @@ from benchmarks.publish import machine, publish, table
 from heptrkx.simulation.particles import find_tables
 from heptrkx.system.cache import cache_dir
 from heptrkx.system.machine import peak_memory
-from scripts.make_pretrained import RECIPES, TABLES, WIDE
+from scripts.make_pretrained import CONFIGS, RECIPES, TABLES, WIDE
 
-MODEL, PAGE = "pretrained:trackml-pixel", "tracks.md"
-CONFIG = RECIPES["trackml-pixel"].config
+MODEL, PAGE = "pretrained:trackml-pixel", "pretrained.md"
+CONFIG = CONFIGS / RECIPES["trackml-pixel"]
 PILEUP = WIDE["pileup"]  # which gives about the real event's pixel hits
 EVENTS, ROUNDS = 8, 3
 HEADER = ["Efficiency", "Born within 1 mm", "Born further out", "Perfect"]
@@ -111,10 +111,8 @@ def shares(found: Figures, fakes: float) -> list[str]:
     return [f"{share:.2%}" for share in each]
 
 
-def simulate(
-    folder: Path, tables: list[Path], events: int, pileup: float, field: str = "uniform"
-) -> list[Path]:
-    settings = {"simulation": WIDE | {"pileup": pileup, "field": field}}
+def simulate(folder: Path, tables: list[Path], events: int, pileup: float) -> list[Path]:
+    settings = {"simulation": WIDE | {"pileup": pileup, "field": "solenoid"}}
     heptrkx.simulate(
         folder,
         events,
@@ -142,9 +140,9 @@ def real_event(file: Path) -> None:
 def beside_acts(files: list[Path]) -> None:
     contenders: dict[str, tuple[Callable[..., Result], dict[str, Any], int]] = {
         "heptrkx, a process a core": (ours, {}, 2),
-        "heptrkx, one process": (ours, {}, 1),
-        "heptrkx without cells, a process a core": (ours, {"data.cells": False}, 2),
-        "ACTS tuned for speed, a process a core": (classical, {}, 2),
+        "heptrkx with `tracks.min_pt=0.9`, likewise": (ours, {"tracks.min_pt": 0.9}, 2),
+        "heptrkx without cells, likewise": (ours, {"data.cells": False}, 2),
+        "ACTS tuned for speed, likewise": (classical, {}, 2),
         "ACTS tuned for efficiency, likewise": (
             classical,
             {"sigma_scattering": 3, "seeds_per_hit": 1},
@@ -169,37 +167,7 @@ def beside_acts(files: list[Path]) -> None:
     publish(PAGE, "acts", *paragraphs, machine("pyacts"))
 
 
-def growth(folder: Path, tables: list[Path], usual: list[Path]) -> None:
-    rows, events = [], {1: usual[:4]}
-    events |= {x: simulate(folder / f"x{x}", tables, 4 // x, PILEUP * x) for x in (2, 4)}
-    for times, budget in ((1, None), (2, None), (4, None), (4, "1450MB")):
-        files = events[times]
-        result = run(ours, files, {"runtime.memory_budget": budget}, 1)
-        hits = sum(pd.read_csv(file)["volume_id"].lt(10).sum() for file in files) // len(files)
-        found, costs = (
-            figures(scored(files, result)),
-            (f"{result.seconds:.2f}", f"{result.peak / 1e6:,.0f}"),
-        )
-        rows.append(
-            (
-                times,
-                f"{hits:,}",
-                budget or "",
-                f"{found.efficiency:.2%}",
-                f"{fake_rate(files, result):.2%}",
-                *costs,
-            )
-        )
-    header = [
-        "Pile-up, times",
-        "Pixel hits",
-        "Budget",
-        "Efficiency",
-        "Fake rate",
-        "Seconds an event",
-        "Peak MB",
-    ]
-
+def growth(folder: Path, usual: list[Path]) -> None:
     (copies := folder / "copies").mkdir()
     for number in range(40):
         own = usual[number % 4]
@@ -211,8 +179,7 @@ def growth(folder: Path, tables: list[Path], usual: list[Path]) -> None:
             at_once((os.sched_getaffinity(0), peak_of, command, every[:n]))[0] for n in (4, 40)
         )
         peaks.append((f"`{command}`", *(f"{peak / 1e6:,.0f}" for peak in own_peaks)))
-    flat = table(["Peak MB", "4 events", "40 events"], peaks)
-    publish(PAGE, "growth", table(header, rows), flat)
+    publish(PAGE, "growth", table(["Peak MB", "4 events", "40 events"], peaks))
 
 
 def main() -> None:
@@ -230,7 +197,7 @@ def main() -> None:
         if arguments.only in (None, "acts"):
             beside_acts(files)
         if arguments.only in (None, "growth"):
-            growth(Path(folder), tables, files)
+            growth(Path(folder), files)
 
 
 if __name__ == "__main__":

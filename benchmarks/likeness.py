@@ -17,7 +17,7 @@ BARREL, CENTRAL = 8, 1.0
 
 
 def kinks(hits: pd.DataFrame) -> pd.DataFrame:
-    """Add to each of a particle's crossings, which are in order, its change of polar angle in mrad."""
+    """Add the change of polar angle, in mrad, to each particle's crossings, which are in order."""
     own = hits.groupby("particle_id")
     chord = np.hypot(own["x"].diff(), own["y"].diff())
     radius = hits["pt"] / 0.6e-3

@@ -88,9 +88,12 @@ def all_tracks(hits_file: Path, tracks: pd.DataFrame, whole: bool = False) -> pd
     return rows.assign(fake=2 * rows["most"] <= rows["hits"])[rows["hits"] >= 3]
 
 
-def trackml_score(hits_file: Path, tracks: pd.DataFrame) -> float:
-    """The weight of the hits that are on a track which matches their particle."""
+def trackml_score(hits_file: Path, tracks: pd.DataFrame, within: float = np.inf) -> float:
+    """The weight of the hits that are on a track which matches their particle, among those of the
+    particles that are born `within` so many mm of the beam."""
     truth = read(hits_file, "truth")[["hit_id", "particle_id", "weight"]]
+    counted = read(hits_file, "particles").query(f"sqrt(vx ** 2 + vy ** 2) <= {min(within, 1e9)}")
+    truth["weight"] *= truth["particle_id"].isin(counted["particle_id"])
     truth["hits"] = truth.groupby("particle_id")["hit_id"].transform("size")
     tracks = tracks[tracks["track_id"] > 0].merge(truth)
     size = tracks.groupby("track_id")["hit_id"].transform("size")

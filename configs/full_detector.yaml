@@ -9,5 +9,4 @@ train:
   validate_epochs: 8
 tracks:
   score_cut: 0.4
-  overlap: 25
   fake: impure

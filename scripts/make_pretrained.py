@@ -1,6 +1,6 @@
 """Make a pretrained model again from nothing: simulate, train, and pack the run.
 
-It needs pyacts, about 6 GB of disk, and TrackML's tables of particles (docs/tracks.md).
+It needs pyacts, about 4 GB of disk, and TrackML's tables of particles (docs/tracks.md).
 """
 
 import argparse
@@ -11,7 +11,6 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import NamedTuple
 
 import yaml
 
@@ -26,18 +25,12 @@ TABLES = 30  # the first so many are trained on, which leaves the rest for bench
 NOISE = 0.06
 WIDE = {"vertex_spread": 55, "pileup": 1.2, "noise": NOISE}
 NARROW = WIDE | {"vertex_spread": 5.5, "pileup": 1.0}
-
-
-class Recipe(NamedTuple):
-    config: Path
-    field: str
-    events: tuple[int, int]  # with the wide beam spot, and with the narrow one
-
-
-RECIPES = {
-    "trackml-pixel": Recipe(CONFIGS / "full_event.yaml", "uniform", (100, 20)),
-    "trackml-full": Recipe(CONFIGS / "full_detector.yaml", "solenoid", (34, 6)),
+SAMPLES = {  # how many events of each kind both models train on
+    "wide": (44, WIDE),
+    "narrow": (12, NARROW),
+    "noisy": (4, WIDE | {"pileup": 1.4, "noise": 0.15}),
 }
+RECIPES = {"trackml-pixel": "full_event.yaml", "trackml-full": "full_detector.yaml"}
 
 
 def heptrkx(*arguments: object) -> None:
@@ -82,11 +75,13 @@ def main() -> None:
     recipe, output = RECIPES[arguments.model], arguments.output or FOLDER / arguments.model
     if output.exists() and not RunFolder(output).construction.exists():
         parser.error(f"{output} exists, and is not an earlier model")
-    samples = {"wide": WIDE, "narrow": NARROW}
-    for seed, (name, settings) in enumerate(samples.items()):
-        simulate(work / name, tables, recipe.events[seed], seed, **settings, field=recipe.field)
-    data = json.dumps([str(work / name) for name in samples])
-    heptrkx("train", recipe.config, f"--set=data.train={data}", f"--set=output.dir={work / 'run'}")
+    folders = [arguments.work / name for name in SAMPLES]
+    for seed, (events, settings) in enumerate(SAMPLES.values()):
+        simulate(folders[seed], tables, events, seed, **settings, field="solenoid")
+    data = json.dumps(list(map(str, folders)))
+    heptrkx(
+        "train", CONFIGS / recipe, f"--set=data.train={data}", f"--set=output.dir={work / 'run'}"
+    )
     run = RunFolder(work / "run")
     if not (run.summary() or {}).get("finished"):
         sys.exit("training was stopped; run this again to go on")

@@ -12,7 +12,7 @@ from scipy.special import expit
 
 import heptrkx
 from heptrkx.reconstruction import chain
-from heptrkx.reconstruction.graphs.triplets import passes
+from heptrkx.reconstruction.graphs.following import passes
 from heptrkx.specs.models import MODELS, ModelSpec
 from heptrkx.specs.tasks import TASKS, TaskSpec
 from tests.support import ROOT, losses, read_raw, small_raw_run
@@ -92,18 +92,16 @@ def test_a_new_stage_reaches_every_command(raw_events, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_third_pass_finds_softer_particles(raw_events, tmp_path, monkeypatch):
+def test_a_further_pass_is_trained_and_can_be_run_alone(raw_events, tmp_path, monkeypatch):
     (entry,) = re.findall(r"`(Aim\(.*?\))`", (ROOT / "docs/development.md").read_text())
-    unseen = tmp_path / "unseen"
-    heptrkx.simulate(unseen, events=2, particles=400, seed=9, raw=True)
-    settings = small_raw_run(raw_events, tmp_path / "two") | {"build.pt_target": 1.5}
-    heptrkx.train(None, settings)
-    with monkeypatch.context() as patch:
-        patch.setattr(
-            f"{passes.__package__}.fitting.PASSES", [*passes.PASSES, eval(entry, vars(passes))]
-        )
-        heptrkx.train(None, settings | {"output.dir": tmp_path / "three"})
-    assert (tmp_path / "three/stages/soft_filter/summary.json").exists()
-    two, three = (heptrkx.evaluate(tmp_path / x, unseen)["tracks"] for x in ("two", "three"))
-    assert 1 - three["efficiency"] < (1 - two["efficiency"]) / 2
-    assert "soft_filter" in heptrkx.export(tmp_path / "three", tmp_path / "m.onnx")
+    monkeypatch.setattr(passes, "AIMS", [eval(entry, vars(passes))._replace(pt=1.2), *passes.AIMS])
+    monkeypatch.setattr(passes, "_BUSY", 0)
+    settings = small_raw_run(raw_events, tmp_path / "run") | {"build.method": "following"}
+    run = heptrkx.train(None, settings)["dir"]
+    every, stiff = (
+        heptrkx.evaluate(run, raw_events, overrides={"tracks.min_pt": pt})["tracks"]
+        for pt in (None, 1.2)
+    )
+    assert stiff["efficiency"] < 0.9 < 0.97 < every["efficiency"]
+    assert stiff["by_pt"][-1]["efficiency"] > 0.8
+    assert "stiffest_filter" in heptrkx.export(run, tmp_path / "m.onnx")

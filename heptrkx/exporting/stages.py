@@ -8,6 +8,7 @@ import numpy as np
 
 from heptrkx.errors import TrainingError
 from heptrkx.reconstruction.graphs.builder import StageModel, TrainedBuilder
+from heptrkx.reconstruction.graphs.following.builder import FollowingBuilder
 from heptrkx.reconstruction.graphs.learned.embedding import DIMENSIONS, ZOOM
 from heptrkx.reconstruction.graphs.triplet_edges import edge_feature_names
 from heptrkx.reconstruction.graphs.triplet_search import layers_of, outputs_of
@@ -62,21 +63,27 @@ def stages_note(folder: RunFolder, paths: dict[str, Path]) -> list[str]:
     """What follows the network's inputs and output in the note."""
     builder = Stages(folder).fitted()
     kind = "helix" if isinstance(builder, TripletBuilder) else "general"
+    features = native.names(f"{kind}_feature")[: len(layers_of(builder.weights[-1])[0][0])]
+    follows = isinstance(builder, FollowingBuilder)
+    edges = native.names("claim_feature") if follows else edge_feature_names(len(builder.passes))
     return [
         "Its graphs must come from these stages, which ACTS does not have:",
         *(f"  {path.name}: the {name.replace('_', ' ')}" for name, path in paths.items()),
         "A filter takes `features`, float32 [T, F], and gives `logits`, float32 [T].",
         f"Its features, which native/graphs/{kind}_features.h in heptrkx defines, are:",
-        *(f"  column {at}: {x}" for at, x in enumerate(native.names(f"{kind}_feature"))),
+        *(f"  column {at}: {x}" for at, x in enumerate(features)),
         *(_of_triplets() if kind == "helix" else _of_learned()),
-        "The edge features, which native/graphs/edges.h defines, are:",
-        *(f"  column {at}: {x}" for at, x in enumerate(edge_feature_names(len(builder.passes)))),
+        "Edges go from a candidate's anchor to each hit that it claims."
+        if follows
+        else "Edges point outwards.",
+        f"Their features, which native/{'tracks/claims' if follows else 'graphs/edges'}.h defines, are:",
+        *(f"  column {at}: {x}" for at, x in enumerate(edges)),
     ]
 
 
 def _of_triplets() -> list[str]:
     return [
-        "Edges point outwards. The node features after r, phi and z are:",
+        "The node features after r, phi and z are:",
         *(f"  column {at}: {text}" for at, text in enumerate(CLUSTER_FEATURES, 3)),
     ]
 
@@ -89,5 +96,5 @@ def _of_learned() -> list[str]:
         "values each, and a value s.",
         "Both go on with cos phi and sin phi around the fitted axis, times exp(`circle`). A pair's",
         f"distance, from aim to place, is multiplied by exp({ZOOM:g} + 3 tanh(s / 3)).",
-        "Edges point to the greater depth, as the construction's `geometry` orders hits.",
+        "Outwards is to the greater depth, as the construction's `geometry` orders hits.",
     ]

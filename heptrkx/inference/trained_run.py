@@ -81,7 +81,6 @@ class TrainedRun:
         if self.config.train.loss not in LOSSES:
             refuse_code_in(self.folder.path, "train.loss", self.config.train.loss)
         self._predictor: Predictor | None = None
-        self._share_sought = 1.0  # of its usual particles, by the passes that are run
 
     @functools.cached_property
     def which(self) -> str:
@@ -144,7 +143,9 @@ class TrainedRun:
 
     def event_check(self, stops: bool = True) -> EventCheck:
         """Begin to check one command's events. All ranks call this, once the network runs."""
-        reference = self._reference and self._reference.scaled(self._share_sought)
+        reference = self._reference
+        if reference and self.config.tracks.min_pt and self.folder.construction.exists():
+            reference = reference.scaled(self._trained_builder[1])
         return EventCheck(reference, stops and not self.config.data.allow_unlike)
 
     @functools.cached_property
@@ -196,11 +197,16 @@ class TrainedRun:
 
     def builder(self, first_events: Callable[[], Sequence[RawEvent]]) -> GraphBuilder:
         if self.folder.construction.exists():
-            native.library()  # so that the first event does not wait for the compiler
-        builder = builder_of(self.folder, self.config, first_events, self.threads)
-        if self.config.tracks.min_pt:
-            builder, self._share_sought = builder.above(self.config.tracks.min_pt)
-        return builder
+            return self._trained_builder[0]
+        return self._aimed(builder_of(self.folder, self.config, first_events, self.threads))[0]
+
+    @functools.cached_property
+    def _trained_builder(self) -> tuple[GraphBuilder, float]:
+        native.library()  # so that the first event does not wait for the compiler
+        return self._aimed(builder_of(self.folder, self.config, list, self.threads))
+
+    def _aimed(self, builder: GraphBuilder) -> tuple[GraphBuilder, float]:
+        return builder.above(pt) if (pt := self.config.tracks.min_pt) else (builder, 1.0)
 
     @functools.cached_property
     def graph_scorer(self) -> GraphScorer:

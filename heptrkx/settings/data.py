@@ -196,7 +196,7 @@ class DataSettings(Section):
     units: UnitSettings = UnitSettings()
     """Of the files."""
     cells: bool = True
-    """Give `build.method=triplets` the shapes of the hits' clusters, where there are cells."""
+    """Give `following` and `triplets` the shapes of the hits' clusters, where there are cells."""
     edge_feature_layout: Literal["auto", "edges_first", "features_first"] = "auto"
     """Whether edge features are [E, F] or [F, E]. `auto` tells from the shape."""
     skip_bad: bool = False

@@ -78,7 +78,7 @@ class SimulationSettings(Section):
 
 class BuildSettings(Section):
     method: Literal["auto", "cuts", "triplets", "learned", "following"] = "auto"
-    """`following` suits a layered barrel, and `learned` any detector. `auto` chooses by the hits."""
+    """`following` suits a layered barrel, `learned` any detector. `auto` chooses by the hits."""
     detector: Literal["pixel", "full"] = "pixel"
     """Which of TrackML's layers to use, without `build.layer_pairs`. `following` implies `full`."""
     layer_pairs: Folder | list[tuple[Id, Id, Id, Id]] | None = None

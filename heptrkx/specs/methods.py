@@ -34,7 +34,12 @@ METHODS = {  # `auto` takes the first that suits the hits
         f"{_PACKAGE}.following.builder:FollowingBuilder",
         (*_OF_FILTERS, *_OF_LAYERS, "filter_cut"),
         {"tracks.builder": "claims", "model.directed": True},
-        {"build.detector": "full", "build.filter_cut": 0.03, "model.steps": 3},
+        {
+            "build.detector": "full",
+            "build.filter_cut": 0.03,
+            "model.steps": 3,
+            "tracks.overlap": 25.0,
+        },
         trains_with_faults=True,
     ),
     "triplets": MethodSpec(

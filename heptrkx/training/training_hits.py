@@ -90,11 +90,14 @@ class TrainingHits:
         self, data: Dataset, places: dict[Path, int], recipe: Recipe, source: Input, report: Report
     ) -> Iterator[EventGraph]:
         hits, truth = read_event(data, at := places[source.path])
-        if data is self.fitting[0] and at in self._numbers:
-            hits = without_some_cells(hits, self._numbers[at])
+        given, number = hits, self._numbers.get(at) if data is self.fitting[0] else None
+        if number is not None:
+            given = hits = without_some_cells(hits, number)
             if METHODS[self._config.build.method].trains_with_faults:
-                hits, truth = with_faults(hits, truth, self._numbers[at])
+                hits, truth = with_faults(hits, truth, number)
         yield from recipe.make(hits, truth, report)
+        if hits is not given:  # the faults are our doing, and nothing to warn of
+            report.get("messages", []).clear()
 
 
 def _read(dataset: Dataset, events: np.ndarray) -> Iterator[tuple[Hits, Truth]]:
@@ -122,10 +125,13 @@ def checked_hits(config: Config) -> TrainingHits:
                 "hits' rows or in a table of particles beside them; data.columns names them. To do "
                 f"without: {' '.join(undoing)}"
             )
-        if config.tracks.builder == "layers" and not read_event(dataset, 0)[0].has_layers:
+        if (
+            config.tracks.builder in ("layers", "claims")
+            and not read_event(dataset, 0)[0].has_layers
+        ):
             raise InputError(
                 f"{dataset.label}: {dataset.names[0]} has no layer ids, which "
-                "tracks.builder=layers and build.method=triplets need. Name their column: "
+                f"tracks.builder={config.tracks.builder} needs. Name their column: "
                 "--set data.columns.layer_id=NAME"
             )
     if config.train.augment not in ("auto", []) and config.data.edge_features:

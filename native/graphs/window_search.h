@@ -36,16 +36,23 @@ struct Layer {
 
 inline std::vector<Layer> layers_of(const Event& event, const Windows& windows) {
   std::vector<Layer> layers(event.n_layers);
-  for (int turn = -1; turn <= 1; ++turn)
-    for (int32_t at = 0; at < event.n_hits; ++at) {
-      if (!windows.usable[at]) continue;
-      const Hit& hit = event.hits[at];
-      Layer& layer = layers[event.layer[at]];
-      layer.phi.push_back(hit.phi + turn * 2 * kPi);
-      layer.r.push_back(hit.r), layer.z.push_back(hit.z), layer.hit.push_back(at);
+  for (int32_t at = 0; at < event.n_hits; ++at)
+    if (windows.usable[at]) layers[event.layer[at]].hit.push_back(at);
+  for (Layer& layer : layers) {
+    const size_t count = layer.hit.size();
+    layer.hit.resize(3 * count), layer.phi.resize(3 * count), layer.r.resize(3 * count),
+        layer.z.resize(3 * count);
+    for (size_t at = 0; at < count; ++at) {
+      const Hit& hit = event.hits[layer.hit[at]];
+      for (int turn = 0; turn < 3; ++turn) {
+        const size_t to = at + turn * count;
+        layer.phi[to] = hit.phi + (turn - 1) * 2 * kPi;
+        layer.r[to] = hit.r, layer.z[to] = hit.z, layer.hit[to] = layer.hit[at];
+      }
       layer.r_low = std::min(layer.r_low, hit.r), layer.r_high = std::max(layer.r_high, hit.r);
       layer.z_low = std::min(layer.z_low, hit.z), layer.z_high = std::max(layer.z_high, hit.z);
     }
+  }
   for (int from = 0; from < event.n_layers; ++from)
     for (int to = 0; to < event.n_layers; ++to)
       if (windows.paired[from * event.n_layers + to] && layers[from].hit.size() &&
@@ -100,20 +107,21 @@ class Search {
     const Pairs &few = swap ? outer_ : inner_, &many = swap ? inner_ : outer_;
     const size_t limit = found.size() + kMostTriplets;
     for (int i = 0; i < few.count && found.size() <= limit; ++i) {
-      const float cot = few.cot[i], cot_width = few.cot_width[i];
-      // Few pairs agree in cot, so that alone is tested side by side.
+      const auto overlaps = [&, i](auto centres, auto widths) {
+        return [centre = (few.*centres)[i], width = (few.*widths)[i],
+                others = (many.*centres).data(), their_widths = (many.*widths).data()](int j) {
+          return at_most(magnitude(lanes_at(others + j) - centre),
+                         lanes_at(their_widths + j) + width);
+        };
+      };
+      const auto in_cot = overlaps(&Pairs::cot, &Pairs::cot_width);
+      const auto in_slope = overlaps(&Pairs::slope, &Pairs::slope_width);
+      const auto in_heading = overlaps(&Pairs::heading, &Pairs::heading_width);
       where(
-          many.count,
-          [=, cots = many.cot.data(), widths = many.cot_width.data()](int j) {
-            return at_most(magnitude(lanes_at(cots + j) - cot), lanes_at(widths + j) + cot_width);
-          },
+          many.count, [=](int j) { return in_cot(j) & in_slope(j) & in_heading(j); },
           [&](int j) {
-            if ((std::fabs(many.slope[j] - few.slope[i]) <=
-                 many.slope_width[j] + few.slope_width[i]) &
-                (std::fabs(many.heading[j] - few.heading[i]) <=
-                 many.heading_width[j] + few.heading_width[i]))
-              found.push_back(swap ? Triplet{{many.hit[j], middle, few.hit[i]}}
-                                   : Triplet{{few.hit[i], middle, many.hit[j]}});
+            found.push_back(swap ? Triplet{{many.hit[j], middle, few.hit[i]}}
+                                 : Triplet{{few.hit[i], middle, many.hit[j]}});
           });
     }
     return found.size() <= limit;

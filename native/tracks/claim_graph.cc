@@ -29,9 +29,11 @@ int64_t heptrkx_claim_edges(const Claim* claims, int64_t count, int32_t n_hits, 
                             float* features) try {
   std::vector<Claims> candidates;
   for (const Claim* claim = claims; claim != claims + count; candidates.back().last = ++claim)
-    if (claim == claims || claim->candidate != claim[-1].candidate) candidates.push_back({claim, claim});
-  std::stable_sort(candidates.begin(), candidates.end(),
-                   [](const Claims& a, const Claims& b) { return a.first->score > b.first->score; });
+    if (claim == claims || claim->candidate != claim[-1].candidate)
+      candidates.push_back({claim, claim});
+  std::stable_sort(candidates.begin(), candidates.end(), [](const Claims& a, const Claims& b) {
+    return a.first->score > b.first->score;
+  });
 
   enum State : char { kUnchosen, kChosen, kKept };
   std::vector<State> states(n_hits, kUnchosen);
@@ -53,14 +55,16 @@ int64_t heptrkx_claim_edges(const Claim* claims, int64_t count, int32_t n_hits, 
       linked_from[claim.hit] = anchor;
       float* const row = features + edges * std::size(claim.features);
       std::copy(std::begin(claim.features), std::end(claim.features), row);
-      row[CLAIM_TRACK_OWN_HITS] = quick_log(own) - 1.5f, row[CLAIM_TRACK_OWN_SHARE] = float(own) / chosen;
+      row[CLAIM_TRACK_OWN_HITS] = quick_log(own) - 1.5f,
+      row[CLAIM_TRACK_OWN_SHARE] = float(own) / chosen;
       row[CLAIM_IS_OF_A_BETTER_TRACK] = states[claim.hit] / 2.f;
       row[CLAIM_ANCHOR_EVIDENCE] = anchor->features[CLAIM_LEAD];
       ends[2 * edges] = anchor->hit, ends[2 * edges++ + 1] = claim.hit;
     }
     for (const Claim& claim : candidate)
       if (claim.is_chosen)
-        states[claim.hit] = std::max(states[claim.hit], claim.score > kSure && claim.sureness > 1 ? kKept : kChosen);
+        states[claim.hit] = std::max(states[claim.hit],
+                                     claim.score > kSure && claim.sureness > 1 ? kKept : kChosen);
   }
   return edges;
 } catch (const std::bad_alloc&) {

@@ -1,5 +1,6 @@
-// What a candidate claims: each hit near its path, judged by the fit of its other crossings. Trained
-// networks rely on every formula here, so a change needs a new version of construction.json.
+// What a candidate claims: each hit near its path, judged by the fit of its other crossings.
+// Trained networks rely on every formula here, so a change needs a new version of
+// construction.json.
 #pragma once
 
 #include "follower.h"
@@ -33,7 +34,8 @@ class ClaimMaker {
       nodes_[0].weight = Ellipse{all(from_beam / beam_variance), all(0), all(0)};
       chi2_[from_beam] = smooth(nodes_.data(), nodes_.size(), Column{}, weights, true);
       others_[from_beam].resize(nodes_.size());
-      for (size_t at = 1; at < nodes_.size(); ++at) others_[from_beam][at] = without_own_hits(nodes_[at]);
+      for (size_t at = 1; at < nodes_.size(); ++at)
+        others_[from_beam][at] = without_own_hits(nodes_[at]);
     }
     for (int lane = 0; lane < count; ++lane)
       if (std::isfinite(chi2_[0][lane] + chi2_[1][lane])) describe(*candidates[lane], lane);
@@ -66,7 +68,8 @@ class ClaimMaker {
 
   void load(Candidate* const* candidates, int count) {
     size_t size = 0;
-    for (int lane = 0; lane < count; ++lane) size = larger(size, candidates[lane]->stations.size() + 1), crossings_[lane].clear();
+    for (int lane = 0; lane < count; ++lane)
+      size = larger(size, candidates[lane]->stations.size() + 1), crossings_[lane].clear();
     nodes_.resize(size);
     for (size_t at = 1; at < size; ++at) {
       Node& node = nodes_[at];
@@ -89,7 +92,8 @@ class ClaimMaker {
     const Target beam = Target::z_axis(detector_);
     perigee.link.path = -beam.approach(detector_, perigee.reference);
     perigee.frame = Frame<Reals>::of(perigee.reference.direction);
-    perigee.measured_u = (beam.point - perigee.reference.position).dot(perigee.frame.u), perigee.measured_v = Reals{};
+    perigee.measured_u = (beam.point - perigee.reference.position).dot(perigee.frame.u),
+    perigee.measured_v = Reals{};
     for (size_t at = 0; at + 1 < size; ++at) {
       Node &from = nodes_[at], &to = nodes_[at + 1];
       from.link.thickness = from.link.at_start = from.link.further = from.link.share = Reals{};
@@ -99,7 +103,8 @@ class ClaimMaker {
         const int32_t own = at ? stations[at - 1].leg.surface : -1;
         const Segment segment{lane_of(from.reference.position, lane), stations[at].position,
                               from.link.path[lane], own, stations[at].leg.surface};
-        const Slab first = at ? Slab::of(detector_.surfaces[own], crossings_[lane][at - 1].cosine) : Slab{};
+        const Slab first =
+            at ? Slab::of(detector_.surfaces[own], crossings_[lane][at - 1].cosine) : Slab{};
         from.link.set_material(lane, Material(detector_, segment, first));
       }
       from.link.linearise(detector_, from.reference, from.frame, to.reference, to.frame, Reals{});
@@ -108,8 +113,10 @@ class ClaimMaker {
 
   // The hits of one crossing count as one measurement, their weighted mean.
   void measure(const Station& station, const Point& bending, Node& node, int lane) {
-    const Frame<double> frame{station.direction, lane_of(node.frame.u, lane), lane_of(node.frame.v, lane)};
-    const Crossing& crossing = crossings_[lane].emplace_back(hits_, station.leg.surface, station.position, frame, bending);
+    const Frame<double> frame{station.direction, lane_of(node.frame.u, lane),
+                              lane_of(node.frame.v, lane)};
+    const Crossing& crossing =
+        crossings_[lane].emplace_back(hits_, station.leg.surface, station.position, frame, bending);
     if (!station.n_hits) return;
     Spread total{};
     double u = 0, v = 0;
@@ -120,16 +127,20 @@ class ClaimMaker {
       u += weight.uu * hit.u + weight.uv * hit.v, v += weight.uv * hit.u + weight.vv * hit.v;
     }
     const Spread errors = total.inverse();
-    node.measured_u[lane] = errors.uu * u + errors.uv * v, node.measured_v[lane] = errors.uv * u + errors.vv * v;
-    node.weight.uu[lane] = total.uu, node.weight.uv[lane] = total.uv, node.weight.vv[lane] = total.vv;
+    node.measured_u[lane] = errors.uu * u + errors.uv * v,
+    node.measured_v[lane] = errors.uv * u + errors.vv * v;
+    node.weight.uu[lane] = total.uu, node.weight.uv[lane] = total.uv,
+    node.weight.vv[lane] = total.vv;
   }
 
   static Prediction without_own_hits(const Node& node) {
     const Ellipse fitted = offsets_in(node.covariance), weight = node.weight;
     const Ellipse spread = (fitted.inverse() + weight * all(-1)).inverse();
-    const Reals u = node.measured_u - node.deviation[kOffsetU], v = node.measured_v - node.deviation[kOffsetV];
+    const Reals u = node.measured_u - node.deviation[kOffsetU],
+                v = node.measured_v - node.deviation[kOffsetV];
     const Reals pull_u = weight.uu * u + weight.uv * v, pull_v = weight.uv * u + weight.vv * v;
-    const Reals shift_u = spread.uu * pull_u + spread.uv * pull_v, shift_v = spread.uv * pull_u + spread.vv * pull_v;
+    const Reals shift_u = spread.uu * pull_u + spread.uv * pull_v,
+                shift_v = spread.uv * pull_u + spread.vv * pull_v;
     return {node.deviation[kOffsetU] - shift_u, node.deviation[kOffsetV] - shift_v,
             pull_u * (u + shift_u) + pull_v * (v + shift_v), spread};
   }
@@ -139,25 +150,33 @@ class ClaimMaker {
     int layers = 0;
     float holes = 0, open_holes = 0;  // between its hits, and since the last
     for (const Station& station : stations)
-      if (station.n_hits) holes += layers++ ? open_holes : 0, open_holes = 0;
-      else open_holes += station.leg.inside;
-    const double degrees = 2 * layers - 4 - detector_.bends, misfit = evidence::misfit(chi2_[0][lane], degrees);
+      if (station.n_hits)
+        holes += layers++ ? open_holes : 0, open_holes = 0;
+      else
+        open_holes += station.leg.inside;
+    const double degrees = 2 * layers - 4 - detector_.bends,
+                 misfit = evidence::misfit(chi2_[0][lane], degrees);
     const Point direction = lane_of(nodes_[1].reference.direction, lane);
     const float sine = larger(direction.radius(), 1e-3);
 
     Claim common{};
     float* const shared = common.features;
     shared[CLAIM_SEED_LOGIT] = squashed(candidate.seed_logit) * 1.5f;
-    shared[CLAIM_TRACK_LAYERS] = quick_log(layers - 2.f) - 1, shared[CLAIM_TRACK_HOLES] = smaller(holes, 3.f) / 2;
+    shared[CLAIM_TRACK_LAYERS] = quick_log(layers - 2.f) - 1,
+    shared[CLAIM_TRACK_HOLES] = smaller(holes, 3.f) / 2;
     shared[CLAIM_TRACK_MISFIT] = quick_log((chi2_[0][lane] + 1) / (degrees + 1));
     shared[CLAIM_TRACK_CURVATURE] = quick_log(std::fabs(stations[0].qop) / sine + 0.1f) - 0.5f;
     shared[CLAIM_TRACK_CHI2_OF_BEAM] = squashed(chi2_[1][lane] - chi2_[0][lane]) / 2;
     shared[CLAIM_LOG_COSH_ETA] = -quick_log(sine) - 1, shared[CLAIM_SLACK] = hits_.slack * 5;
     for (size_t at = 0, before = 0; at < stations.size(); before += stations[at++].n_hits > 0) {
-      shared[CLAIM_INSIDE] = stations[at].leg.inside, shared[CLAIM_LAYERS_BEFORE] = smaller<int>(before, 3) / 2.f;
-      shared[CLAIM_LAYERS_AFTER] = smaller<int>(layers - before - (stations[at].n_hits > 0), 3) / 2.f;
-      const double own_chi2 = others_[0][at + 1].chi2[lane], own_degrees = stations[at].n_hits ? 2 : 0;
-      const double of_others = evidence::misfit(larger(chi2_[0][lane] - own_chi2, 0.0), larger(degrees - own_degrees, 0.0));
+      shared[CLAIM_INSIDE] = stations[at].leg.inside,
+      shared[CLAIM_LAYERS_BEFORE] = smaller<int>(before, 3) / 2.f;
+      shared[CLAIM_LAYERS_AFTER] =
+          smaller<int>(layers - before - (stations[at].n_hits > 0), 3) / 2.f;
+      const double own_chi2 = others_[0][at + 1].chi2[lane],
+                   own_degrees = stations[at].n_hits ? 2 : 0;
+      const double of_others = evidence::misfit(larger(chi2_[0][lane] - own_chi2, 0.0),
+                                                larger(degrees - own_degrees, 0.0));
       claim_crossing(candidate, at, lane, smaller(misfit, of_others * 1.5), common);
     }
     for (Claim& claim : candidate.claims)
@@ -176,24 +195,31 @@ class ClaimMaker {
     if (!(spread.uu > 0 && spread.determinant() > 0)) return;
     // The odds that the track is from the beam, by its other crossings.
     const double strain = chi2_[1][lane] - from_beam.chi2[lane] - chi2_[0][lane] + free.chi2[lane];
-    const float tail = 1 + larger(strain, 0.0) / (6 * misfit), odds = 30 / (tail * tail * tail * tail);
-    const float prompt = beam_spread.uu > 0 && beam_spread.determinant() > 0 ? odds / (1 + odds) : 0;
-    const double angle_variance = larger(node.covariance[kAngleU][kAngleU][lane], node.covariance[kAngleV][kAngleV][lane]);
+    const float tail = 1 + larger(strain, 0.0) / (6 * misfit),
+                odds = 30 / (tail * tail * tail * tail);
+    const float prompt =
+        beam_spread.uu > 0 && beam_spread.determinant() > 0 ? odds / (1 + odds) : 0;
+    const double angle_variance =
+        larger(node.covariance[kAngleU][kAngleU][lane], node.covariance[kAngleV][kAngleV][lane]);
 
     const int32_t *own = station.hits, *own_end = own + station.n_hits;
     const auto judge = [&](const Offset& hit, bool was_followed) {
       const double blur = angle_variance * hit.along * hit.along;
-      const Spread errors = hit.errors + Spread{blur, 0, blur}, one = spread + errors, other = beam_spread + errors;
-      const double u = hit.u - free.u[lane], chi2 = one.inverse().dot(Spread::of(u, hit.v - free.v[lane]));
-      float likelihood = (1 - prompt) * evidence::likelihood(chi2, one.determinant(), misfit), chi2_from_beam = chi2;
+      const Spread errors = hit.errors + Spread{blur, 0, blur}, one = spread + errors,
+                   other = beam_spread + errors;
+      const double u = hit.u - free.u[lane],
+                   chi2 = one.inverse().dot(Spread::of(u, hit.v - free.v[lane]));
+      float likelihood = (1 - prompt) * evidence::likelihood(chi2, one.determinant(), misfit),
+            chi2_from_beam = chi2;
       if (prompt > 0) {
-        chi2_from_beam = other.inverse().dot(Spread::of(hit.u - from_beam.u[lane], hit.v - from_beam.v[lane]));
+        chi2_from_beam =
+            other.inverse().dot(Spread::of(hit.u - from_beam.u[lane], hit.v - from_beam.v[lane]));
         likelihood += prompt * evidence::likelihood(chi2_from_beam, other.determinant(), misfit);
       }
       const bool is_taken = hits_.holders[hit.hit].is_taken;
       const float found = crossing.evidence_of(likelihood * station.leg.inside, hit.hit);
-      judged_.push_back({hit, found, evidence::discounted(found, is_taken), float(chi2), chi2_from_beam,
-                         float(u * u / one.uu), was_followed});
+      judged_.push_back({hit, found, evidence::discounted(found, is_taken), float(chi2),
+                         chi2_from_beam, float(u * u / one.uu), was_followed});
     };
     judged_.clear();
     for (const int32_t* hit = own; hit != own_end; ++hit) judge(crossing.offset_of(*hit), true);
@@ -211,25 +237,36 @@ class ClaimMaker {
     const bool has_hit = best.merit > (station.n_hits ? hole : 0);
     common.features[CLAIM_CHANCE_FROM_BEAM] = prompt;
     common.features[CLAIM_CROWDING] =
-        quick_log(2 * kPi * misfit * root((spread + best.offset.errors).determinant()) * crossing.density) / 3 + 1;
+        quick_log(2 * kPi * misfit * root((spread + best.offset.errors).determinant()) *
+                  crossing.density) /
+            3 +
+        1;
     const size_t first = candidate.claims.size();
     float rival = hole;  // the best merit that the chosen hits exclude
     for (const Judged& each : judged_) {
       const bool is_best = &each == &best, is_taken = hits_.holders[each.offset.hit].is_taken;
-      const float overlap = is_best ? 0 : overlap_evidence(crossing, best.offset, each.offset, angle_variance, misfit);
+      const float overlap =
+          is_best ? 0
+                  : overlap_evidence(crossing, best.offset, each.offset, angle_variance, misfit);
       const bool is_chosen = has_hit && (is_best || (overlap > 0 && !is_taken));
       if (!is_chosen) rival = larger(rival, each.merit);
       const bool is_likely = each.evidence > larger(kLeastEvidence, best.merit - kGreatestLag) ||
                              (has_hit && overlap > kLeastEvidence);
-      if (!(is_chosen || is_likely || each.was_followed) || candidate.claims.size() - first == kMostClaims) continue;
-      if (is_chosen && !each.was_followed && (!is_best || !station.n_hits)) candidate.score += is_best ? each.merit : overlap;
+      if (!(is_chosen || is_likely || each.was_followed) ||
+          candidate.claims.size() - first == kMostClaims)
+        continue;
+      if (is_chosen && !each.was_followed && (!is_best || !station.n_hits))
+        candidate.score += is_best ? each.merit : overlap;
       Claim& claim = candidate.claims.emplace_back(common);
-      claim.hit = each.offset.hit, claim.is_chosen = is_chosen, claim.sureness = is_best || !is_chosen ? each.merit : smaller(overlap + 1, best.merit);
+      claim.hit = each.offset.hit, claim.is_chosen = is_chosen,
+      claim.sureness = is_best || !is_chosen ? each.merit : smaller(overlap + 1, best.merit);
       float* const out = claim.features;
-      out[CLAIM_EVIDENCE] = larger(each.evidence, -12.f) / 4, out[CLAIM_OVERLAP_EVIDENCE] = larger(overlap, -8.f) / 4;
+      out[CLAIM_EVIDENCE] = larger(each.evidence, -12.f) / 4,
+      out[CLAIM_OVERLAP_EVIDENCE] = larger(overlap, -8.f) / 4;
       out[CLAIM_CHI2] = squashed(each.chi2), out[CLAIM_PULL_U] = squashed(each.pull_u);
       out[CLAIM_CHI2_FROM_BEAM] = squashed(each.chi2_from_beam);
-      out[CLAIM_IS_BEST] = is_best, out[CLAIM_IS_CHOSEN] = is_chosen, out[CLAIM_WAS_FOLLOWED] = each.was_followed;
+      out[CLAIM_IS_BEST] = is_best, out[CLAIM_IS_CHOSEN] = is_chosen,
+      out[CLAIM_WAS_FOLLOWED] = each.was_followed;
       if (hits_.clusters) describe_cluster(hits_.clusters[claim.hit], crossing, out);
     }
     for (auto claim = candidate.claims.begin() + first; claim != candidate.claims.end(); ++claim) {
@@ -251,8 +288,10 @@ class ClaimMaker {
 
   static void describe_cluster(const heptrkx_helix_hit& hit, const Crossing& crossing, float* out) {
     if (!(hit.width > 0)) return;
-    out[CLAIM_CLUSTER] = 1, out[CLAIM_WIDTH] = squashed(hit.width - 1), out[CLAIM_SLOPE_U] = squashed(crossing.slope_u() * 4);
-    out[CLAIM_LENGTH_PULL] = squashed((hit.length - 1 - hit.cells_per_slope * crossing.slope_v()) * 2);
+    out[CLAIM_CLUSTER] = 1, out[CLAIM_WIDTH] = squashed(hit.width - 1),
+    out[CLAIM_SLOPE_U] = squashed(crossing.slope_u() * 4);
+    out[CLAIM_LENGTH_PULL] =
+        squashed((hit.length - 1 - hit.cells_per_slope * crossing.slope_v()) * 2);
     out[CLAIM_CHARGE_PULL] = squashed((hit.log_path + quick_log(crossing.cosine)) * 20);
   }
 };

@@ -15,9 +15,11 @@ struct Detector : heptrkx_detector {
   // The r of each barrel and tube, and the z of each disk. Other surfaces have NaN.
   std::vector<float> radii, heights;
   std::vector<float> centres[3];  // the modules' x, y and z
+  bool is_uniform;
 
   explicit Detector(const heptrkx_detector& given)
       : heptrkx_detector(given), radii(std::max(n_surfaces, 0) + kBlock, NAN), heights(radii) {
+    is_uniform = n_r == 2 && n_z == 2 && !field[0] && std::equal(field, field + 12, field + 4);
     for (int32_t at = 0; at < n_surfaces; ++at)
       if (surfaces[at].shape != SHAPE_CLOUD)
         (surfaces[at].shape == SHAPE_DISK ? heights : radii)[at] = surfaces[at].at;
@@ -36,7 +38,9 @@ inline bool is_sound(const Detector& detector) {
                   count = detector.surfaces[at].n_modules;
     if (first < 0 || count < 0 || first + count > detector.n_modules) return false;
   }
-  return detector.n_r >= 2 && detector.n_z >= 2 && detector.r_step > 0 && detector.z_step > 0;
+  return detector.n_r >= 2 && detector.n_z >= 2 &&
+         int64_t{detector.n_r} * detector.n_z <= INT32_MAX && detector.r_step > 0 &&
+         detector.z_step > 0;
 }
 inline bool has_surface(const Detector& detector, int32_t surface) {
   return surface >= 0 && surface < detector.n_surfaces;
@@ -58,27 +62,33 @@ inline Point global_direction(const Detector& detector, const Point& local) {
 // Beyond the grid the field is that at its edge.
 inline Points field_at(const Detector& detector, const Points& position) {
   typedef double Parts __attribute__((vector_size(32), aligned(8), may_alias));
+  typedef int32_t Places __attribute__((vector_size(4 * kTracks)));
+  if (detector.is_uniform)
+    return all(Point{detector.field[2], detector.field[3], detector.field[1]});
   const auto place = [](Reals steps, int32_t count) {
     return smaller(larger(steps, all(0)), all(count - 1.000001));
   };
   const Points at{position.x - detector.centre[0], position.y - detector.centre[1], position.z};
   const Reals r = at.radius(), by_r = place(r * (1 / detector.r_step), detector.n_r);
   const Reals by_z = place((at.z - detector.z_first) * (1 / detector.z_step), detector.n_z);
-  Points field{};
-  Reals radial{};
+  const Places rows = __builtin_convertvector(by_r, Places),
+               columns = __builtin_convertvector(by_z, Places);
+  const Reals outwards = by_r - __builtin_convertvector(rows, Reals),
+              onwards = by_z - __builtin_convertvector(columns, Reals);
+  const Places cells = rows * detector.n_z + columns;
+  Parts found[kTracks];
   for (int lane = 0; lane < kTracks; ++lane) {
-    const int64_t row = by_r[lane], column = by_z[lane];
-    const Parts* inner =
-        reinterpret_cast<const Parts*>(detector.field) + row * detector.n_z + column;
+    const Parts* inner = reinterpret_cast<const Parts*>(detector.field) + cells[lane];
     const Parts* outer = inner + detector.n_z;
-    const Parts near = inner[0] + (inner[1] - inner[0]) * (by_z[lane] - column);
-    const Parts far = outer[0] + (outer[1] - outer[0]) * (by_z[lane] - column);
-    const Parts parts = near + (far - near) * (by_r[lane] - row);
-    radial[lane] = parts[0];
-    set_lane(field, lane, {parts[2], parts[3], parts[1]});
+    const Parts near = inner[0] + (inner[1] - inner[0]) * onwards[lane];
+    const Parts far = outer[0] + (outer[1] - outer[0]) * onwards[lane];
+    found[lane] = near + (far - near) * outwards[lane];
   }
-  radial /= r + 1e-9;
-  return {field.x + radial * at.x, field.y + radial * at.y, field.z};
+  const auto part = [&](int which) {
+    return lanes_of([&](int lane) { return found[lane][which]; });
+  };
+  const Reals radial = part(0) / (r + 1e-9);
+  return {part(2) + radial * at.x, part(3) + radial * at.y, part(1)};
 }
 
 inline bool is_in_sectors(const Surface& surface, const Point& at) {

@@ -28,7 +28,7 @@ struct Start {
 };
 
 struct Ending {
-  float score = -INFINITY;  // the evidence of the hits and holes beyond the seed
+  float score = -INFINITY;                   // the evidence of the hits and holes beyond the seed
   int32_t station = -1, seeds_station = -1;  // its last, and that of the seed's last hit
   double qop = 0, qop_variance = 0, chi2 = 0, degrees = 0;
 };
@@ -91,8 +91,12 @@ class Follower {
     constexpr double kOffsetVariance = 100, kAngleVariance = 0.01;
     const Start& start = starts_[number];
     Branch branch{};
-    branch.at = {hits_.position(start.hits[0]), start.direction, start.qop, {hits_.hits[start.hits[0]].surface, 0}};
-    const double variances[] = {kOffsetVariance, kOffsetVariance, kAngleVariance, kAngleVariance, start.qop_variance};
+    branch.at = {hits_.position(start.hits[0]),
+                 start.direction,
+                 start.qop,
+                 {hits_.hits[start.hits[0]].surface, 0}};
+    const double variances[] = {kOffsetVariance, kOffsetVariance, kAngleVariance, kAngleVariance,
+                                start.qop_variance};
     for (int at = 0; at < kParameters; ++at) branch.covariance[at][at] = variances[at];
     branch.start = number, branch.chi2 = start.chi2, branch.degrees = start.degrees;
     return branch;
@@ -118,13 +122,15 @@ class Follower {
       const int32_t own = stations[at.before].leg.surface;
       const Point end = at.position + (at.direction + bending_of(branch) * (path / 2)) * path;
       const Slab first = slab_at(detector_.surfaces[own], at.position, at.direction);
-      link.set_material(lane, Material(detector_, {at.position, end, path, own, at.leg.surface}, first));
+      link.set_material(lane,
+                        Material(detector_, {at.position, end, path, own, at.leg.surface}, first));
     }
     // Until the seed's hits have told the momentum, its variance is only a wide prior.
     Reals doubt{};
     for (int lane = 0; lane < count; ++lane)
       doubt[lane] = branches[lane].seed_hits == 3 ? covariance[kQop][kQop][lane] : 0;
-    const auto flight = link.fly(detector_, from, Frame<Reals>::of(from.direction), doubt, goes_back_ ? -1 : 1);
+    const auto flight =
+        link.fly(detector_, from, Frame<Reals>::of(from.direction), doubt, goes_back_ ? -1 : 1);
     const auto frame = Frame<Reals>::of(flight.moved.direction);
     link.land(flight, flight.moved, frame);
     covariance = link.carried(covariance);
@@ -136,7 +142,8 @@ class Follower {
       for (int a = 0; a < kParameters; ++a)
         for (int b = 0; b < kParameters; ++b) branch.covariance[a][b] = covariance[a][b][lane];
       const Frame<double> own{branch.at.direction, lane_of(frame.u, lane), lane_of(frame.v, lane)};
-      const Crossing crossing(hits_, branch.at.leg.surface, branch.at.position, own, bending_of(branch));
+      const Crossing crossing(hits_, branch.at.leg.surface, branch.at.position, own,
+                              bending_of(branch));
       if (std::isfinite(crossing.density + branch.covariance[0][0])) branch_out(branch, crossing);
     }
   }
@@ -166,12 +173,16 @@ class Follower {
 
   void find_matches(const Branch& branch, const Crossing& crossing, double misfit) {
     const auto& c = branch.covariance;
-    const double none[kParameters] = {}, angle = root(larger(c[kAngleU][kAngleU], c[kAngleV][kAngleV]));
-    crossing.for_each_near(0, 0, {c[0][0], c[0][1], c[1][1]}, angle, misfit, kLeast, [&](const Offset& offset) {
-      const float likelihood = Residual(branch, none, offset).likelihood(misfit) * branch.at.leg.inside;
-      const bool is_taken = hits_.holders[offset.hit].is_taken;
-      matches_.push_back({offset, evidence::discounted(crossing.evidence_of(likelihood, offset.hit), is_taken)});
-    });
+    const double none[kParameters] = {},
+                 angle = root(larger(c[kAngleU][kAngleU], c[kAngleV][kAngleV]));
+    crossing.for_each_near(
+        0, 0, {c[0][0], c[0][1], c[1][1]}, angle, misfit, kLeast, [&](const Offset& offset) {
+          const float likelihood =
+              Residual(branch, none, offset).likelihood(misfit) * branch.at.leg.inside;
+          const bool is_taken = hits_.holders[offset.hit].is_taken;
+          matches_.push_back({offset, evidence::discounted(
+                                          crossing.evidence_of(likelihood, offset.hit), is_taken)});
+        });
     std::sort(matches_.begin(), matches_.end(), [](const Match& a, const Match& b) {
       return a.evidence != b.evidence ? a.evidence > b.evidence : a.offset.hit < b.offset.hit;
     });
@@ -190,9 +201,12 @@ class Follower {
       const Spread spread = hit.errors + Spread{seen(0, 0), seen(0, 1), seen(1, 1)};
       u = hit.u - deviation[kOffsetU] - hit.along * deviation[kAngleU];
       v = hit.v - deviation[kOffsetV] - hit.along * deviation[kAngleV];
-      determinant = spread.determinant(), weight = spread.inverse(), chi2 = weight.dot(Spread::of(u, v));
+      determinant = spread.determinant(), weight = spread.inverse(),
+      chi2 = weight.dot(Spread::of(u, v));
     }
-    float likelihood(double misfit) const { return evidence::likelihood(chi2, determinant, misfit); }
+    float likelihood(double misfit) const {
+      return evidence::likelihood(chi2, determinant, misfit);
+    }
   };
 
   static void take(Branch& branch, double* deviation, const Offset& hit, const Residual& residual) {
@@ -213,7 +227,8 @@ class Follower {
   }
 
   // The child also takes the hits on overlapping modules, which then start no child of their own.
-  void add_child(const Branch& parent, const Crossing& crossing, const Match& first, double misfit) {
+  void add_child(const Branch& parent, const Crossing& crossing, const Match& first,
+                 double misfit) {
     constexpr double kMostChi2 = 12;  // times the misfit, that one hit adds to it
     Branch& child = children_.emplace_back(parent);
     double deviation[kParameters] = {};
@@ -225,20 +240,26 @@ class Follower {
     const bool is_borrowed = hits_.holders[first.offset.hit].is_taken;
     for (Match& other : matches_) {
       const int32_t hit = other.offset.hit, *own = child.at.hits;
-      const auto excludes = [&](int32_t each) { return each == hit || hits_.share_a_module(each, hit); };
+      const auto excludes = [&](int32_t each) {
+        return each == hit || hits_.share_a_module(each, hit);
+      };
       if (child.at.n_hits == kMostInACrossing || hits_.holders[hit].is_taken ||
           std::any_of(own, own + child.at.n_hits, excludes))
         continue;
       const Residual second(child, deviation, other.offset);
       const float gain = crossing.evidence_of(second.likelihood(misfit), hit) + evidence::kOverlap;
-      if (gain > 0) take(child, deviation, other.offset, second), child.score += gain, other.evidence = -INFINITY;
+      if (gain > 0)
+        take(child, deviation, other.offset, second), child.score += gain,
+            other.evidence = -INFINITY;
     }
     const auto& [along, u, v] = crossing.frame;
     child.at.position = child.at.position + u * deviation[kOffsetU] + v * deviation[kOffsetV];
     child.at.direction = (along + u * deviation[kAngleU] + v * deviation[kAngleV]).unit();
     child.at.qop += deviation[kQop];
-    if (is_borrowed) child.holes += 1;
-    else child.score_at_last_hit = child.score, child.holes = 0;
+    if (is_borrowed)
+      child.holes += 1;
+    else
+      child.score_at_last_hit = child.score, child.holes = 0;
   }
 
   // The children of one start follow each other.
@@ -252,7 +273,8 @@ class Follower {
         return a->score != b->score ? a->score > b->score : a < b;
       });
       for (size_t rank = 0; rank < ranked_.size(); ++rank) {
-        const bool is_behind = rank >= kMostBranches || ranked_[rank]->score < ranked_[0]->score - kLag;
+        const bool is_behind =
+            rank >= kMostBranches || ranked_[rank]->score < ranked_[0]->score - kLag;
         settle(*ranked_[rank], is_behind || is_last_step);
       }
     }
@@ -260,18 +282,27 @@ class Follower {
 
   // Records the branch's station, and either ends it or gives it its next leg.
   void settle(Branch& branch, bool must_end) {
-    if (branch.seed_hits < 3 || !branch.seeds_station) branch.seeds_station = branch.seed_hits == 3 ? stations.size() : 0;
+    if (branch.seed_hits < 3 || !branch.seeds_station)
+      branch.seeds_station = branch.seed_hits == 3 ? stations.size() : 0;
     stations.push_back(branch.at);
     branch.at.before = stations.size() - 1;
     float score = branch.score_at_last_hit + kStop;
-    if (!must_end && branch.score + starts_[branch.start].score > kHopeless && branch.holes <= kMostHoles + 0.5f) {
-      if ((branch.at.leg = next_leg(branch)).surface >= 0) branches_.push_back(branch);
-      else score = larger(score, branch.score);
+    if (!must_end && branch.score + starts_[branch.start].score > kHopeless &&
+        branch.holes <= kMostHoles + 0.5f) {
+      if ((branch.at.leg = next_leg(branch)).surface >= 0)
+        branches_.push_back(branch);
+      else
+        score = larger(score, branch.score);
     }
     // Of equals the later wins, since the holes at its end may hold hits after all.
     if (Ending& best = endings[branch.start]; branch.seed_hits == 3 && score >= best.score)
-      best = {score, branch.at.before, branch.seeds_station, branch.at.qop, branch.covariance[kQop][kQop],
-              branch.chi2, branch.degrees};
+      best = {score,
+              branch.at.before,
+              branch.seeds_station,
+              branch.at.qop,
+              branch.covariance[kQop][kQop],
+              branch.chi2,
+              branch.degrees};
   }
 
   Leg next_leg(const Branch& branch) const {
@@ -279,7 +310,8 @@ class Follower {
     const Point bending = bending_of(branch);
     const Leg leg = navigator_.next(at.position, at.direction, bending, at.leg.surface, goes_back_);
     if (branch.seed_hits == 3) return leg;
-    const int32_t hit = starts_[branch.start].hits[branch.seed_hits], surface = hits_.hits[hit].surface;
+    const int32_t hit = starts_[branch.start].hits[branch.seed_hits],
+                  surface = hits_.hits[hit].surface;
     const double chord = (hits_.position(hit) - at.position).length();
     const double path = chord * (1 + smaller(bending.dot(bending) * chord * chord / 24, 0.5));
     return leg.surface >= 0 && leg.surface != surface && leg.path < path ? leg : Leg{surface, path};

@@ -34,16 +34,21 @@ Start start_of(const PlacedHits& hits, const Seed& seed, const Point& field) {
 class Worker {
  public:
   Worker(const PlacedHits& hits, const Navigator& navigator)
-      : hits_(hits), outwards_(hits, navigator, false), inwards_(hits, navigator, true), maker_(hits) {}
+      : hits_(hits),
+        outwards_(hits, navigator, false),
+        inwards_(hits, navigator, true),
+        maker_(hits) {}
 
   void work(const Seed* const* seeds, size_t count, Candidate* candidates) {
     starts_.clear();
     for (size_t first = 0; first < count; first += kTracks) {
       const int size = std::min<size_t>(kTracks, count - first);
       Points middles{};
-      for (int lane = 0; lane < size; ++lane) set_lane(middles, lane, hits_.position(seeds[first + lane]->hits[1]));
+      for (int lane = 0; lane < size; ++lane)
+        set_lane(middles, lane, hits_.position(seeds[first + lane]->hits[1]));
       const Points fields = field_at(hits_.detector, middles);
-      for (int lane = 0; lane < size; ++lane) starts_.push_back(start_of(hits_, *seeds[first + lane], lane_of(fields, lane)));
+      for (int lane = 0; lane < size; ++lane)
+        starts_.push_back(start_of(hits_, *seeds[first + lane], lane_of(fields, lane)));
     }
     outwards_.follow(starts_);
 
@@ -54,8 +59,13 @@ class Worker {
       if (!(seeds[at]->logit + end.score > kLeastOutwards)) continue;
       const int32_t* own = seeds[at]->hits;
       const double variance = 2 * end.qop_variance + 4e-4 * end.qop * end.qop;
-      starts_.push_back({{own[2], own[1], own[0]}, outwards_.stations[end.seeds_station].direction * -1.0,
-                         -end.qop, variance, seeds[at]->logit + end.score, end.chi2, end.degrees});
+      starts_.push_back({{own[2], own[1], own[0]},
+                         outwards_.stations[end.seeds_station].direction * -1.0,
+                         -end.qop,
+                         variance,
+                         seeds[at]->logit + end.score,
+                         end.chi2,
+                         end.degrees});
       going_back_.push_back(at);
     }
     inwards_.follow(starts_);
@@ -65,9 +75,11 @@ class Worker {
       Candidate& candidate = candidates[going_back_[at]];
       const Ending &inner = inwards_.endings[at], &outer = outwards_.endings[going_back_[at]];
       candidate.score = candidate.seed_logit + inner.score + outer.score;
-      if (candidate.score > kLeastScore) join(inner, outer, candidate.stations), kept_.push_back(&candidate);
+      if (candidate.score > kLeastScore)
+        join(inner, outer, candidate.stations), kept_.push_back(&candidate);
     }
-    std::stable_sort(kept_.begin(), kept_.end(), [](auto a, auto b) { return a->stations.size() < b->stations.size(); });
+    std::stable_sort(kept_.begin(), kept_.end(),
+                     [](auto a, auto b) { return a->stations.size() < b->stations.size(); });
     for (size_t first = 0; first < kept_.size(); first += kTracks)
       maker_.make(&kept_[first], std::min<size_t>(kTracks, kept_.size() - first));
   }
@@ -84,7 +96,8 @@ class Worker {
   void join(const Ending& inner, const Ending& outer, std::vector<Station>& stations) const {
     stations.clear();
     double path = 0;
-    for (int32_t at = inner.station; inwards_.stations[at].before >= 0; at = inwards_.stations[at].before) {
+    for (int32_t at = inner.station; inwards_.stations[at].before >= 0;
+         at = inwards_.stations[at].before) {
       Station& own = stations.emplace_back(inwards_.stations[at]);
       own.direction = own.direction * -1.0, own.qop = -own.qop, std::swap(own.leg.path, path);
     }
@@ -101,7 +114,11 @@ class Rounds {
   std::vector<Claim> claims;
 
   Rounds(const PlacedHits& hits, heptrkx_holder* holders, int32_t first_number, int32_t threads)
-      : navigator_(hits), holders_(holders), number_(first_number), round_of_(hits.n_hits), candidates_(kSeedsARound) {
+      : navigator_(hits),
+        holders_(holders),
+        number_(first_number),
+        round_of_(hits.n_hits),
+        candidates_(kSeedsARound) {
     for (int32_t at = 0; at < std::clamp<int32_t>(threads, 1, kSeedsARound / kSeedsAShare); ++at)
       workers_.push_back(std::make_unique<Worker>(hits, navigator_));
   }
@@ -109,7 +126,8 @@ class Rounds {
   void run(const Seed* seeds, int64_t count) {
     std::vector<const Seed*> queue(count);
     std::iota(queue.begin(), queue.end(), seeds);
-    std::stable_sort(queue.begin(), queue.end(), [](auto a, auto b) { return a->logit > b->logit; });
+    std::stable_sort(queue.begin(), queue.end(),
+                     [](auto a, auto b) { return a->logit > b->logit; });
     for (size_t next = 0; next < queue.size(); follow(), settle()) next = choose(queue, next);
   }
 
@@ -125,13 +143,17 @@ class Rounds {
   // Seeds that must wait go back into the queue, whose new start is returned.
   size_t choose(std::vector<const Seed*>& queue, size_t next) {
     chosen_.clear(), waiting_.clear(), ++round_;
-    for (; next < queue.size() && chosen_.size() < kSeedsARound && waiting_.size() < kMostWaiting; ++next) {
+    for (; next < queue.size() && chosen_.size() < kSeedsARound && waiting_.size() < kMostWaiting;
+         ++next) {
       const auto [a, b, c] = queue[next]->hits;
       const heptrkx_holder &one = holders_[a], &two = holders_[b], &three = holders_[c];
-      const bool is_known = one.candidate >= 0 && one.candidate == two.candidate && one.candidate == three.candidate;
+      const bool is_known =
+          one.candidate >= 0 && one.candidate == two.candidate && one.candidate == three.candidate;
       if (is_known || one.is_taken || two.is_taken || three.is_taken) continue;
-      if (round_of_[a] == round_ || round_of_[b] == round_ || round_of_[c] == round_) waiting_.push_back(queue[next]);
-      else chosen_.push_back(queue[next]), round_of_[a] = round_of_[b] = round_of_[c] = round_;
+      if (round_of_[a] == round_ || round_of_[b] == round_ || round_of_[c] == round_)
+        waiting_.push_back(queue[next]);
+      else
+        chosen_.push_back(queue[next]), round_of_[a] = round_of_[b] = round_of_[c] = round_;
     }
     std::copy(waiting_.begin(), waiting_.end(), queue.begin() + (next -= waiting_.size()));
     return next;
@@ -144,7 +166,8 @@ class Rounds {
     in_threads(threads, threads, [&](int64_t own, int64_t) {
       try {
         for (size_t first; (first = next.fetch_add(kSeedsAShare)) < chosen_.size();)
-          workers_[own]->work(&chosen_[first], std::min(kSeedsAShare, chosen_.size() - first), &candidates_[first]);
+          workers_[own]->work(&chosen_[first], std::min(kSeedsAShare, chosen_.size() - first),
+                              &candidates_[first]);
       } catch (const std::bad_alloc&) {
         had_memory = false;
       }
@@ -156,12 +179,15 @@ class Rounds {
   void settle() {
     std::vector<std::pair<Candidate*, int>> ranked;  // with how many of its hits were taken before
     const auto count_taken = [&](const Candidate& candidate) {
-      return std::count_if(candidate.claims.begin(), candidate.claims.end(),
-                           [&](const Claim& claim) { return claim.is_chosen && holders_[claim.hit].is_taken; });
+      return std::count_if(
+          candidate.claims.begin(), candidate.claims.end(),
+          [&](const Claim& claim) { return claim.is_chosen && holders_[claim.hit].is_taken; });
     };
     for (size_t at = 0; at < chosen_.size(); ++at)
-      if (!candidates_[at].claims.empty()) ranked.emplace_back(&candidates_[at], count_taken(candidates_[at]));
-    std::stable_sort(ranked.begin(), ranked.end(), [](auto a, auto b) { return a.first->score > b.first->score; });
+      if (!candidates_[at].claims.empty())
+        ranked.emplace_back(&candidates_[at], count_taken(candidates_[at]));
+    std::stable_sort(ranked.begin(), ranked.end(),
+                     [](auto a, auto b) { return a.first->score > b.first->score; });
     for (const auto& [candidate, taken_before] : ranked) {
       int chosen = 0, of_one = 0;  // the latter are those that the holder of its first hit has too
       int32_t holder = -1;
@@ -186,10 +212,12 @@ class Rounds {
   }
 };
 
-bool is_sound(const Detector& detector, const heptrkx_placed_event& event, const Seed* seeds, int64_t count) {
+bool is_sound(const Detector& detector, const heptrkx_placed_event& event, const Seed* seeds,
+              int64_t count) {
   for (int32_t at = 0; at < event.n_hits; ++at) {
     const int32_t surface = event.hits[at].surface;
-    if (!has_surface(detector, surface) || (at && surface < event.hits[at - 1].surface)) return false;
+    if (!has_surface(detector, surface) || (at && surface < event.hits[at - 1].surface))
+      return false;
   }
   const auto is_a_hit = [&](int32_t hit) { return hit >= 0 && hit < event.n_hits; };
   return is_sound(detector) && std::all_of(seeds, seeds + count, [&](const Seed& seed) {
@@ -199,15 +227,16 @@ bool is_sound(const Detector& detector, const heptrkx_placed_event& event, const
 
 }  // namespace
 
-int32_t heptrkx_follow_seeds(const heptrkx_detector* given, const heptrkx_placed_event* event, const Seed* seeds,
-                             int64_t n_seeds, int32_t first_number, heptrkx_holder* holders, int32_t threads,
-                             heptrkx_claims* found) try {
+int32_t heptrkx_follow_seeds(const heptrkx_detector* given, const heptrkx_placed_event* event,
+                             const Seed* seeds, int64_t n_seeds, int32_t first_number,
+                             heptrkx_holder* holders, int32_t threads, heptrkx_claims* found) try {
   const Detector detector(*given);
   if (!is_sound(detector, *event, seeds, n_seeds)) return HEPTRKX_BAD_INPUT;
   const PlacedHits hits(detector, *event, holders);
   Rounds rounds(hits, holders, first_number, threads);
   rounds.run(seeds, n_seeds);
-  found->count = rounds.claims.size(), found->claims = new std::vector<Claim>(std::move(rounds.claims));
+  found->count = rounds.claims.size(),
+  found->claims = new std::vector<Claim>(std::move(rounds.claims));
   return HEPTRKX_DONE;
 } catch (const std::bad_alloc&) {
   return HEPTRKX_NO_MEMORY;

@@ -24,7 +24,8 @@ class Navigator {
       if (groups.empty() || groups.back().count == kLanes) groups.emplace_back();
       Group& group = groups.back();
       const int lane = group.count++;
-      group.number[lane] = at, group.at[lane] = surface.at, group.depth[lane] = hits.surfaces[at].depth;
+      group.number[lane] = at, group.at[lane] = surface.at,
+      group.depth[lane] = hits.surfaces[at].depth;
       group.low[lane] = surface.low, group.high[lane] = surface.high;
     }
   }
@@ -35,7 +36,8 @@ class Navigator {
            bool goes_back) const {
     const Point p = position.across({0, 0, 1}), t = direction.across({0, 0, 1});
     const float rate = larger(bending.radius() / t.length(), 1e-7), outwards = p.dot(t);
-    const float r2 = p.dot(p), curving = t.dot(t) + p.dot(bending), z = position.z, rise = direction.z;
+    const float r2 = p.dot(p), curving = t.dot(t) + p.dot(bending), z = position.z,
+                rise = direction.z;
     Leg leg{-1, smaller(kPi / rate, kLongestPath)};
     if (goes_back)
       leg.path = smaller<double>(std::atan2(-rate * outwards, curving) / rate, leg.path);
@@ -48,7 +50,8 @@ class Navigator {
                       at_most(Lanes{} - 1, inside) & ((1u << group.count) - 1);
       for (; bits; bits &= bits - 1)
         if (const int lane = __builtin_ctz(bits); path[lane] < leg.path)
-          leg = {int32_t(group.number[lane]), path[lane], smaller(larger(0.4f + 0.7f * inside[lane], 0.05f), 1.f)};
+          leg = {int32_t(group.number[lane]), path[lane],
+                 smaller(larger(0.4f + 0.7f * inside[lane], 0.05f), 1.f)};
     };
     for (const Group& group : groups_[SHAPE_BARREL]) {
       // In w = tan(rate * path / 2) * 2 / rate, the distance from the axis gives a quadratic.
@@ -63,12 +66,14 @@ class Navigator {
       const Lanes path = group.number != float(own) ? (group.at - z) * (1 / rise) : Lanes{};
       const Lanes half = path * (rate / 2), s = half * half;
       const Lanes chord = path * (1 - s * (1.f / 6) * (1 - s * (1.f / 20) * (1 - s * (1.f / 42))));
-      const Lanes cosine = 1 - s * 0.5f * (1 - s * (1.f / 12) * (1 - s * (1.f / 30) * (1 - s * (1.f / 56))));
+      const Lanes cosine =
+          1 - s * 0.5f * (1 - s * (1.f / 12) * (1 - s * (1.f / 30) * (1 - s * (1.f / 56))));
       const Lanes r = root(r2 + chord * (2 * outwards * cosine + curving * chord));
       choose(group, path, r, Lanes{} + float(t.length() / std::fabs(rise)));
     }
     if (leg.surface >= 0 && ~detector_.surfaces[leg.surface].sectors &&
-        !is_in_sectors(detector_.surfaces[leg.surface], position + (direction + bending * (leg.path / 2)) * leg.path))
+        !is_in_sectors(detector_.surfaces[leg.surface],
+                       position + (direction + bending * (leg.path / 2)) * leg.path))
       leg.inside = 0.05f;
     return leg;
   }

@@ -13,8 +13,10 @@ using Spread = EllipseOf<double>;
 
 // Within 0.002 radians.
 inline float quick_angle(float y, float x) {
-  const float least = smaller(std::fabs(x), std::fabs(y)), most = larger(std::fabs(x), std::fabs(y));
-  const float t = least / (most + 1e-30f), within = t * (0.7854f + (1 - t) * (0.2447f + 0.0663f * t));
+  const float least = smaller(std::fabs(x), std::fabs(y)),
+              most = larger(std::fabs(x), std::fabs(y));
+  const float t = least / (most + 1e-30f),
+              within = t * (0.7854f + (1 - t) * (0.2447f + 0.0663f * t));
   const float turned = std::fabs(y) > std::fabs(x) ? float(kPi / 2) - within : within;
   return std::copysign(x < 0 ? float(kPi) - turned : turned, y);
 }
@@ -43,9 +45,16 @@ struct PlacedHits : heptrkx_placed_event {
   std::vector<SurfaceHits> surfaces;
   std::vector<float> x, y, z, taken;  // each with a block of unused values at the end
 
-  PlacedHits(const Detector& detector, const heptrkx_placed_event& event, const heptrkx_holder* holders)
-      : heptrkx_placed_event(event), detector(detector), holders(holders), surfaces(detector.n_surfaces),
-        x(n_hits + kBlock), y(x), z(x), taken(x) {
+  PlacedHits(const Detector& detector, const heptrkx_placed_event& event,
+             const heptrkx_holder* holders)
+      : heptrkx_placed_event(event),
+        detector(detector),
+        holders(holders),
+        surfaces(detector.n_surfaces),
+        x(n_hits + kBlock),
+        y(x),
+        z(x),
+        taken(x) {
     for (int32_t first = 0, end = 0; first < n_hits; first = end) {
       while (end < n_hits && hits[end].surface == hits[first].surface) ++end;
       lay_out(detector.surfaces[hits[first].surface], first, end, surfaces[hits[first].surface]);
@@ -66,9 +75,11 @@ struct PlacedHits : heptrkx_placed_event {
       const heptrkx_placed_hit& hit = hits[at];
       const float r = std::sqrt(hit.x * hit.x + hit.y * hit.y);
       const int band = own.band_of(surface, is_disk ? r : hit.z);
-      x[at] = is_copy[at] ? NAN : hit.x, y[at] = hit.y, z[at] = hit.z, taken[at] = holders[at].is_taken;
+      x[at] = is_copy[at] ? NAN : hit.x, y[at] = hit.y, z[at] = hit.z,
+      taken[at] = holders[at].is_taken;
       own.depth = larger(std::fabs((is_disk ? hit.z : r) - float(surface.at)), own.depth);
-      own.density[band] += !is_copy[at], own.free_density[band] += !is_copy[at] && !holders[at].is_taken;
+      own.density[band] += !is_copy[at],
+          own.free_density[band] += !is_copy[at] && !holders[at].is_taken;
       ++own.bin_starts[own.bin_of(hit.phi) + 1];
     }
     own.bin_starts[0] = first;
@@ -92,14 +103,20 @@ struct Offset {
 class Crossing {
  public:
   const Frame<double> frame;
-  double cosine;                 // between the track and the surface's normal
+  double cosine;                // between the track and the surface's normal
   float density, free_density;  // of hits, as seen along the track
 
-  Crossing(const PlacedHits& hits, int32_t surface, const Point& position, const Frame<double>& frame,
-           const Point& bending)
-      : frame(frame), hits_(hits), surface_(hits.detector.surfaces[surface]), own_(hits.surfaces[surface]),
-        position_(position), bend_u_(bending.dot(frame.u) / 2), bend_v_(bending.dot(frame.v) / 2),
-        r_(position.radius() + 1e-9), is_disk_(surface_.shape == SHAPE_DISK) {
+  Crossing(const PlacedHits& hits, int32_t surface, const Point& position,
+           const Frame<double>& frame, const Point& bending)
+      : frame(frame),
+        hits_(hits),
+        surface_(hits.detector.surfaces[surface]),
+        own_(hits.surfaces[surface]),
+        position_(position),
+        bend_u_(bending.dot(frame.u) / 2),
+        bend_v_(bending.dot(frame.v) / 2),
+        r_(position.radius() + 1e-9),
+        is_disk_(surface_.shape == SHAPE_DISK) {
     around_ = Point{-position.y, position.x, 0} * (1 / r_);
     normal_ = is_disk_ ? Point{0, 0, 1} : Point{around_.y, -around_.x, 0};
     cosine = larger(std::fabs(normal_.dot(frame.along)), 0.05);
@@ -119,7 +136,8 @@ class Crossing {
   Offset offset_of(int32_t hit) const {
     const Point at = hits_.position(hit), apart = at - position_;
     const double s = apart.dot(frame.along);
-    Offset offset{hit, s, apart.dot(frame.u) - bend_u_ * s * s, apart.dot(frame.v) - bend_v_ * s * s, errors_};
+    Offset offset{hit, s, apart.dot(frame.u) - bend_u_ * s * s,
+                  apart.dot(frame.v) - bend_v_ * s * s, errors_};
     if (surface_.n_modules)
       offset.errors = errors_towards(around_axis(strips_towards(hits_.detector, surface_, at)));
     return offset;
@@ -150,22 +168,27 @@ class Crossing {
     const double aside = extent(around_) + reach_along * std::fabs(around_.dot(frame.along));
     const float turn = smaller(1.1 * aside / r_ + 0.002, kWidestAngle);
 
-    const auto single = [](const Point& p) { return Vector<float>{float(p.x), float(p.y), float(p.z)}; };
+    const auto single = [](const Point& p) {
+      return Vector<float>{float(p.x), float(p.y), float(p.z)};
+    };
     const Vector<float> centre = single(position_ + frame.u * u + frame.v * v);
     const Vector<float> to_s = single(frame.along), to_u = single(frame.u), to_v = single(frame.v);
     const float bend_u = bend_u_, bend_v = bend_v_;
     const auto scan = [&](float low, float high) {
       const int32_t first = own_.bin_starts[own_.bin_of(low)];
       const auto test = [&](int j) {
-        const Lanes x = lanes_at(&hits_.x[first + j]) - centre.x, y = lanes_at(&hits_.y[first + j]) - centre.y;
-        const Lanes z = lanes_at(&hits_.z[first + j]) - centre.z, s = x * to_s.x + y * to_s.y + z * to_s.z;
+        const Lanes x = lanes_at(&hits_.x[first + j]) - centre.x,
+                    y = lanes_at(&hits_.y[first + j]) - centre.y;
+        const Lanes z = lanes_at(&hits_.z[first + j]) - centre.z,
+                    s = x * to_s.x + y * to_s.y + z * to_s.z;
         const Lanes u = x * to_u.x + y * to_u.y - s * s * bend_u;
         const Lanes v = x * to_v.x + y * to_v.y + z * to_v.z - s * s * bend_v;
         const Lanes most = of_free + (of_taken - of_free) * lanes_at(&hits_.taken[first + j]);
         return at_most(magnitude(s), Lanes{} + reach_along) &
                at_most(u * (u * by_uu + v * by_uv) + v * v * by_vv, most);
       };
-      where(own_.bin_starts[own_.bin_of(high) + 1] - first, test, [&](int j) { visit(offset_of(first + j)); });
+      where(own_.bin_starts[own_.bin_of(high) + 1] - first, test,
+            [&](int j) { visit(offset_of(first + j)); });
     };
     const float phi = quick_angle(position_.y, position_.x);
     if (own_.bin_starts.size() < 8) return scan(-kPi, kPi);  // the two ends could share a bin
@@ -190,7 +213,9 @@ class Crossing {
     const Point v = is_disk_ ? u.cross(normal_) : Point{0, 0, 1};
     const auto squared = [](double sigma) { return sigma * sigma; };
     return HitErrors<double>::of(frame, u, v, squared(surface_.sigma_u), squared(surface_.sigma_v),
-                                 squared(surface_.sigma_head_on)).total() + Spread{slack, 0, slack};
+                                 squared(surface_.sigma_head_on))
+               .total() +
+           Spread{slack, 0, slack};
   }
 };
 

@@ -9,7 +9,9 @@
 
 namespace heptrkx {
 
-inline Ellipse offsets_in(const Matrix& matrix) { return {matrix[0][0], matrix[0][1], matrix[1][1]}; }
+inline Ellipse offsets_in(const Matrix& matrix) {
+  return {matrix[0][0], matrix[0][1], matrix[1][1]};
+}
 
 // What the later hits say of one noise, and what the fit made of it.
 struct NoiseFit {

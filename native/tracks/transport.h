@@ -88,10 +88,10 @@ inline Points advance(const Detector& detector, State& state, Reals path,
   const Reals rate = kBending * state.qop;
   const Reals needed = absolute(path) * larger(absolute(rate) * field.length() * (1 / kWidestTurn),
                                                all(1 / kLongestStep));
-  Reals steps = smaller(larger(needed, all(1)), all(kMostSteps));
+  const Reals bounded = smaller(larger(needed, all(1)), all(kMostSteps));
+  const Reals steps = lanes_of([&](int lane) { return std::ceil(bounded[lane]); });
   double most = 0;
-  for (int lane = 0; lane < kTracks; ++lane)
-    most = larger(most, steps[lane] = std::ceil(steps[lane]));
+  for (int lane = 0; lane < kTracks; ++lane) most = larger(most, steps[lane]);
   const Reals length = path / steps;
   for (double step = 0; step < most; ++step) {
     const auto moves = steps > step;  // a track's result must not depend on its neighbours'
@@ -170,7 +170,10 @@ struct Link {
     const Reals lost = smaller(energy * root(squared * (1 + slowness)), all(0.3)) * sense;
     Flight flight{{from.position, from.direction, from.qop * (1 + lost)},
                   {{start.u, {}}, {start.v, {}}, {{}, start.u}, {{}, start.v}, {}},
-                  {}, lost, squared * lost * lost * (kStragglingShare * kStragglingShare), scattering};
+                  {},
+                  lost,
+                  squared * lost * lost * (kStragglingShare * kStragglingShare),
+                  scattering};
     flight.field = advance(detector, flight.moved, path, flight.by + kAngleU);
     return flight;
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <utility>
 
 #include "../graphs/lanes.h"
 
@@ -12,6 +13,17 @@ constexpr int kTracks = kLanes / 2;
 typedef double Reals __attribute__((vector_size(8 * kTracks)));
 
 inline Reals all(double value) { return Reals{} + value; }
+
+template <class Value, int... kLane>
+Reals lanes_of(Value value, std::integer_sequence<int, kLane...>) {
+  return Reals{value(kLane)...};
+}
+// Gathers value(lane) in registers. A loop would go through memory, and stall on reading it back.
+template <class Value>
+Reals lanes_of(Value value) {
+  return lanes_of(value, std::make_integer_sequence<int, kTracks>());
+}
+
 inline double root(double value) { return std::sqrt(value); }
 inline Reals root(Reals values) {
 #if defined(__AVX512F__)  // for which GCC would split the loop in two

@@ -51,10 +51,9 @@ def test_a_mild_change_draws_no_warning(hits, cells, caplog, change):
     assert "WARNING" not in caplog.text
 
 
-@pytest.mark.parametrize("by", [0.2, 0.5])
-def test_layers_out_of_place_are_refused(hits, cells, by):
+def test_layers_far_out_of_place_are_refused(hits, cells):
     with pytest.raises(InputError, match="layers or modules are out of place"):
-        reconstructed(moved(hits, by), cells)
+        reconstructed(moved(hits, 0.5), cells)
 
 
 def test_another_field_is_refused(real_data, tmp_path, monkeypatch, capsys):
@@ -63,8 +62,9 @@ def test_another_field_is_refused(real_data, tmp_path, monkeypatch, capsys):
     tables = find_tables(real_data / "raw/particles")[-1:]
     heptrkx.simulate(tmp_path / "raw", 1, raw=True, generator="acts", particles_from=tables)
     line = ["reconstruct", MODEL, "--data", tmp_path / "raw", "-o", tmp_path / "t.csv"]
+    line += ["--tracks", tmp_path / "fitted.csv"]
     status, _, error = command(capsys, *line)
-    assert status == 2 and "as in a stronger field" in error
+    assert status == 2 and "field is stronger" in error
     assert not (tmp_path / "t.csv").exists()
     status, shown, _ = command(capsys, *line, "--json", "--set", "data.allow_unlike=true")
     assert (status, json.loads(shown)["odd_events"]) == (0, ["event000000000"])

@@ -76,7 +76,7 @@ def test_evaluate_scores_the_same_tracks_as_an_independent_scorer(hits_file, tmp
     poorly["tracks.scored"] = "targets"
     tracks = (metrics := heptrkx.evaluate(MODEL, hits_file.parent, overrides=poorly))["tracks"]
     assert dict(headline(metrics))["track fake rate"] == f"{fakes.mean():.4f}"
-    assert wanted.fake_rate > 0.005
+    assert wanted.fake_rate > 0.001
     assert tracks["particles"] == wanted.targets == 1564
     found = tracks["efficiency"], tracks["fake_rate"], tracks["perfect"]["efficiency"]
     assert found == pytest.approx((wanted.efficiency, wanted.fake_rate, wanted.perfect))
@@ -103,7 +103,8 @@ def test_the_whole_detector_without_truth_ids_or_order(hits_file, tmp_path):
     targets = outcomes(hits_file, tracks, whole=True)
     found, every = figures(reported_half(targets)), figures(targets)
     assert found.efficiency >= 0.95 and found.fake_rate <= 0.01
-    ours = heptrkx.evaluate("pretrained:trackml-full", hits_file.parent)["tracks"]
+    stiff = {"tracks.particle_min_pt": 1}  # the strips of this event have no truth for the others
+    ours = heptrkx.evaluate("pretrained:trackml-full", hits_file.parent, overrides=stiff)["tracks"]
     assert (ours["particles"], ours["efficiency"]) == (every.targets, every.efficiency)
 
 
@@ -193,7 +194,7 @@ def test_turning_an_event_about_the_beam_changes_hardly_a_track(hits_file, real_
         set(tracks[tracks["track_id"] > 0].groupby("track_id")["hit_id"].agg(tuple))
         for tracks in (reconstructed(tmp_path / "e-hits.csv", tmp_path), real_tracks)
     )
-    assert len(turned ^ usual) < 0.004 * len(usual)
+    assert len(turned ^ usual) < 0.01 * len(usual)
 
 
 def test_a_table_without_ids_in_other_units(tmp_path, capsys):

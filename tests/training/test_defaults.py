@@ -32,7 +32,7 @@ def saved(run):
 @pytest.mark.parametrize(
     ("simulated", "method", "builder"),
     [
-        ({"overrides": OVERLAPS}, "triplets", "layers"),
+        ({"overrides": OVERLAPS}, "following", "claims"),
         ({"generator": "telescope"}, "learned", "chains"),
     ],
     ids=["barrel", "telescope"],

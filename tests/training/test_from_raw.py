@@ -121,8 +121,13 @@ def test_it_resumes_at_every_stage_to_the_same_weights(trained, settings, monkey
 @pytest.mark.parametrize(
     "launcher", ["horovod", pytest.param("multi_worker", marks=pytest.mark.extended)]
 )
-def test_two_ranks_train_the_same_stages(trained, settings, tmp_path, launcher):
-    summaries = run_jobs(launcher, {"raw": settings}, tmp_path)["raw"]
+def test_two_ranks_train_the_same_stages(trained, settings, unseen, tmp_path, launcher):
+    following = settings | {"build.method": "following", "output.dir": str(tmp_path / "following")}
+    summaries, followed = run_jobs(
+        launcher, {"raw": settings, "next": following}, tmp_path
+    ).values()
+    assert [each["ranks"] for each in followed] == [2, 2]
+    assert heptrkx.evaluate(tmp_path / "following", unseen)["tracks"]["efficiency"] > 0.97
     assert [(each["finished"], each["ranks"]) for each in summaries] == [(True, 2)] * 2
     folder = Path(settings["output.dir"])
     assert losses(folder / STAGES[0])[:30] == pytest.approx(
@@ -263,12 +268,12 @@ def test_its_own_raw_events_are_told_from_others(trained, raw_events, unseen):
 
 def test_a_pass_with_nothing_to_find_is_left_out(real_data, settings, caplog):
     data = real_data / "faults/fifteen-layers"
+    settings |= {"data.train": data, "train.low_pt": 0.8, "train.low_pt_weight": 0.3}
     with pytest.raises(heptrkx.InputError, match=r"no true pT, which train\.low_pt") as refusal:
-        heptrkx.train(ROOT / "configs/full_event.yaml", settings | {"data.train": data})
+        heptrkx.train(None, settings)
     assert not Path(settings["output.dir"]).exists()
     settings |= dict(map(parse_setting, str(refusal.value).split(" --set ")[1:]))
-    settings["data.train"] = data
-    summary = heptrkx.train(ROOT / "configs/full_event.yaml", settings)
+    summary = heptrkx.train(None, settings)
     assert "leave no true triplet" in caplog.text
     assert summary["valid"]["tracks"]["efficiency"] > 0.95
     assert heptrkx.evaluate(summary["dir"], data)["tracks"]["efficiency"] > 0.95

@@ -19,6 +19,7 @@ data:
     eta: null
   node_features: null
   columns: null
+  tree: null
   noise_id: null
   units:
     length: null
@@ -26,6 +27,7 @@ data:
   cells: true
   edge_feature_layout: auto
   skip_bad: false
+  allow_unlike: false
   edge_features: true
   max_nodes: null
   max_edges: null
@@ -46,10 +48,11 @@ simulation:
   particles_from: null
   pileup: 1.0
   vertex_spread: 55.0
+  field: uniform
   overlaps: 0.0
   displaced: 0.0
 build:
-  method: triplets
+  method: following
   detector: pixel
   layer_pairs: null
   phi_slope_max: 0.0006
@@ -59,58 +62,75 @@ build:
   phi_sectors: 4
   eta_sectors: 1
   field_tesla: 2.0
-  pt_target: 0.8
+  pt_target: null
+  segment_efficiency: 0.995
+  max_edges_per_hit: 8
   window_efficiency: 0.999
+  windows_by_layer: false
   second_pass: true
-  filter_cut: 0.003
-  filter_hidden: 48
+  second_efficiency: null
+  filter_cut: 0.01
+  filter_hidden: 32
   filter_steps: 8000
 batching:
   mode: bucket
   graphs_per_step: 1
   max_shapes: 6
+  share_graphs: true
 sampling:
   fanout: null
   batch_size: 1024
+  read_ahead: auto
+  evaluation: exact
 model:
   name: interaction
   task: edge
   hidden: 32
-  steps: 5
+  steps: 3
   heads: null
   reversible: false
   coupling: additive
   directed: true
+  inputs: auto
   dropout: 0.0
   options: {}
 train:
-  epochs: 20
+  epochs: 16
   max_steps: null
   time_limit: null
   seed: 0
-  learning_rate: 0.006
+  learning_rate: 0.005
   schedule: linear
-  clip_norm: 0.3
-  true_edge_weight: 3.0
+  optimiser: shampoo
+  weight_decay: 0.0
+  momentum: 0.0
+  loss: cross_entropy
+  focal_gamma: 2.0
+  callbacks: []
+  clip_norm: 0.01
+  true_edge_weight: 1.0
   fake_edge_weight: 1.0
-  validate_epochs: 4
+  validate_epochs: 8
   patience: null
-  average_steps: null
+  average_steps: 100
   augment: []
-  low_pt: 0.8
-  low_pt_weight: 0.33
+  low_pt: null
+  low_pt_weight: 0.0
   init_from: null
 tracks:
-  builder: layers
-  overlap: 8.0
-  score_cut: 0.3
+  builder: claims
+  overlap: 25.0
+  score_cut: 0.5
   min_hits: 3
+  min_pt: null
+  field: null
   particle_min_hits: 3
   particle_min_pt: 0.9
   particle_max_eta: 4.0
   scored: all
   fake: impure
 runtime:
+  device: auto
   engine: auto
   activations: auto
   memory_budget: null
@@ -128,3 +148,4 @@ output:
   checkpoint_steps: 200
   checkpoint_seconds: 300.0
   keep_checkpoints: 3
+  trackers: []

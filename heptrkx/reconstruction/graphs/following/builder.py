@@ -76,7 +76,7 @@ class FollowingBuilder(TripletBuilder):
                 sizes.append(chosen.sum())
                 yield hits.take(chosen), truth.take(chosen)
 
-        sample, counts = fitting.collect(events, settings, 1.0)
+        sample, counts = fitting.collect(events, settings)
         calibration = calibrate(Sample.of(on_its_layers()), None, None)
         known = [each.layer for each in calibration.surfaces]
         sample = sample.take(np.isin(sample.layers, known).all(axis=0))

@@ -43,7 +43,7 @@ AIMS = [
     Aim("stiff_filter", 0.99, 0.97, "at the beam", pt=0.9),
     Aim("medium_filter", 0.99, 0.97, "at the beam", pt=0.4),
     Aim("filter", 0.995, 0.995, "at the beam"),
-    Aim("displaced_filter", 0.96, 0.97, "away from the beam", steepest=1, seeds_everywhere=True),
+    Aim("displaced_filter", 0.95, 0.97, "away from the beam", steepest=1, seeds_everywhere=True),
     Aim("last_filter", 0.996, 0.9993, "anywhere", steepest=2),
 ]
 

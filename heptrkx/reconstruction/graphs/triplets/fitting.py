@@ -41,9 +41,9 @@ class TrueTriplets(NamedTuple):
     prompt: np.ndarray  # bool [T]
     pt: np.ndarray  # [T] in GeV, or NaN
 
-    def aimed_at(self, aim: Aim, target: float | None) -> "TrueTriplets":
+    def aimed_at(self, aim: Aim) -> "TrueTriplets":
         """Keep those that a pass is for, or all if it is for none."""
-        wanted = ~(self.pt < aim.pt_factor * (target or 0)) & (self.prompt | (not aim.prompt_only))
+        wanted = self.prompt | (not aim.prompt_only)
         return self.take(wanted) if wanted.any() else self
 
     def take(self, wanted: np.ndarray) -> "TrueTriplets":
@@ -62,7 +62,7 @@ WindowFit = tuple[Detector, list[Windows], TrueTriplets]
 def fit_windows(events: Events, settings: BuildSettings) -> WindowFit:
     """Return the detector, each pass's windows, and the triplets that they were fitted to."""
     aims = PASSES if settings.second_pass else PASSES[:1]
-    sample, counts = collect(events, settings, min(aim.pt_factor for aim in aims))
+    sample, counts = collect(events, settings)
     detector = detector_of(sample, counts, events)
     usual = _limits_of_passes(sample, aims, settings)
     by_layer = []
@@ -82,14 +82,12 @@ def _limits_of_passes(
     sample: TrueTriplets, aims: Sequence[Aim], settings: BuildSettings
 ) -> list[list[float]]:
     """Return each pass's limits, and then the resolution that lets fewest fakes pass the first."""
-    first, keep = sample.aimed_at(aims[0], settings.target_pt).ends, settings.window_efficiency
+    first, keep = sample.aimed_at(aims[0]).ends, settings.window_efficiency
     resolution = best_resolution(first, keep)
     rows = []
     for aim in aims:
         chosen = None if aim.prompt_only else settings.second_efficiency
-        limits = np.array(
-            limits_for(sample.aimed_at(aim, settings.target_pt).ends, resolution, chosen or keep)
-        )
+        limits = np.array(limits_for(sample.aimed_at(aim).ends, resolution, chosen or keep))
         if not (aim.prompt_only or chosen):
             limits = np.maximum(limits, np.multiply(limits_for(first, resolution, keep), _WIDER))
         rows.append([*limits.tolist(), resolution])
@@ -113,15 +111,13 @@ def chosen_hits(hits: Hits, settings: BuildSettings) -> np.ndarray:
     return chosen
 
 
-def collect(
-    events: Events, settings: BuildSettings, pt_factor: float
-) -> tuple[TrueTriplets, Counts]:
+def collect(events: Events, settings: BuildSettings) -> tuple[TrueTriplets, Counts]:
     parts, target = list[TrueTriplets](), settings.target_pt
     steps, skips = Counter[tuple[int, int]](), Counter[tuple[int, int]]()
     for hits, truth in events():
         if target and "pt" not in truth.particles and not parts:
             log.warning("the truth has no momenta, so the windows are fitted to all particles")
-        particle = truth.rows_above(target and target * pt_factor)
+        particle = truth.rows_above(target)
         particle = np.where(chosen_hits(hits, settings), particle, -1)
         segments = true_segments(hits, particle, truth.particles["vz"])
         triplets = chained(segments, segments)

@@ -1,4 +1,4 @@
-"""The passes that a new model gets. Each has windows and a filter of its own."""
+"""The passes of `build.method=triplets`. Each has windows and a filter of its own."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,6 @@ from typing import NamedTuple
 class Aim(NamedTuple):
     name: str  # of its filter's folder under stages/
     prompt_only: bool  # whether its windows are fitted only to particles born at the beam
-    pt_factor: float = 1.0  # they are fitted to the particles above this times `build.pt_target`
     # The share of true segments that its layer pairs hold. The rare pairs would double the time of
     # a pass with wide windows, for the sake of one particle in several thousand.
     layer_coverage: float = 0.99

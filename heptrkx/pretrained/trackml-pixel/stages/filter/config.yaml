@@ -19,6 +19,7 @@ data:
     eta: null
   node_features: null
   columns: null
+  tree: null
   noise_id: null
   units:
     length: null
@@ -26,6 +27,7 @@ data:
   cells: true
   edge_feature_layout: auto
   skip_bad: false
+  allow_unlike: false
   edge_features: true
   max_nodes: null
   max_edges: null
@@ -46,24 +48,29 @@ simulation:
   particles_from: null
   pileup: 1.0
   vertex_spread: 55.0
+  field: uniform
   overlaps: 0.0
   displaced: 0.0
 batching:
   mode: bucket
   graphs_per_step: 1
   max_shapes: 6
+  share_graphs: true
 sampling:
   fanout: null
   batch_size: 1024
+  read_ahead: auto
+  evaluation: exact
 model:
   name: perceptron
   task: triplet
-  hidden: 48
+  hidden: 32
   steps: 1
   heads: null
   reversible: false
   coupling: additive
   directed: false
+  inputs: auto
   dropout: 0.0
   options: {}
 train:
@@ -71,14 +78,20 @@ train:
   max_steps: 8000
   time_limit: null
   seed: 0
-  learning_rate: 0.008
+  learning_rate: 0.005
   schedule: linear
-  clip_norm: 1.0
+  optimiser: shampoo
+  weight_decay: 0.0
+  momentum: 0.0
+  loss: cross_entropy
+  focal_gamma: 2.0
+  callbacks: []
+  clip_norm: 0.01
   true_edge_weight: 1.0
   fake_edge_weight: 1.0
   validate_epochs: 8000
   patience: null
-  average_steps: null
+  average_steps: 100
   augment: []
   low_pt: null
   low_pt_weight: 0.0
@@ -88,12 +101,15 @@ tracks:
   overlap: 8.0
   score_cut: 0.5
   min_hits: 3
+  min_pt: null
+  field: null
   particle_min_hits: 3
   particle_min_pt: null
   particle_max_eta: null
   scored: all
   fake: unmatched
 runtime:
+  device: auto
   engine: auto
   activations: auto
   memory_budget: null
@@ -111,3 +127,4 @@ output:
   checkpoint_steps: 200
   checkpoint_seconds: 300.0
   keep_checkpoints: 2
+  trackers: []
