@@ -46,7 +46,7 @@ def rates(hits_file: Path, tracks: pd.DataFrame, is_real: bool = True) -> list[f
 
 
 def like_a_track(hits_file: Path, fitted: pd.DataFrame) -> pd.Series:
-    """For each prompt particle with 7 hits within |eta| < 2.5, whether a fitted track is like it."""
+    """For each prompt particle with 7 hits within |eta| < 2.5, whether a track is like it."""
     particles = read(hits_file, "particles").eval("pt = sqrt(px ** 2 + py ** 2)")
     particles = particles.eval("eta = arcsinh(pz / pt)").eval("phi = arctan2(py, px)")
     particles = particles.query("nhits >= 7 and abs(eta) < 2.5 and vx ** 2 + vy ** 2 < 1")

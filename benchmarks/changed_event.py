@@ -53,7 +53,7 @@ SEVERE: dict[str, Change] = {
 
 
 def written(file: Path, hits: pd.DataFrame, cells: pd.DataFrame, folder: Path) -> Path:
-    """Write a changed event with the particles of the original `file`, and return its hits' file."""
+    """Write a changed event with the particles of the original `file`. Return its hits' file."""
     tables = {"hits": hits.drop(columns="particle_id"), "truth": hits[["hit_id", "particle_id"]]}
     tables |= {"cells": cells[cells["hit_id"].isin(hits["hit_id"])]}
     for kind, own in (tables | {"particles": read(file, "particles")}).items():

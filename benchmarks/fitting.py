@@ -49,7 +49,7 @@ def pulls(found: pd.DataFrame, missed: pd.DataFrame) -> pd.DataFrame:
 
 def simulate_pions(folder: Path, field: str) -> None:
     rng = np.random.default_rng(1)
-    pt = np.exp(rng.uniform(*np.log([PT_BINS[0], PT_BINS[-1]]), PIONS))
+    pt = np.exp(rng.uniform(np.log(PT_BINS[0]), np.log(PT_BINS[-1]), PIONS))
     gun = {"px": pt, "py": 0, "pz": pt * np.sinh(rng.uniform(-3, 3, PIONS)), "particle_type": 211}
     gun |= {"q": rng.choice([-1, 1], PIONS), "particle_id_pv": np.arange(PIONS)}
     pd.DataFrame(gun).to_csv(particles := folder.with_suffix(".particles.csv"), index=False)

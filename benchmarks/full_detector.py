@@ -51,7 +51,7 @@ def real_event(file: Path, release: str, folder: Path) -> None:
             (folder / f"raw/event{number}-{kind}.csv.gz").symlink_to(source)
     fit = f"--tracks={folder / 'tracks.parquet'}"
     with checked_out(release) as earlier:
-        contenders = {
+        contenders: dict[str, tuple[Any, ...]] = {
             "With cells": (ROOT, folder, fit),
             "Without": (ROOT, folder, fit, "--set=data.cells=false"),
             "`tracks.min_pt=0.9`": (ROOT, folder, fit, "--set=tracks.min_pt=0.9"),

@@ -20,7 +20,7 @@ from heptrkx.event.tracks import Tracks
 from heptrkx.event.truth import Truth
 from heptrkx.inference.evaluation import evaluate
 from heptrkx.inference.trained_run import TrainedRun
-from heptrkx.performance.fit_quality import median_misfits, misfits
+from heptrkx.performance.fit_quality import median_misfits, misfit_counts
 from heptrkx.performance.track_tally import TrackTally
 from heptrkx.reconstruction.fitting.calibrating import calibrate, with_material_of
 from heptrkx.reconstruction.fitting.sample import Sample
@@ -61,7 +61,7 @@ def record_validation(model: Path, validating: Path, real: Sample) -> None:
     evaluate(run, validating, add)
     record, checkpoint = tally.record_of_the_fit(), run.checkpoint
     tracks = Tracks(len(real.hits), real.tracks.hits, real.tracks.offsets)
-    of_real = median_misfits(misfits(fitted(real.hits, tracks, fitter)[0]))
+    of_real = median_misfits(misfit_counts(fitted(real.hits, tracks, fitter)[0]))
     both = np.array([record["misfit"], of_real])
     print(f"{model}: misfits of {both[0].round(2)} in simulation, {both[1].round(2)} in reality")
     checkpoint.progress["reference"] |= record | {"misfit": np.sqrt(both.prod(axis=0)).tolist()}

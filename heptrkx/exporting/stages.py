@@ -65,6 +65,7 @@ def stages_note(folder: RunFolder, paths: dict[str, Path]) -> list[str]:
     kind = "helix" if isinstance(builder, TripletBuilder) else "general"
     features = native.names(f"{kind}_feature")[: len(layers_of(builder.weights[-1])[0][0])]
     follows = isinstance(builder, FollowingBuilder)
+    source = "tracks/claims" if follows else "graphs/edges"
     edges = native.names("claim_feature") if follows else edge_feature_names(len(builder.passes))
     return [
         "Its graphs must come from these stages, which ACTS does not have:",
@@ -76,7 +77,7 @@ def stages_note(folder: RunFolder, paths: dict[str, Path]) -> list[str]:
         "Edges go from a candidate's anchor to each hit that it claims."
         if follows
         else "Edges point outwards.",
-        f"Their features, which native/{'tracks/claims' if follows else 'graphs/edges'}.h defines, are:",
+        f"Their features, which native/{source}.h defines, are:",
         *(f"  column {at}: {x}" for at, x in enumerate(edges)),
     ]
 

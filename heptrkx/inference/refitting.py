@@ -16,7 +16,7 @@ from heptrkx.event.hits import Hits
 from heptrkx.event.tracks import Tracks
 from heptrkx.inference.run_fitter import fitter_of
 from heptrkx.inference.trained_run import TrainedRun
-from heptrkx.performance.fit_quality import misfits, problem_with_misfits
+from heptrkx.performance.fit_quality import misfit_counts, problem_with_misfits
 from heptrkx.reconstruction.fitting.stage import fitted
 from heptrkx.settings.values import DataSource
 from heptrkx.system.launch import detect
@@ -32,7 +32,7 @@ def refit(run: TrainedRun, data: DataSource, found: Path, output: Path) -> dict[
         raise InputError("`heptrkx fit` runs in one process, on all of its cores; use no launcher")
     run.require_tracks()
     check_track_files(None, output)
-    totals, quality, said = Counter[str](), misfits(), dict[str, str]()
+    totals, quality, said = Counter[str](), misfit_counts(), dict[str, str]()
     first = itertools.islice(_events(run, data, found), _FIRST_EVENTS)
     fitter = fitter_of(run, first)
     with TrackFiles(None, output) as files:
@@ -41,7 +41,7 @@ def refit(run: TrainedRun, data: DataSource, found: Path, output: Path) -> dict[
             files.add(hits.name, hits.hit_id, tracks)
             totals.update(events=1, tracks=len(tracks))
             totals.update(unfitted_tracks=int((~tracks.columns["fitted"]).sum()))
-            quality += misfits(tracks)
+            quality += misfit_counts(tracks)
             said = dict.fromkeys(warnings, hits.name) | said
     if problem := problem_with_misfits(quality, run.record.get("misfit")):
         said[problem] = label_of(data)

@@ -18,7 +18,7 @@ _SPREAD = 4.0  # about three times that of one track's logarithm
 Medians = list[float | None]  # of central tracks, and of forward ones
 
 
-def misfits(tracks: Tracks | None = None) -> np.ndarray:
+def misfit_counts(tracks: Tracks | None = None) -> np.ndarray:
     """Return [2, bins] how many central and forward tracks have each misfit, of those fitted."""
     counts = np.zeros((2, len(_EDGES) + 1), int)
     if tracks is not None and "ndf" in tracks.columns:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from heptrkx.data.survey import ETA_BINS, Survey, eta_bins
-from heptrkx.performance.fit_quality import Medians, misfits, problem_with_misfits
+from heptrkx.performance.fit_quality import Medians, misfit_counts, problem_with_misfits
 from heptrkx.reconstruction.findings import Findings
 
 LEVELS = (0.0, 1.0, 2.0, 3.0, 4.6)  # logits, of scores from 0.5 to 0.99
@@ -35,7 +35,7 @@ class Counts(NamedTuple):
     links: np.ndarray  # [2, LEVELS, ETA_BINS] above each level, and _MEDIAN_ABOVE higher
     unknown: int = 0  # hits on layers that the model does not know
     events: int = 1
-    misfits: np.ndarray = misfits()  # of any tracks that were fitted
+    misfits: np.ndarray = misfit_counts()  # of any tracks that were fitted
 
     @classmethod
     def of(cls, scored: Findings, survey: Survey | None) -> "Counts":
@@ -52,7 +52,9 @@ class Counts(NamedTuple):
         links = np.array([np.bincount(bins, np.minimum(x, 2), ETA_BINS) for x in above], np.int64)
         hits = np.array(survey.searched) if survey else np.bincount(bins, minlength=ETA_BINS)
         unknown = survey.unknown if survey else 0
-        return cls(hits, links[places.reshape(levels.shape)], unknown, 1, misfits(scored.tracks))
+        return cls(
+            hits, links[places.reshape(levels.shape)], unknown, 1, misfit_counts(scored.tracks)
+        )
 
     def plus(self, other: "Counts") -> "Counts":
         return Counts._make(map(operator.add, self, other))

@@ -10,7 +10,7 @@ from heptrkx.event.geometry import pseudorapidity
 from heptrkx.event.hits import Hits
 from heptrkx.event.tracks import Tracks
 from heptrkx.event.truth import Truth
-from heptrkx.performance.fit_quality import median_misfits, misfits
+from heptrkx.performance.fit_quality import median_misfits, misfit_counts
 from heptrkx.performance.matching import targets_among
 from heptrkx.performance.resolutions import ResolutionTally
 from heptrkx.performance.row_sample import RowSample
@@ -49,7 +49,7 @@ class TrackTally:
                 self._resolutions[cut].add(tracked.tracks, given, matches, targets)
                 is_real = ~matches.fakes(self._settings)
                 self._features[cut].add(np.column_stack([score_features(tracked), is_real]))
-                own["misfits", cut] = misfits(tracked.tracks)
+                own["misfits", cut] = misfit_counts(tracked.tracks)
         perfect = replace(scored, outputs=np.where(labels, 1.0, -1.0)[None], fitter=None)
         tracks = make_tracks(perfect, self._settings.at_cut(0.5)).tracks
         own["ceiling"] = count_tracks(tracks, truth, self._settings, size)[0]

@@ -10,15 +10,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from heptrkx.errors import about
 from heptrkx.event.graph import EventGraph, Signature
 from heptrkx.event.hits import Hits
 from heptrkx.reconstruction.building.track_builders import build_tracks
 from heptrkx.reconstruction.findings import Findings
 from heptrkx.reconstruction.fitting.stage import fit_tracks
 from heptrkx.reconstruction.fitting.track_score import score_tracks
-from heptrkx.reconstruction.graphs.builder import GraphBuilder
-from heptrkx.reconstruction.graphs.hit_checks import check_hits
+from heptrkx.reconstruction.graphs.builder import GraphBuilder, run_passes
 from heptrkx.reconstruction.track_fitter import TrackFitter
 from heptrkx.settings.sections import TrackSettings
 
@@ -45,19 +43,6 @@ class Chain:
     def score(self, hits: Hits) -> Findings:
         findings = replace(build_graph(self.builder, hits), fitter=self.fitter)
         return findings.scored(self.signature, self.network(findings.graph, len(hits)))
-
-
-def run_passes(builder: GraphBuilder, hits: Hits, allowed: np.ndarray | None = None) -> Findings:
-    """Run the passes that have been trained so far, on all hits or on the `allowed`."""
-    with about(hits.name):
-        findings = Findings.start(hits, builder.detector)
-        free = findings.free if allowed is None else allowed
-        findings = replace(findings, free=free, warnings=check_hits(builder.detector, hits))
-        findings = builder.tabulate(findings)
-        for each in builder.passes:
-            for stage in each.stages:
-                findings = stage(findings)
-    return findings
 
 
 def build_graph(builder: GraphBuilder, hits: Hits, allowed: np.ndarray | None = None) -> Findings:

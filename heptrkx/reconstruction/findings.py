@@ -12,7 +12,7 @@ from heptrkx.event.detector import Detector
 from heptrkx.event.graph import EventGraph, Signature
 from heptrkx.event.hits import NO_LAYER, Hits
 from heptrkx.event.tracks import Tracks
-from heptrkx.reconstruction.graphs.following.follower import Follower
+from heptrkx.reconstruction.follower import Follower
 from heptrkx.reconstruction.hit_table import HitTable
 from heptrkx.reconstruction.node_order import NodeOrder
 from heptrkx.reconstruction.track_fitter import TrackFitter

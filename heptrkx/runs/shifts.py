@@ -23,7 +23,7 @@ def shifts(
     built: bool,
 ) -> Iterator[str]:
     """Each way in which the model will meet what it was not trained on, as a sentence."""
-    if not (signature.turns_edges or signature.node_outputs or training):
+    if not (signature.turns_edges or signature.node_outputs or training or built):
         yield from _of_direction(trained, found)
     if trained is None:
         return

@@ -24,7 +24,7 @@ _HALF_SIZE = np.array([8.4, 36.0])  # mm, of a pixel sensor
 _THICKNESS = (0.3, 0.15)  # mm, on a disk and in the barrel
 _DRIFT = 0.12  # the tangent of the Lorentz angle in the barrel
 _CHARGE_SPREAD = 0.1  # of a cell's value, which is the length of the path through it
-_HIT_EFFICIENCY = 0.994
+_HIT_EFFICIENCY = 0.99
 _STEEPEST = 9.95  # slope against a sensor's normal. TrackML has no hits of flatter crossings.
 
 

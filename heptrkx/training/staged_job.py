@@ -23,8 +23,12 @@ from heptrkx.distributed.backend import Backend
 from heptrkx.errors import InputError, Stopped, about
 from heptrkx.inference.losses import loss_of
 from heptrkx.models.user_module import import_user_module
-from heptrkx.reconstruction.chain import run_passes
-from heptrkx.reconstruction.graphs.builder import StageModel, TrainedBuilder, trained_builder
+from heptrkx.reconstruction.graphs.builder import (
+    StageModel,
+    TrainedBuilder,
+    run_passes,
+    trained_builder,
+)
 from heptrkx.reconstruction.labelled_graphs import recipe_for
 from heptrkx.runs.fine_tuning import check_same_model, model_facts
 from heptrkx.runs.folder import RunFolder

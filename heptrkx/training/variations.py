@@ -25,7 +25,7 @@ def without_some_cells(hits: Hits, number: int) -> Hits:
     return replace(hits, clusters=hits.clusters * keeps_cells[:, None])
 
 
-def with_faults(hits: Hits, truth: Truth | None, number: int) -> tuple[Hits, Truth | None]:
+def with_faults(hits: Hits, truth: Truth, number: int) -> tuple[Hits, Truth]:
     if number % 2 == 0 or not len(hits):
         return hits, truth
     rng, layer = np.random.default_rng(number), np.unique(hits.layer, return_inverse=True)[1]
@@ -36,7 +36,7 @@ def with_faults(hits: Hits, truth: Truth | None, number: int) -> tuple[Hits, Tru
     points = cartesian(hits.position)
     if number % _TURN == 3:
         is_alive = (rng.random(module.max() + 1) > _DEAD)[module]
-        hits, truth = hits.take(is_alive), truth and truth.take(is_alive)
+        hits, truth = hits.take(is_alive), truth.take(is_alive)
         points = points[is_alive] + [rng.uniform(0, BEAM_OFFSET), 0, 0]
     else:
         for part, spread in zip(

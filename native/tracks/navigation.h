@@ -21,6 +21,7 @@ class Navigator {
       const Surface& surface = detector_.surfaces[at];
       if (surface.shape > SHAPE_DISK || !hits.surfaces[at].end) continue;
       std::vector<Group>& groups = groups_[surface.shape];
+      innermost_ = smaller(innermost_, surface.shape == SHAPE_DISK ? surface.low : surface.at);
       if (groups.empty() || groups.back().count == kLanes) groups.emplace_back();
       Group& group = groups.back();
       const int lane = group.count++;
@@ -31,7 +32,7 @@ class Navigator {
   }
 
   // From a place on the surface `own`. It looks half a turn ahead, and for a track that is traced
-  // back only as far as the beam.
+  // back into the beam pipe only that far.
   Leg next(const Point& position, const Point& direction, const Point& bending, int32_t own,
            bool goes_back) const {
     const Point p = position.across({0, 0, 1}), t = direction.across({0, 0, 1});
@@ -39,8 +40,11 @@ class Navigator {
     const float r2 = p.dot(p), curving = t.dot(t) + p.dot(bending), z = position.z,
                 rise = direction.z;
     Leg leg{-1, smaller(kPi / rate, kLongestPath)};
-    if (goes_back)
-      leg.path = smaller<double>(std::atan2(-rate * outwards, curving) / rate, leg.path);
+    if (goes_back) {
+      const double path = std::atan2(-rate * outwards, curving) / rate;
+      const double nearest = (p + (t + bending * (path / 2)) * path).radius();
+      if (nearest < innermost_) leg.path = smaller(path, leg.path);
+    }
 
     // `slope` is how far along the surface the track moves for each mm through it.
     const auto choose = [&](const Group& group, Lanes path, Lanes along, Lanes slope) {
@@ -88,6 +92,7 @@ class Navigator {
   };
 
   const Detector& detector_;
+  double innermost_ = INFINITY;   // the least r of any surface
   std::vector<Group> groups_[2];  // of barrels, and of disks
 
   // Within 2e-4, by halving the angle twice.

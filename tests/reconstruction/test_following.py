@@ -8,7 +8,7 @@ import pytest
 from heptrkx.errors import InputError
 from heptrkx.event.calibration import Surface
 from heptrkx.event.detector import Detector, Layer
-from heptrkx.reconstruction.graphs.following.follower import Follower
+from heptrkx.reconstruction.follower import Follower
 from heptrkx.reconstruction.graphs.triplets.search import table_by_layer
 from heptrkx.reconstruction.track_fitter import TrackFitter
 from heptrkx.system import native

@@ -11,7 +11,7 @@ import pytest
 
 import heptrkx
 from heptrkx.performance.reference import Reference
-from heptrkx.reconstruction.chain import run_passes
+from heptrkx.reconstruction.graphs.builder import run_passes
 from heptrkx.reconstruction.graphs.triplets.builder import TripletBuilder
 from heptrkx.runs.folder import RunFolder
 from heptrkx.runs.stages import Stages

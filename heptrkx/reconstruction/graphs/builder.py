@@ -12,11 +12,13 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from heptrkx.data.hits.reading import RawData
+from heptrkx.errors import about
 from heptrkx.event.detector import Detector
 from heptrkx.event.graph import Coordinates, EventGraph
 from heptrkx.event.hits import Hits
 from heptrkx.event.truth import Truth
 from heptrkx.reconstruction.findings import Findings, Pass
+from heptrkx.reconstruction.graphs.hit_checks import check_hits
 from heptrkx.settings.sections import BuildSettings
 from heptrkx.specs.methods import METHODS
 
@@ -154,6 +156,19 @@ class TrainedBuilder(GraphBuilder):
 
 def trained_builder(method: str) -> type[TrainedBuilder]:
     return pkgutil.resolve_name(METHODS[method].implementation)
+
+
+def run_passes(builder: GraphBuilder, hits: Hits, allowed: np.ndarray | None = None) -> Findings:
+    """Run the passes that have been trained so far, on all hits or on the `allowed`."""
+    with about(hits.name):
+        findings = Findings.start(hits, builder.detector)
+        free = findings.free if allowed is None else allowed
+        findings = replace(findings, free=free, warnings=check_hits(builder.detector, hits))
+        findings = builder.tabulate(findings)
+        for each in builder.passes:
+            for stage in each.stages:
+                findings = stage(findings)
+    return findings
 
 
 def with_graph(

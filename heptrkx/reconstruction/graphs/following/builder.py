@@ -1,6 +1,7 @@
 """The builder whose passes follow their seeds, so that the network can weigh the tracks' claims."""
 
 import functools
+import itertools
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,9 +17,9 @@ from heptrkx.event.truth import Truth
 from heptrkx.reconstruction.findings import Findings, Pass, Search
 from heptrkx.reconstruction.fitting.calibrating import calibrate
 from heptrkx.reconstruction.fitting.sample import Sample
-from heptrkx.reconstruction.graphs.builder import Events, with_graph
+from heptrkx.reconstruction.follower import Follower
+from heptrkx.reconstruction.graphs.builder import Events, run_passes, with_graph
 from heptrkx.reconstruction.graphs.examples import triplet_examples
-from heptrkx.reconstruction.graphs.following.follower import Follower
 from heptrkx.reconstruction.graphs.following.passes import Reach, fit_passes
 from heptrkx.reconstruction.graphs.hit_checks import check_hits
 from heptrkx.reconstruction.graphs.triplet_search import layers_of
@@ -40,7 +41,8 @@ _HITS_TRIED = 6000  # in four wedges, whose seeds tell an event's slack
 _SLACK_TRIED = 0.2  # mm, at which those seeds are sought
 # A pass over more hits than the first is left out, if it has more triplets than the second for each
 # hit of the event. That is thirty times as many as in an event of TrackML.
-_ALWAYS_SEARCHED, _MOST_TRIPLETS = 40_000, 500
+_ALWAYS_SEARCHED, _MOST_TRIPLETS = 20_000, 500
+_EVENTS_COUNTED, _FEWEST_USUAL = 4, 1000  # for the usual hits of a pass
 _OUT_OF_PLACE = (
     "the hits seem to be about {:g} mm out of place, so their errors are raised by that. A far "
     "weaker field than in training looks the same"
@@ -51,7 +53,7 @@ _OUT_OF_PLACE = (
 class FollowingBuilder(TripletBuilder):
     calibration: Calibration  # of the layers that it uses, as its networks were trained with it
     reaches: Sequence[Reach]  # of each pass
-    usual_hits: int  # of a training event, on its layers
+    usual_hits: Sequence[int] = ()  # that each trained pass has to search in a training event
 
     FITTING_HITS = 3_000_000
 
@@ -79,12 +81,12 @@ class FollowingBuilder(TripletBuilder):
         sample, counts = fitting.collect(events, settings)
         calibration = calibrate(Sample.of(on_its_layers()), None, None)
         known = [each.layer for each in calibration.surfaces]
-        sample = sample.take(np.isin(sample.layers, known).all(axis=0))
+        sample = sample.take(np.all(np.isin(sample.layers, known), axis=0))
         detector = fitting.detector_of(sample, counts, events)
-        usual = int(np.mean(sizes))
-        windows, reaches = fit_passes(sample, detector, calibration, settings, usual)
-        detector = with_unused_layers(detector, settings)
-        return cls(settings, detector, windows, calibration, reaches, usual)
+        windows, reaches = fit_passes(
+            sample, detector, calibration, settings, np.mean(sizes).item()
+        )
+        return cls(settings, with_unused_layers(detector, settings), windows, calibration, reaches)
 
     def refitted(self, events: Events, settings: BuildSettings) -> Self:
         """Keep the passes, whose filters go on learning, unless their settings have changed."""
@@ -93,7 +95,7 @@ class FollowingBuilder(TripletBuilder):
                 check_hits(self.detector, hits)
         keys = {"pt_target", "detector", "layer_pairs"}
         if self.settings.model_dump(include=keys) == settings.model_dump(include=keys):
-            return replace(self, settings=settings, weights=())
+            return replace(self, settings=settings, weights=(), usual_hits=())
         log.info("the passes of train.init_from had other settings, so they are fitted again")
         return self.fitted(events, settings)
 
@@ -111,6 +113,26 @@ class FollowingBuilder(TripletBuilder):
     def without_next_model(self) -> Self | None:
         reaches = [each for at, each in enumerate(self.reaches) if at != len(self.weights)]
         return (shorter := super().without_next_model()) and replace(shorter, reaches=reaches)
+
+    @property
+    def needs_thresholds(self) -> bool:
+        return len(self.usual_hits) < len(self.weights)
+
+    def with_thresholds(self, fitting: Events, held_out: Events) -> Self:
+        """Count the hits that the last trained pass has, in the busiest of the first events."""
+        at = len(self.usual_hits)
+        earlier = replace(self, weights=self.weights[:at])
+        events = itertools.islice(fitting(), _EVENTS_COUNTED)
+        most = max(self._hits_for(at, run_passes(earlier, hits)) for hits, _ in events)
+        counted = replace(self, usual_hits=[*self.usual_hits, max(most, _FEWEST_USUAL)])
+        return counted.with_thresholds(fitting, held_out) if counted.needs_thresholds else counted
+
+    def _hits_for(self, at: int, findings: Findings) -> int:
+        """Count the free hits on the layers that a pass seeds in."""
+        counts = np.bincount(
+            findings.table.layer[findings.searchable], minlength=len(self.detector.layers)
+        )
+        return int(counts[np.unique(self.windows[at].pairs)].sum())
 
     def above(self, pt: float) -> tuple[Self, float]:
         for count, reach in enumerate(self.reaches, 1):
@@ -164,7 +186,8 @@ class FollowingBuilder(TripletBuilder):
 
     def _find_seeds(self, at: int, findings: Findings) -> Findings:
         search, hits = self.search(findings, at, findings.searchable), len(findings.table.rows)
-        is_many = at and search.usable.sum() > _ALWAYS_SEARCHED
+        free = self._hits_for(at, findings)
+        is_many = at and free > _ALWAYS_SEARCHED
         if (
             is_many
             and replace(search, may_skip=hits).estimated_triplets(hits) > _MOST_TRIPLETS * hits
@@ -176,7 +199,7 @@ class FollowingBuilder(TripletBuilder):
             warning = f"too many hits are left for pass {at + 1}, so its particles are not sought"
             return replace(findings, searches=searches, warnings=(*findings.warnings, warning))
         # The odds of a fake triplet grow as the square of the hits.
-        return self.find_triplets(at, findings, 2 * np.log(max(hits / self.usual_hits, 1)))
+        return self.find_triplets(at, findings, 2 * np.log(max(free / self.usual_hits[at], 1)))
 
     def join(self, findings: Findings) -> Findings:
         return with_graph(findings, *_follower(findings).edges(), cluster_features)

@@ -26,7 +26,8 @@ BEAM_OFFSET = 1.0  # mm from the axis, that a model allows for
 
 
 class Aim(NamedTuple):
-    """A particle has several triplets and needs only one, so early windows can be narrow."""
+    """A particle has several triplets and needs only one, so windows can be narrow. The first
+    pass's are not, since `tracks.min_pt` may leave it the only one."""
 
     name: str  # of its filter's folder under stages/
     efficiency: float  # the share of its particles' triplets that each window keeps
@@ -40,7 +41,7 @@ class Aim(NamedTuple):
 
 
 AIMS = [
-    Aim("stiff_filter", 0.99, 0.97, "at the beam", pt=0.9),
+    Aim("stiff_filter", 0.999, 0.998, "at the beam", pt=0.9),
     Aim("medium_filter", 0.99, 0.97, "at the beam", pt=0.4),
     Aim("filter", 0.995, 0.995, "at the beam"),
     Aim("displaced_filter", 0.95, 0.97, "away from the beam", steepest=1, seeds_everywhere=True),

@@ -16,7 +16,7 @@ _SLACKS = (0.0, 0.03, 0.06, 0.1, 0.15, 0.2, 0.3)  # mm
 _TRIED, _FEWEST = 200, 20  # seeds that are followed to choose the slack, and tracks that it takes
 # Their median chi2 a degree of freedom: that from which hits are out of place, and that to which
 # the slack must then bring it. A field of half the strength stays below the first.
-_OUT_OF_PLACE, _SETTLED = 3.0, 1.5
+_OUT_OF_PLACE, _SETTLED = 3.0, 1.1
 
 
 @dataclass(frozen=True, eq=False)
