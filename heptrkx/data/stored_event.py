@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -71,10 +72,13 @@ class StoredEvent:
         if (of_hits := self._column("particle_id")) is None:
             return None
         listed = self.dataset.particle_column("particle_id", self.graph_ids)
-        ids = np.unique(of_hits[of_hits != NOISE])
-        ids = ids if listed is None else np.union1d(ids, listed.astype(ids.dtype))
-        table, weight = {"particle_id": ids}, self._column("weight")
-        truth = Truth(of_hits, table, weight, is_complete=listed is not None)
+        table = dict[str, np.ndarray]()
+        truth = replace(Truth.of_columns(self._column, table), is_complete=listed is not None)
+        every = of_hits if truth.shared_with is None else np.append(of_hits, truth.shared_with)
+        ids, weight = np.unique(every[every != NOISE]), truth.weight
+        ids = table["particle_id"] = (
+            ids if listed is None else np.union1d(ids, listed.astype(ids.dtype))
+        )
         rows, here, signal = truth.particle_rows, truth.hit_counts(), of_hits != NOISE
         places = None if listed is None else rows_of(listed.astype(ids.dtype), ids)
 

@@ -104,7 +104,8 @@ class TrackFiles(ExitStack):
 
     def add(self, name: str, hit_id: np.ndarray, tracks: Tracks) -> None:
         number = self._ids.add(name)
-        self.add_hits(number, hit_id, tracks.track_id)
+        rows, track_id = tracks.rows_by_hit()
+        self.add_hits(number, hit_id[rows], track_id)
         if table := self._tables.get("tracks"):
             of_hits = {"hit_ids": hit_id[tracks.hits].astype(np.int64), **tracks.hit_columns}
             lists = {key: Lists(values, tracks.offsets) for key, values in of_hits.items()}

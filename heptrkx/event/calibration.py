@@ -100,6 +100,7 @@ class Surface(NamedTuple):
     sigma_v: float = 0.0
     sigma_head_on: float = 0.0
     modules: Sequence[Vector] = ()  # their centres, on a disk whose strips are not radial
+    extents: Sequence[tuple[float, float]] = ()  # in r, of each sector of a disk that lacks some
 
 
 @dataclass(frozen=True, eq=False)

@@ -32,6 +32,15 @@ class Extent(NamedTuple):
     vertex_spread: float = 0.0  # mm along the axis, if each event has one vertex
 
 
+class FeatureScales(NamedTuple):
+    """For each column of data.hit_features. A model is given it less its centre, times its gain."""
+
+    centre: list[float]
+    gain: list[float]
+    slope: list[float]  # how much that usually changes along a track, a mm
+    sharpness: list[float]  # one over how far a change usually is from that
+
+
 @dataclass(frozen=True)
 class Detector:
     layers: Sequence[Layer] = ()
@@ -43,6 +52,8 @@ class Detector:
     # With these two, hits are used wherever they lie, on any layer or none.
     geometry: Geometry | None = None
     extent: Extent | None = None
+    feature_scales: FeatureScales | None = None
+    shares_hits: bool = False  # whether some training hits were of several particles
 
     def column(self, name: str) -> np.ndarray:
         return np.array([getattr(layer, name) for layer in self.layers])

@@ -18,6 +18,7 @@ class Hits:
     clusters: np.ndarray | None = None  # [N, 3] width, length and charge; zeros where unknown
     name: str = ""  # of the event
     unplaced: int = 0  # hits of its file that were left out, since they have no position
+    features: np.ndarray | None = None  # [N, F] the columns of data.hit_features
 
     def __len__(self) -> int:
         return len(self.r)

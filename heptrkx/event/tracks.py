@@ -49,6 +49,15 @@ class Tracks:
         np.minimum.at(first, self.hits, self.track_rows.astype(np.int32))
         return (first + 1) % (len(self) + 1)
 
+    def rows_by_hit(self) -> tuple[np.ndarray, np.ndarray]:
+        """List the hits in order with their tracks from 1: once for each track, or once with 0."""
+        counts = np.bincount(self.hits, minlength=self.n_hits)
+        if counts.max(initial=0) <= 1:
+            return np.arange(self.n_hits), self.track_id
+        hits = np.append(self.hits, np.flatnonzero(counts == 0))
+        order = np.argsort(hits, kind="stable")
+        return hits[order], np.pad(self.track_rows + 1, (0, len(hits) - len(self.hits)))[order]
+
     def select(self, keep: np.ndarray) -> "Tracks":
         """Keep the tracks that a mask marks."""
         offsets = np.append(0, np.cumsum(self.sizes[keep]))

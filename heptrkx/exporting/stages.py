@@ -37,7 +37,7 @@ def write_stages(folder: RunFolder, paths: dict[str, Path], format: str) -> Iter
     from heptrkx.exporting.formats import WRITERS, perceptron
 
     construction = Stages(folder).fitted()
-    saved = {"build": construction.settings.model_dump()} | construction.to_json()
+    saved = {"build": construction.settings.model_dump()} | construction.saved()
     for stage in _in_use(construction):
         weights = construction.weights[construction.models.index(stage)]
         layers = layers_of(weights)

@@ -40,7 +40,7 @@ class LoadedModel:
         self._run.after(lambda: None, replace(detect(), launcher=None, rank=0, size=1))
         self._chain: Chain | None = None
         self._fitter: TrackFitter | None = None
-        self._check = self._run.event_check()
+        self._check, self._told = self._run.event_check(), set[str]()
 
     def score(self, graph: Any) -> np.ndarray:
         """Return scores: [E] in the graph's own edge order, or for a node task [N, classes].
@@ -63,7 +63,8 @@ class LoadedModel:
         return run.task.scores(dataset, ScoredGraph(0, logits, 0.0, 0.0))
 
     def reconstruct(self, hits: Any, cells: Any = None) -> np.ndarray:
-        """Return [N] each hit's track from 1, or 0 for none, in the order of the rows.
+        """Return [N] each hit's track from 1, or 0 for none, in the order of the rows. A hit
+        that tracks share has the first of them.
 
         Args:
             hits: a DataFrame of one event's N hits, with the columns of a table of hits: `x`, `y`
@@ -71,10 +72,8 @@ class LoadedModel:
             cells: TrackML's table of `hit_id`, `ch0`, `ch1` and `value`, for a model that uses it.
         """
         self._run.require_tracks()
-        event, placed, _ = hits_from(hits, cells, self._run.config.data)
-        track_id = np.zeros(len(placed), np.int32)
-        track_id[placed] = self._find(event, None).track_id
-        return track_id
+        event, row_hits, _ = hits_from(hits, cells, self._run.config.data)
+        return np.append(self._find(event, None).track_id, np.int32(0))[row_hits]
 
     def tracks(self, hits: Any, cells: Any = None) -> EventTracks:
         """Find and fit the tracks of one event. The arguments are those of `reconstruct`.
@@ -83,7 +82,7 @@ class LoadedModel:
             model.tracks(hits).to_pandas().query("score > 0.9")["pt"].hist()
         """
         self._run.require_tracks()
-        event, placed, event_id = hits_from(hits, cells, self._run.config.data)
+        event, row_hits, event_id = hits_from(hits, cells, self._run.config.data)
         if not (fitter := self._fitter):
             found = (
                 []
@@ -94,7 +93,11 @@ class LoadedModel:
             if self._run.fitter or sum(len(x) for _, x in found) >= _TELLING_TRACKS:
                 self._fitter = fitter
         return EventTracks(
-            self._find(event, fitter), placed, event_id, str(fitter.calibration.field)
+            self._find(event, fitter),
+            event.hit_id,
+            row_hits,
+            event_id,
+            str(fitter.calibration.field),
         )
 
     def _find(self, event: Hits, fitter: TrackFitter | None) -> Tracks:
@@ -103,6 +106,9 @@ class LoadedModel:
         findings = replace(self._chain_of(event), fitter=fitter)(event)
         for warning in findings.warnings:
             log.warning("%s", warning)
+        for note in sorted({*findings.notes} - self._told):
+            log.info("%s", note)
+        self._told.update(findings.notes)
         self._check.add_scored(findings, findings.survey())
         self._check.conclude_so_far()
         return findings.tracks

@@ -18,6 +18,7 @@ from heptrkx.inference.run_fitter import fitter_of
 from heptrkx.inference.trained_run import TrainedRun
 from heptrkx.performance.fit_quality import misfit_counts, problem_with_misfits
 from heptrkx.reconstruction.fitting.stage import fitted
+from heptrkx.reconstruction.layer_map import renumbered
 from heptrkx.settings.values import DataSource
 from heptrkx.system.launch import detect
 from heptrkx.system.progress import progress
@@ -36,7 +37,10 @@ def refit(run: TrainedRun, data: DataSource, found: Path, output: Path) -> dict[
     first = itertools.islice(_events(run, data, found), _FIRST_EVENTS)
     fitter = fitter_of(run, first)
     with TrackFiles(None, output) as files:
-        for hits, given in progress(_events(run, data, found), "fitting", "event"):
+        for own, given in progress(_events(run, data, found), "fitting", "event"):
+            hits, note = renumbered(own, fitter.calibration)
+            if note and not totals:
+                log.info("%s: %s", hits.name, note)
             tracks, warnings = fitted(hits, given, fitter)
             files.add(hits.name, hits.hit_id, tracks)
             totals.update(events=1, tracks=len(tracks))

@@ -4,7 +4,7 @@ import itertools
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from logging import WARNING
+from logging import INFO, WARNING
 
 import numpy as np
 
@@ -85,7 +85,8 @@ class RawEvents:
                     if next(turns) == rank:
                         with about(source.path):
                             findings = self._timed(stages, event.hits)
-                        for message in (*held, *((WARNING, x) for x in findings.warnings)):
+                        told = [(WARNING, x) for x in findings.warnings]
+                        for message in (*held, *((INFO, x) for x in findings.notes), *told):
                             self._said.setdefault(message, []).append(event.hits.name)
                         yield event, findings
             except InputError as error:

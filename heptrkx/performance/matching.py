@@ -3,6 +3,7 @@
 double_majority: over half of the track's hits are the particle's, and over half of its are in it.
 atlas: over half of the track's hits are the particle's, as in acorn.
 lhc: over three quarters of the track's hits are the particle's.
+lhcb: at least 70% of the track's hits are the particle's.
 perfect: they have the same hits.
 """
 
@@ -15,7 +16,7 @@ from heptrkx.event.tracks import Tracks
 from heptrkx.event.truth import Truth
 from heptrkx.settings.sections import TrackSettings
 
-MATCHINGS = ("double_majority", "atlas", "lhc", "perfect")
+MATCHINGS = ("double_majority", "atlas", "lhc", "perfect", "lhcb")
 
 
 class Matches(NamedTuple):
@@ -23,7 +24,7 @@ class Matches(NamedTuple):
 
     found: np.ndarray  # bool [M, P]: a track matches this particle
     fake: np.ndarray  # bool [M, T]: this track matches none
-    duplicate: np.ndarray  # bool [M, T]: the particle that it matches has a better track
+    duplicate: np.ndarray  # bool [M, T]: a particle that it matches has a better track
     majority: np.ndarray  # [T] the particle with most hits in each track, or -1
     score: float | None  # TrackML's
 
@@ -53,8 +54,8 @@ def targets_among(truth: Truth, settings: TrackSettings, at_any_pt: bool = False
 
 def match(tracks: Tracks, truth: Truth, is_target: np.ndarray) -> Matches:
     """Match by every rule. Where two particles tie for a track, a target gets it."""
-    size, count, owner = tracks.sizes, truth.n_particles, truth.particle_rows[tracks.hits]
-    keys = (tracks.track_rows * count + owner)[owner >= 0]
+    size, count, (entries, owner) = tracks.sizes, truth.n_particles, truth.links(tracks.hits)
+    keys = tracks.track_rows[entries] * count + owner
     pairs, pair_of_hit, shared = np.unique(keys, return_inverse=True, return_counts=True)
     track, owners = np.divmod(pairs, max(count, 1))
     sizes, hits = size[track], truth.hit_counts("layer_hits")[owners]
@@ -63,14 +64,15 @@ def match(tracks: Tracks, truth: Truth, is_target: np.ndarray) -> Matches:
         2 * shared > sizes,
         4 * shared > 3 * sizes,
         (shared == sizes) & (shared == hits),
+        10 * shared >= 7 * sizes,
     )
     found = np.zeros((len(rules), count), bool)
-    matched, first = np.zeros((2, len(rules), len(size)), bool)
+    matched, is_further = np.zeros((2, len(rules), len(size)), bool)
     order = np.lexsort((~is_target[owners], -shared))
     for at, rule in enumerate(rules):
         rows = order[rule[order]]
         found[at, owners[rows]] = matched[at, track[rows]] = True
-        first[at, track[rows[np.unique(owners[rows], return_index=True)[1]]]] = True
+        is_further[at, track[np.delete(rows, np.unique(owners[rows], return_index=True)[1])]] = True
     majority = np.full(len(size), -1)
     with_signal, best = np.unique(track[order], return_index=True)
     majority[with_signal] = owners[order[best]]
@@ -78,5 +80,5 @@ def match(tracks: Tracks, truth: Truth, is_target: np.ndarray) -> Matches:
     if weight is not None and (total := truth.particles.get("weight", weight).sum()) > 0:
         # The challenge counts a particle's hits on every layer.
         good = (2 * shared > sizes) & (2 * shared > truth.hit_counts("all_hits")[owners])
-        score = float((weight[tracks.hits[owner >= 0]] / total)[good[pair_of_hit]].sum())
-    return Matches(found, ~matched, matched & ~first, majority, score)
+        score = float((weight[np.unique(tracks.hits[entries][good[pair_of_hit]])] / total).sum())
+    return Matches(found, ~matched, is_further, majority, score)

@@ -29,7 +29,7 @@ def count_survivors(
         return counts
     joined = {x: truth.column(f"after_{x}") for x in STEPS if f"after_{x}" in truth.particles}
     for step, links in (("graph", edges), ("network", edges[:, above])):
-        joined[step] = largest_pieces(links, truth.particle_rows, len(found))
+        joined[step] = largest_pieces(links, truth)
     hits, is_target = truth.hit_counts("layer_hits"), targets_among(truth, settings)
     left = {step: (2 * most > hits) & (most >= settings.min_hits) for step, most in joined.items()}
     groups = is_target, is_target & (truth.column("vr") <= PROMPT)

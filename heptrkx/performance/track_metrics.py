@@ -40,6 +40,7 @@ class RatesByRule(Rates):
     atlas: Rates
     lhc: Rates
     perfect: Rates
+    lhcb: Rates  # whose fakes LHCb calls ghosts, and whose duplicates clones
 
 
 class RatesAbove(RatesByRule):

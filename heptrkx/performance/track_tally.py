@@ -10,6 +10,7 @@ from heptrkx.event.geometry import pseudorapidity
 from heptrkx.event.hits import Hits
 from heptrkx.event.tracks import Tracks
 from heptrkx.event.truth import Truth
+from heptrkx.performance.by_column import count_by_column, efficiency_by_column
 from heptrkx.performance.fit_quality import median_misfits, misfit_counts
 from heptrkx.performance.matching import targets_among
 from heptrkx.performance.resolutions import ResolutionTally
@@ -44,6 +45,7 @@ class TrackTally:
             own["tracks", cut], matches = count_tracks(tracked.tracks, truth, self._settings, size)
             above, found = scored.logits > logit(cut), matches.found[0]
             own["steps", cut] = count_survivors(truth, self._settings, edges, above, found)
+            own["by", cut] = count_by_column(truth, targets_among(truth, self._settings), matches)
             if scored.fitter:
                 targets = np.array([targets_among(truth, self._settings, x) for x in (False, True)])
                 self._resolutions[cut].add(tracked.tracks, given, matches, targets)
@@ -70,17 +72,22 @@ class TrackTally:
         if not (sums := self._sums):
             return None
         metrics = sums["tracks", cut := self._best_cut()].metrics()
-        return metrics | {
-            "ceiling": sums["ceiling"].metrics(),
-            "events": sum(sums.get(source, 0) for source in _SOURCES),
-            "denominator": " and ".join(source for source in _SOURCES if source in sums),
-            "builder": self._settings.builder,
-            "score_cut": cut,
-            "score_cut_fitted": self._settings.score_cut == "fit",
-            "fake_rate_of_all": metrics["fakes_of_all_tracks"][self._settings.fake],
-            "stages": efficiency_by_step(sums["steps", cut]),
-            "definitions": self._settings.model_dump(include=_DEFINITIONS),
-        }
+        by_column = efficiency_by_column(sums["by", cut])
+        return (
+            metrics
+            | ({"by_column": by_column} if by_column else {})
+            | {
+                "ceiling": sums["ceiling"].metrics(),
+                "events": sum(sums.get(source, 0) for source in _SOURCES),
+                "denominator": " and ".join(source for source in _SOURCES if source in sums),
+                "builder": self._settings.builder,
+                "score_cut": cut,
+                "score_cut_fitted": self._settings.score_cut == "fit",
+                "fake_rate_of_all": metrics["fakes_of_all_tracks"][self._settings.fake],
+                "stages": efficiency_by_step(sums["steps", cut]),
+                "definitions": self._settings.model_dump(include=_DEFINITIONS),
+            }
+        )
 
     def bins(self) -> dict[str, list[dict[str, Any]]] | None:
         sums = self._sums

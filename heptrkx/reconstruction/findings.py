@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,8 +37,10 @@ class Findings:
     free: np.ndarray  # bool [N] the hits that a later pass may use
     tracks: Tracks
     warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # for the log, of what was done to the hits
     table: HitTable = field(default_factory=lambda: HitTable(_NONE, _NONE))
     searches: tuple[Search, ...] = ()  # of each pass
+    embedded: Any = None  # the hit table in the embedding, for the passes of `learned`
     follower: Follower | None = None  # with the claims so far, if seeds are followed
     graph: EventGraph = EventGraph(np.zeros((0, 1)), _NONE, _NONE)  # noqa: RUF009
     graph_hits: np.ndarray = field(default_factory=_NONE.copy)  # the hit that each node is

@@ -26,20 +26,51 @@ class Follower:
     fitter: TrackFitter
     event: dict[str, Any]
     holders: np.ndarray
+    rows: np.ndarray  # the row of the table that each of the event's hits is
     claims: tuple[np.ndarray, ...] = ()  # of each pass so far
 
     @classmethod
     def of(cls, hits: Hits, table: HitTable, detector: Detector, fitter: TrackFitter) -> "Follower":
+        """For a table by layer, which is in the order that following needs."""
         placed, values = np.empty(len(table.rows), native.struct("placed_hit")), table.values
         r, phi = values["r"].copy(), values["phi"].copy()
         placed["x"], placed["y"] = r * np.cos(phi), r * np.sin(phi)
         placed["z"], placed["phi"] = values["z"], phi
         placed["surface"] = rows_of(detector.column("number"), fitter.layers)[table.layer]
         placed["module"] = _modules(hits)[table.rows]
-        event = {"hits": placed, "clusters": values, "is_copy": ~table.is_original}
+        return cls._of(placed, np.arange(len(placed)), table, values, fitter)
+
+    @classmethod
+    def of_depths(cls, hits: Hits, table: HitTable, fitter: TrackFitter) -> "Follower":
+        """For a table by depth, whose frame must be the fitter's."""
+        placed, values = np.empty(len(table.rows), native.struct("placed_hit")), table.values
+        placed["x"], placed["y"], placed["z"] = values["u"], values["v"], values["w"]
+        placed["phi"], placed["module"] = (
+            np.arctan2(values["v"], values["u"]),
+            _modules(hits)[table.rows],
+        )
+        placed["surface"] = fitter.surfaces_of(hits.layer[table.rows], placed)[0]
+        rows = np.argsort(placed["surface"] * 8.0 + placed["phi"], kind="stable")
+        return cls._of(placed.take(rows), rows, table, None, fitter)
+
+    @classmethod
+    def _of(
+        cls,
+        placed: np.ndarray,
+        rows: np.ndarray,
+        table: HitTable,
+        clusters: np.ndarray | None,
+        fitter: TrackFitter,
+    ) -> "Follower":
+        event = {"hits": placed, "clusters": clusters, "is_copy": ~table.is_original[rows]}
         holders = np.zeros(len(placed), native.struct("holder"))
         holders["candidate"] = -1
-        return cls(fitter, event | {"n_hits": len(placed), "slack": 0.0}, holders)
+        return cls(fitter, event | {"n_hits": len(placed), "slack": 0.0}, holders, rows)
+
+    @property
+    def taken(self) -> np.ndarray:
+        """The rows that sure candidates have taken."""
+        return self.rows[self.holders["is_taken"]]
 
     @property
     def slack(self) -> float:
@@ -59,13 +90,14 @@ class Follower:
                 break
         return trial
 
-    def followed(self, seeds: np.ndarray) -> "Follower":
+    def followed(self, seeds: np.ndarray, may_share: bool = False) -> "Follower":
         """Add the claims of the candidates that these triplets lead to."""
         holders, found = self.holders.copy(), np.zeros((), native.struct("claims"))
         number = max(
             (int(each["candidate"][-1]) + 1 for each in self.claims if len(each)), default=0
         )
-        given = self.event, seeds, len(seeds), number, holders, self.fitter.threads, found
+        event, seeds = self.event | {"may_share": may_share}, self._outwards(seeds)
+        given = event, seeds, len(seeds), number, holders, self.fitter.threads, found
         self.fitter.call("follow_seeds", *given)
         claims = None
         try:
@@ -74,16 +106,28 @@ class Follower:
             native.call("take_claims", found, claims)
         return replace(self, holders=holders, claims=(*self.claims, claims))
 
-    def edges(self) -> tuple[np.ndarray, np.ndarray]:
+    def _outwards(self, seeds: np.ndarray) -> np.ndarray:
+        """Name each seed's hits as the event does, and start it at the end nearer to the beam."""
+        if self.event["clusters"] is not None:  # as in a table by layer, where both hold already
+            return seeds
+        placed, places, turned = self.event["hits"], np.empty_like(self.rows), seeds.copy()
+        places[self.rows] = np.arange(len(places))
+        hits, r = places[seeds["hits"]], np.hypot(placed["x"], placed["y"])
+        turned["hits"] = np.where(r[hits[:, :1]] > r[hits[:, 2:]], hits[:, ::-1], hits)
+        return turned
+
+    def edges(self, may_share: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """Return [2, E] anchors and the hits that they claim, and the edges' [E, F] features."""
         claims = np.concatenate([x.view(np.uint8) for x in self.claims]).view(
             native.struct("claim")
         )
         ends, features = np.empty((len(claims), 2), np.int32), np.empty_like(claims["features"])
-        count = native.call("claim_edges", claims, len(claims), len(self.holders), ends, features)
+        count = native.call(
+            "claim_edges", claims, len(claims), len(self.rows), may_share, ends, features
+        )
         if count < 0:
             raise MemoryError
-        return ends[:count].T, features[:count]
+        return self.rows[ends[:count].T], features[:count]
 
 
 def _modules(hits: Hits) -> np.ndarray:

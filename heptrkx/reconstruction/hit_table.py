@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from heptrkx.reconstruction.hit_features import HitFeatures
+
 
 class HitTable(NamedTuple):
     """The order follows from the hits' values alone, and never from their ids or their file."""
@@ -12,6 +14,7 @@ class HitTable(NamedTuple):
     original: np.ndarray  # [N] the first row of this table that is at the same place
     values: np.ndarray = np.zeros(0)  # [N] as the struct that the native search reads
     layer: np.ndarray = np.zeros(0, np.int32)  # [N] places in the detector's layers
+    features: HitFeatures | None = None
 
     @classmethod
     def of(

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from logging import WARNING
+from logging import INFO, WARNING
 
 import numpy as np
 
@@ -51,6 +51,7 @@ def _graphs_of(
         counts.update(edges=len(labels), true_edges=int(labels.sum()))
         graph = labelled(graph, labels, with_hit_counts(builder, findings, truth).take(rows))
     report.setdefault("messages", []).extend((WARNING, text) for text in findings.warnings)
+    report["messages"].extend((INFO, text) for text in findings.notes)
     survey = [digest_of(hits), *findings.survey()]
     report.setdefault("surveys", []).extend([survey] * settings.phi_sectors * settings.eta_sectors)
     yield from _sectors(graph, hits.take(rows), truth and truth.take(rows), settings)
@@ -76,16 +77,15 @@ def with_hit_counts(builder: GraphBuilder, findings: Findings, truth: Truth) -> 
         particles["layer_hits"] = truth.take(is_counted).hit_counts()
     copies = np.stack([table.original, np.arange(len(table.rows))])[:, ~table.is_original]
     for step, links in builder.surviving_links(findings, truth).items():
-        pieces = np.hstack([links, copies]), truth.particle_rows[table.rows], truth.n_particles
-        particles[f"after_{step}"] = largest_pieces(*pieces)
+        particles[f"after_{step}"] = largest_pieces(
+            np.hstack([links, copies]), truth.take(table.rows)
+        )
     return replace(truth, particles=particles)
 
 
 def labelled(graph: EventGraph, labels: np.ndarray, truth: Truth) -> EventGraph:
     """Add the labels of a graph's edges, and the truth of its nodes."""
-    columns = {**graph.node_columns, "particle_id": truth.particle_id}
-    if truth.weight is not None:
-        columns["weight"] = truth.weight
+    columns = {**graph.node_columns, **truth.columns()}
     return replace(graph, labels=labels, node_columns=columns, particle_columns=truth.particles)
 
 

@@ -37,11 +37,17 @@ class TrackFitter:
         A hit on any other gets the nearest surface."""
         table, r, phi = np.empty(len(rows), native.struct("fit_hit")), hits.r[rows], hits.phi[rows]
         table["x"], table["y"], table["z"] = r * np.cos(phi), r * np.sin(phi), hits.z[rows]
-        table["surface"] = rows_of(hits.layer, self.layers)[rows]
-        if len(unknown := np.flatnonzero(table["surface"] < 0)):
-            points = np.column_stack([table[axis][unknown] for axis in "xyz"])
-            table["surface"][unknown] = self._nearest_surfaces(points)
-        return table, not len(unknown)
+        table["surface"], knows_all = self.surfaces_of(hits.layer[rows], table)
+        return table, knows_all
+
+    def surfaces_of(self, layers: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, bool]:
+        """The same for the surfaces alone. `points` has the fields x, y and z."""
+        surfaces = rows_of(layers, self.layers)
+        if len(unknown := np.flatnonzero(surfaces < 0)):
+            surfaces[unknown] = self._nearest_surfaces(
+                np.column_stack([points[x][unknown] for x in "xyz"])
+            )
+        return surfaces, not len(unknown)
 
     def fit(self, measurements: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return a `fit` for each track, and a `residual` for each of the measurements."""
@@ -81,9 +87,11 @@ class TrackFitter:
     def _detector(self) -> dict[str, Any]:
         own, field, shapes = self.calibration, self.calibration.field, native.names("shape")
         surfaces = np.zeros(len(own.surfaces), native.struct("surface"))
-        for name in {*Surface._fields} - {"layer", "modules"}:
+        for name in {*Surface._fields} - {"layer", "modules", "extents"}:
             values = [getattr(each, name) for each in own.surfaces]
             surfaces[name] = [*map(shapes.index, values)] if name == "shape" else values
+        for row, each in zip(surfaces["extents"], own.surfaces, strict=True):
+            row[:] = each.extents or (each.low, each.high)
         surfaces["n_modules"] = counts = [len(each.modules) for each in own.surfaces]
         surfaces["first_module"] = np.cumsum(counts) - counts
         grid = {key: getattr(field, key) for key in ("r_step", "z_first", "z_step")}

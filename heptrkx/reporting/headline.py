@@ -65,6 +65,16 @@ def _of_tracks(tracks: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         yield "fakes among those", four_digits(tracks["fake_rate"])
     if fakes := tracks.get("fakes_of_all_tracks"):
         yield "fakes of all tracks", ", ".join(f"{four_digits(x)} {k}" for k, x in fakes.items())
+    if lhcb := tracks.get("lhcb"):
+        found, ghosts, clones = (four_digits(lhcb[name]) for name in _RATES)
+        yield "by LHCb's matching", f"efficiency {found}, ghosts {ghosts}, clones {clones}"
+    for name, rows in tracks.get("by_column", {}).items():
+        for row in rows:
+            share = f"{row['efficiency']:.4f} of {row['particles']:,}"
+            yield (
+                f"efficiency at {name} {row['value']:.10g}",
+                f"{share} (LHCb {row['lhcb_efficiency']:.4f})",
+            )
     for each in tracks.get("by_pt", ()):
         by_rule = each, each["atlas"], each["lhc"], each["perfect"]
         own, atlas, lhc, perfect = (four_digits(rates["efficiency"]) for rates in by_rule)

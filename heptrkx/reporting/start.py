@@ -21,7 +21,13 @@ EVERY_PLOT = (
     *fit_plots.NAMES,
     event_display.NAME,
 )
-_MATCHINGS = {"double majority": None, "ATLAS": "atlas", "LHC": "lhc", "perfect": "perfect"}
+_MATCHINGS = {
+    "double majority": None,
+    "ATLAS": "atlas",
+    "LHC": "lhc",
+    "perfect": "perfect",
+    "LHCb": "lhcb",
+}
 _ELSEWHERE = ("particles", "truth pT cut", "left after")  # on the page
 
 

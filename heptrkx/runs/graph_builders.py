@@ -10,6 +10,7 @@ from heptrkx.event.graph import Coordinates
 from heptrkx.reconstruction.graphs.builder import GraphBuilder
 from heptrkx.reconstruction.graphs.cuts.builder import CutBuilder
 from heptrkx.runs.contract import Contract
+from heptrkx.runs.detector_file import read_detector
 from heptrkx.runs.folder import RunFolder
 from heptrkx.runs.stages import Stages
 from heptrkx.settings.sections import BuildSettings, Config
@@ -22,8 +23,9 @@ def builder_of(
 ) -> GraphBuilder:
     """It makes one graph of each event and uses no truth, whatever training did."""
     if folder.construction.exists():
-        fitted = Stages(folder).fitted()
-        return replace(fitted, settings=fitted.settings.model_copy(update=_WHOLE), threads=threads)
+        fitted, saved = Stages(folder).fitted(), read_detector(folder)
+        fitted = replace(fitted, settings=fitted.settings.model_copy(update=_WHOLE))
+        return replace(fitted, threads=threads, layers=saved.calibration if saved else None)
     contract, settings = folder.manifest().contract, config.build
     if contract.profile and contract.profile.build:
         settings = BuildSettings.from_saved(contract.profile.build)

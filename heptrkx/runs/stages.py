@@ -42,7 +42,7 @@ class Stages:
 
     def save(self, construction: TrainedBuilder, identity: Mapping[str, Any]) -> None:
         saved = {"format": FORMAT, "version": VERSION, "identity": identity}
-        saved |= {"build": construction.settings.model_dump(), **construction.to_json()}
+        saved |= {"build": construction.settings.model_dump(), **construction.saved()}
         with writing_to(self.folder.name):
             self.path.mkdir(exist_ok=True)
             write_text(self.folder.construction, json.dumps(saved) + "\n")
@@ -111,7 +111,9 @@ class Stages:
             if saved["version"] > VERSION:
                 raise InputError(f"{file}: is newer than this heptrkx reads; upgrade heptrkx")
             settings = BuildSettings.from_saved(saved["build"])
-            construction = trained_builder(settings.method).from_json(saved, settings)
+            construction = (
+                trained_builder(settings.method).from_json(saved, settings).with_saved(saved)
+            )
             identity = saved["identity"]
         except InputError:
             raise

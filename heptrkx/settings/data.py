@@ -4,7 +4,7 @@ import math
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Discriminator, Tag, model_validator
+from pydantic import Discriminator, Field, Tag, model_validator
 
 from heptrkx.event.graph import Frame, frame_from
 from heptrkx.settings.values import (
@@ -34,6 +34,8 @@ READING = (
     "noise_id",
     "units",
     "cells",
+    "hit_features",
+    "particle_columns",
 )
 
 
@@ -189,6 +191,10 @@ class DataSettings(Section):
     """Names of the node columns, where the files have none. `auto` finds coordinates among them."""
     columns: ColumnSettings | None = None
     """For a table of hits, each column's name or position from 0, where it is not the key."""
+    hit_features: list[str] = Field([], max_length=16)
+    """Further measured columns of a table of hits for the models, such as `[t]`."""
+    particle_columns: list[str] = Field([])
+    """Columns of the table of particles to give the efficiency by, such as `[isLong, pdg]`."""
     tree: str | None = None
     """The tree or RNTuple of hits in a ROOT file, by its name or path. Null is its only one."""
     noise_id: int | None = None

@@ -325,9 +325,9 @@ class TrainSettings(Section):
 
 
 class TrackSettings(Section):
-    builder: Literal["auto", "components", "junctions", "walk", "layers", "chains", "claims"] = (
-        "auto"
-    )
+    builder: Literal[
+        "auto", "components", "junctions", "walk", "layers", "chains", "claims", "shared"
+    ] = "auto"
     """`auto` is `claims` after `following`, `layers` after `triplets`, `chains` after `learned`."""
     overlap: Amount = 8.0
     """How far apart, in mm, a track's hits on overlapping modules may be. A fit may raise it."""

@@ -48,7 +48,7 @@ METHODS = {  # `auto` takes the first that suits the hits
         {"tracks.builder": "layers", "model.directed": True, "build.pt_target": 0.9},
     ),
     "learned": MethodSpec(
-        f"{_PACKAGE}.learned.builder:LearnedBuilder",
+        f"{_PACKAGE}.learned.following:FollowedBuilder",
         (*_OF_FILTERS, "segment_efficiency", "max_edges_per_hit"),
         {"tracks.builder": "chains", "model.directed": True},
     ),

@@ -176,7 +176,9 @@ def _labelled(scores: Scores, unsound: list[str]) -> Iterator[LabelledEvent]:
         labels, truth = stored.labels(), stored.truth(STEPS)
         position = findings.hits.position if event.signature.coordinates else None
         true = findings.graph.ends[:, labels]
-        problem = truth and problem_with(truth.particle_id, true, position, truth.is_complete)
+        problem = None
+        if truth and truth.shared_with is None:  # only raw truth has shared hits
+            problem = problem_with(truth.particle_id, true, position, truth.is_complete)
         if problem:
             unsound.append(
                 f"the particle ids of {stored.name} cannot be right: {problem}. For edge metrics "

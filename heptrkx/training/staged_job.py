@@ -36,7 +36,7 @@ from heptrkx.runs.manifest import changed_build_settings, result_settings
 from heptrkx.runs.metrics_log import read_metrics
 from heptrkx.runs.naming import folder_for
 from heptrkx.runs.stages import Stages
-from heptrkx.settings.loading import load_config, with_defaults
+from heptrkx.settings.loading import implied_by, load_config, with_defaults
 from heptrkx.settings.recipe import filled
 from heptrkx.settings.sections import Config
 from heptrkx.system.stop_requests import stop_if_requested
@@ -101,6 +101,13 @@ class StagedJob:
             self._build_graphs(construction, identity)
             backend.from_first(stages.folder.upload_first_files)
         log.info("stage: the network")
+        implied = implied_by(self._config.build.method)["tracks.builder"]
+        if (
+            construction.track_builder not in (None, implied)
+            and self._config.tracks.builder == implied
+        ):
+            log.info("its graphs need tracks.builder=%s", construction.track_builder)
+            self._config = load_config(self._config, {"tracks.builder": construction.track_builder})
         if self._config.build.pt_target and not self._config.tracks.particle_min_pt:
             log.info(
                 "track metrics count particles of any pT, though the graphs aim at those above "
@@ -122,6 +129,7 @@ class StagedJob:
             else:
                 method = trained_builder(config.build.method)
                 construction = method.fitted(self._hits.fitting_events, config.build)
+            construction = construction.measured(self._hits.fitting_events)
             stages.save(construction, identity)
             stop_if_requested(has_saved=True)
         self._watchers.log.keep_in(stages.folder.path)

@@ -14,6 +14,7 @@
 
 #include "edges.h"
 #include "filter.h"
+#include "hit_features.h"
 
 namespace heptrkx {
 namespace {
@@ -56,15 +57,17 @@ void sample(const std::vector<Triplet>& triplets, const Choice& choice, Share& s
 }
 
 template <class Source>
-void score(const Source& source, const std::vector<Triplet>& triplets, Filter& filter, float cut,
+void score(const Source& source, const std::vector<Triplet>& triplets, Filter& filter, const Choice& choice,
            Share& share) {
-  alignas(64) Row features[Source::kFeatures];
+  alignas(64) Row features[Source::kFeatures + kOfATriplet * kMostHitFeatures];
   for (size_t first = 0; first < triplets.size(); first += kTile) {
     const int count = std::min<size_t>(kTile, triplets.size() - first);
     source.describe(&triplets[first], count, features);
+    if (const auto* further = choice.features)
+      describe_triplets(*further, &triplets[first], count, features + choice.filter->widths[0] - kOfATriplet * further->count);
     const float* logits = filter.logits(features);
     for (int t = 0; t < count; ++t)
-      if (logits[t] > cut)
+      if (logits[t] > choice.cut)
         share.found.push_back(as_found(triplets[first + t], logits[t], features[kKink][t],
                                        features[kCurvature][t], features[kImpact][t]));
   }
@@ -121,7 +124,7 @@ class Job {
       if (waiting.size() < 32 * kTile && middle + 1 < end) continue;
       if (filter) {
         const size_t start = share.found.size();
-        score(source_, waiting, *filter, choice_.cut, share);
+        score(source_, waiting, *filter, choice_, share);
         keep_best(share.found, start, choice_.most);
       } else {
         sample(waiting, choice_, share);

@@ -82,6 +82,7 @@ typedef struct {
   // much longer than `short_step` point less well, so they are allowed more.
   float along_field, in_all, short_step;
   int32_t most;  // a pair is continued by only so many others, the straightest
+  const bool* is_free;  // of each hit, or null. A triplet needs one that is.
 } heptrkx_neighbours;
 
 typedef struct {
@@ -90,11 +91,20 @@ typedef struct {
   int32_t n_layers;
 } heptrkx_perceptron;
 
+// Further measured columns of the hits. graphs/hit_features.h says what the models get of them.
+typedef struct {
+  const float* values;             // [hits, count], scaled
+  const float* points;             // [hits, 3]
+  const float *slope, *sharpness;  // [count]
+  int32_t count;                   // at most 16
+} heptrkx_hit_features;
+
 // Which triplets a search keeps.
 typedef struct {
   const heptrkx_perceptron* filter;  // those over `cut`, and at most `most` around a middle hit
   float cut;
   int32_t most;
+  const heptrkx_hit_features* features;  // the filter's last inputs, unless this is null
   const int32_t* particle;  // or, without a filter, a share of the fake ones and one of the true
   float shares[2];
   int32_t may_skip;     // middle hits that are too dense to search around, before the search fails
@@ -128,6 +138,21 @@ void heptrkx_helix_features(const heptrkx_helix_event* event, const int32_t* hit
 void heptrkx_general_features(const heptrkx_general_event* event, const int32_t* hits,
                               int64_t count, float* out);
 
+// Writes out[count, 2 * features->count] for pairs[count, 2].
+void heptrkx_pair_features(const heptrkx_hit_features* features, const int32_t* pairs, int64_t count,
+                           float* out);
+
+// From inputs[count, first width] to outputs[count, last width]. Returns a heptrkx_status.
+int32_t heptrkx_apply_perceptron(const heptrkx_perceptron* model, const float* inputs,
+                                 int64_t count, float* outputs);
+
+// For each of aims[count, 6], lists the `most` nearest of places[count, 6] within its reach, the
+// nearest first. The rest of its row is `count` and infinity. The last two values of a hit's aim
+// and place are one point on a circle. Returns a heptrkx_status.
+int32_t heptrkx_find_neighbours(const float* aims, const float* places, const float* reaches,
+                                int32_t count, int32_t most, int32_t threads, int32_t* near,
+                                float* distances);
+
 // Marks the hits of two sure triplets that follow each other. Returns -1 if memory runs out.
 int64_t heptrkx_mark_sure_hits(const heptrkx_triplet* triplets, int64_t count, int32_t n_hits,
                                bool* is_sure);
@@ -152,6 +177,12 @@ void heptrkx_merge_tracks(const heptrkx_track_hit* hits, int64_t n_hits, const i
                           const int64_t* later, int64_t n_edges, int32_t rule, double overlap,
                           int64_t* group);
 
+// Makes a track of each anchor and the hits that it has edges to, which come best first. Joins those
+// that are of one particle. Writes members[count, 2], as a track and a hit, which needs room for
+// 2 * n_edges. Returns that count, or -1 if memory runs out.
+int64_t heptrkx_share_hits(const int64_t* layer, int64_t n_hits, const int64_t* anchors,
+                           const int64_t* claimed, int64_t n_edges, int64_t* members);
+
 // The track fit. Momenta are in GeV and fields in tesla. docs/fitting.md describes the method.
 
 // A cloud is a layer whose hits lie on no thin surface. A tube is a barrel that has no sensors.
@@ -161,6 +192,7 @@ typedef struct {
   int32_t shape;
   uint32_t sectors;         // a bit for each 32nd of phi, from -pi, that it covers
   double at, low, high;     // a barrel's r and its ends in z; or a disk's z and its ends in r
+  float extents[32][2];     // the ends in r of each sector of a disk that lacks some
   double thickness;         // in radiation lengths
   double sigma_u, sigma_v;  // the errors of a hit around the axis, and across that
   double sigma_head_on;     // adds to sigma_v for a track along the normal, which hits few cells
@@ -266,6 +298,7 @@ typedef struct {
   const bool* is_copy;                // of another hit. It is never claimed.
   int32_t n_hits;
   float slack;  // an error that every hit has along each axis, beyond those of its surface
+  bool may_share;  // whether a track may have hits that another has taken
 } heptrkx_placed_event;
 
 typedef struct {
@@ -298,7 +331,7 @@ void heptrkx_take_claims(heptrkx_claims* found, heptrkx_claim* out);
 // A candidate's claims must follow each other. Writes ends[edges, 2] and features[edges, 32], which
 // need room for `count` edges. Returns the number of edges, or -1 if memory runs out.
 int64_t heptrkx_claim_edges(const heptrkx_claim* claims, int64_t count, int32_t n_hits,
-                            int32_t* ends, float* features);
+                            bool may_share, int32_t* ends, float* features);
 
 // Sampling from large graphs. The caller checks all indices.
 

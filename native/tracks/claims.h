@@ -155,7 +155,7 @@ class ClaimMaker {
       else
         open_holes += station.leg.inside;
     const double degrees = 2 * layers - 4 - detector_.bends,
-                 misfit = evidence::misfit(chi2_[0][lane], degrees);
+                 misfit = evidence::misfit(chi2_[0][lane], degrees, detector_.bends);
     const Point direction = lane_of(nodes_[1].reference.direction, lane);
     const float sine = larger(direction.radius(), 1e-3);
 
@@ -176,7 +176,7 @@ class ClaimMaker {
       const double own_chi2 = others_[0][at + 1].chi2[lane],
                    own_degrees = stations[at].n_hits ? 2 : 0;
       const double of_others = evidence::misfit(larger(chi2_[0][lane] - own_chi2, 0.0),
-                                                larger(degrees - own_degrees, 0.0));
+                                                larger(degrees - own_degrees, 0.0), detector_.bends);
       claim_crossing(candidate, at, lane, smaller(misfit, of_others * 1.5), common);
     }
     for (Claim& claim : candidate.claims)
@@ -218,7 +218,7 @@ class ClaimMaker {
       }
       const bool is_taken = hits_.holders[hit.hit].is_taken;
       const float found = crossing.evidence_of(likelihood * station.leg.inside, hit.hit);
-      judged_.push_back({hit, found, evidence::discounted(found, is_taken), float(chi2),
+      judged_.push_back({hit, found, evidence::discounted(found, is_taken, hits_.may_share), float(chi2),
                          chi2_from_beam, float(u * u / one.uu), was_followed});
     };
     judged_.clear();

@@ -91,16 +91,15 @@ inline Points field_at(const Detector& detector, const Points& position) {
   return {part(2) + radial * at.x, part(3) + radial * at.y, part(1)};
 }
 
-inline bool is_in_sectors(const Surface& surface, const Point& at) {
-  if (!~surface.sectors) return true;
-  const double sector = (std::atan2(at.y, at.x) + kPi) * (16 / kPi);
-  return surface.sectors >> int(smaller(sector, 31.0)) & 1;
-}
+inline int sector_of(double phi) { return smaller(larger((phi + kPi) * (16 / kPi), 0.0), 31.0); }
 
 // Whether a surface is there, at a point that has its r or its z.
 inline bool covers(const Surface& surface, const Point& at) {
   const double along = surface.shape == SHAPE_DISK ? at.radius() : at.z;
-  return along >= surface.low && along <= surface.high && is_in_sectors(surface, at);
+  if (!(along >= surface.low && along <= surface.high)) return false;
+  if (!~surface.sectors) return true;
+  const int sector = sector_of(quick_angle(at.y, at.x));
+  return (surface.sectors >> sector & 1) && along >= surface.extents[sector][0] && along <= surface.extents[sector][1];
 }
 
 // Returns the point towards which the strips run at a hit on a disk. Modules that overlap are told

@@ -13,10 +13,12 @@ struct Least {
   float free, taken;
 };
 
-// How many times the usual variances a track has, as a slow proton does, by its chi2 so far.
-inline double misfit(double chi2, double degrees) {
-  constexpr double kPriorDegrees = 4, kLeast = 0.6, kMost = 25;
-  return smaller(larger((kPriorDegrees + chi2) / (kPriorDegrees + degrees), kLeast), kMost);
+// How many times the usual variances a track has, by its chi2 so far. A slow proton has several
+// times more. Without a field, which would tell the momentum, a soft particle has hundreds.
+inline double misfit(double chi2, double degrees, bool bends) {
+  constexpr double kLeast = 0.6;
+  const double prior = bends ? 4 : 2;
+  return smaller(larger((prior + chi2) / (prior + degrees), kLeast), bends ? 25.0 : 2000.0);
 }
 
 // The density of a residual, by Student's distribution with six degrees of freedom.
@@ -33,9 +35,9 @@ inline float chi2_at(float share, double misfit) {
 // `inside` is the chance that the surface covers the place.
 inline float of_hole(float inside) { return quick_log(1 - 0.96f * inside); }
 
-// Another track's hit is at best a little better than a hole.
-inline float discounted(float evidence, bool is_taken) {
-  return is_taken ? smaller(evidence - 4, -1.5f) : evidence;
+// Another track's hit is at best a little better than a hole, unless hits may be shared.
+inline float discounted(float evidence, bool is_taken, bool may_share) {
+  return is_taken ? smaller(evidence - 4, may_share ? 0.5f : -1.5f) : evidence;
 }
 
 }  // namespace heptrkx::evidence

@@ -153,7 +153,7 @@ class Follower {
     const bool is_in_seed = parent.seed_hits < 3;
     const int32_t next = is_in_seed ? starts_[parent.start].hits[parent.seed_hits] : -1;
     const bool is_at_seed = is_in_seed && hits_.hits[next].surface == parent.at.leg.surface;
-    const double misfit = evidence::misfit(parent.chi2, parent.degrees);
+    const double misfit = evidence::misfit(parent.chi2, parent.degrees, detector_.bends);
     matches_.clear();
     if (parent.seed_hits + is_at_seed == 3) find_matches(parent, crossing, misfit);
     if (is_at_seed) {
@@ -181,7 +181,7 @@ class Follower {
               Residual(branch, none, offset).likelihood(misfit) * branch.at.leg.inside;
           const bool is_taken = hits_.holders[offset.hit].is_taken;
           matches_.push_back({offset, evidence::discounted(
-                                          crossing.evidence_of(likelihood, offset.hit), is_taken)});
+                                          crossing.evidence_of(likelihood, offset.hit), is_taken, hits_.may_share)});
         });
     std::sort(matches_.begin(), matches_.end(), [](const Match& a, const Match& b) {
       return a.evidence != b.evidence ? a.evidence > b.evidence : a.offset.hit < b.offset.hit;
@@ -234,10 +234,11 @@ class Follower {
     double deviation[kParameters] = {};
     const Residual residual(child, deviation, first.offset);
     take(child, deviation, first.offset, residual);
-    child.score += first.evidence, child.chi2 += smaller(residual.chi2, kMostChi2 * misfit);
-    child.degrees += child.seed_hits == 3 ? 2 : child.seed_hits == 2;
+    const bool is_in_seed = child.seed_hits < 3;
+    child.score += first.evidence, child.chi2 += is_in_seed && !detector_.bends ? residual.chi2 : smaller(residual.chi2, kMostChi2 * misfit);
+    child.degrees += !is_in_seed ? 2 : child.seed_hits == 2 ? 2 - detector_.bends : 0;
     child.seed_hits += child.seed_hits < 3;
-    const bool is_borrowed = hits_.holders[first.offset.hit].is_taken;
+    const bool is_borrowed = !hits_.may_share && hits_.holders[first.offset.hit].is_taken;
     for (Match& other : matches_) {
       const int32_t hit = other.offset.hit, *own = child.at.hits;
       const auto excludes = [&](int32_t each) {

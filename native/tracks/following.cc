@@ -115,6 +115,7 @@ class Rounds {
 
   Rounds(const PlacedHits& hits, heptrkx_holder* holders, int32_t first_number, int32_t threads)
       : navigator_(hits),
+        may_share_(hits.may_share),
         holders_(holders),
         number_(first_number),
         round_of_(hits.n_hits),
@@ -133,6 +134,7 @@ class Rounds {
 
  private:
   const Navigator navigator_;
+  const bool may_share_;
   heptrkx_holder* holders_;
   int32_t number_, round_ = 0;
   std::vector<int32_t> round_of_;  // the last in which each hit was in a seed
@@ -149,7 +151,7 @@ class Rounds {
       const heptrkx_holder &one = holders_[a], &two = holders_[b], &three = holders_[c];
       const bool is_known =
           one.candidate >= 0 && one.candidate == two.candidate && one.candidate == three.candidate;
-      if (is_known || one.is_taken || two.is_taken || three.is_taken) continue;
+      if (is_known || one.is_taken + two.is_taken + three.is_taken > 2 * may_share_) continue;
       if (round_of_[a] == round_ || round_of_[b] == round_ || round_of_[c] == round_)
         waiting_.push_back(queue[next]);
       else
@@ -198,7 +200,7 @@ class Rounds {
       }
       const int taken = count_taken(*candidate), lost = taken - taken_before;
       const float score = candidate->score - kLostHit * lost;
-      if (chosen - taken < 2 || of_one == chosen || score < kLeastScore) continue;
+      if (chosen - taken < 2 - may_share_ || of_one == chosen || score < kLeastScore) continue;
       const bool is_sure = score > kSureScore && chosen - taken >= 3 && 2 * lost < chosen;
       for (Claim& claim : candidate->claims) {
         heptrkx_holder& own = holders_[claim.hit];

@@ -52,10 +52,14 @@ class Navigator {
       const Lanes inside = lower(along - group.low, group.high - along) / margin;
       uint32_t bits = at_most(Lanes{} + 1e-3f, path) & at_most(path, Lanes{} + float(leg.path)) &
                       at_most(Lanes{} - 1, inside) & ((1u << group.count) - 1);
-      for (; bits; bits &= bits - 1)
-        if (const int lane = __builtin_ctz(bits); path[lane] < leg.path)
-          leg = {int32_t(group.number[lane]), path[lane],
-                 smaller(larger(0.4f + 0.7f * inside[lane], 0.05f), 1.f)};
+      for (; bits; bits &= bits - 1) {
+        const int lane = __builtin_ctz(bits);
+        if (!(path[lane] < leg.path)) continue;
+        const Surface& surface = detector_.surfaces[int32_t(group.number[lane])];
+        const float chance = !~surface.sectors ? chance_of(inside[lane])
+                                               : chance_in_sectors(surface, p + (t + bending * (path[lane] / 2)) * path[lane], along[lane], margin[lane]);
+        if (chance > 0) leg = {int32_t(group.number[lane]), path[lane], chance};
+      }
     };
     for (const Group& group : groups_[SHAPE_BARREL]) {
       // In w = tan(rate * path / 2) * 2 / rate, the distance from the axis gives a quadratic.
@@ -75,10 +79,6 @@ class Navigator {
       const Lanes r = root(r2 + chord * (2 * outwards * cosine + curving * chord));
       choose(group, path, r, Lanes{} + float(t.length() / std::fabs(rise)));
     }
-    if (leg.surface >= 0 && ~detector_.surfaces[leg.surface].sectors &&
-        !is_in_sectors(detector_.surfaces[leg.surface],
-                       position + (direction + bending * (leg.path / 2)) * leg.path))
-      leg.inside = 0.05f;
     return leg;
   }
 
@@ -94,6 +94,21 @@ class Navigator {
   const Detector& detector_;
   double innermost_ = INFINITY;   // the least r of any surface
   std::vector<Group> groups_[2];  // of barrels, and of disks
+
+  // For a place that is so many margins inside a surface's edge.
+  static float chance_of(float inside) { return smaller(larger(0.4f + 0.7f * inside, 0.05f), 1.f); }
+
+  // It is 0 where neither the place's own sector nor the nearer of its neighbours reaches.
+  static float chance_in_sectors(const Surface& surface, const Point& at, float along, float margin) {
+    const float phi = quick_angle(at.y, at.x), turn = kPi / 32;
+    float sum = 0;
+    for (const float side : {phi - turn, phi + turn}) {
+      const int sector = sector_of(side + (side < -kPi ? 2 * kPi : side > kPi ? -2 * kPi : 0));
+      const float inside = smaller(along - surface.extents[sector][0], surface.extents[sector][1] - along) / margin;
+      if ((surface.sectors >> sector & 1) && inside >= -1) sum += chance_of(inside) / 2;
+    }
+    return sum;
+  }
 
   // Within 2e-4, by halving the angle twice.
   static Lanes arc_tangent(Lanes x) {

@@ -11,16 +11,6 @@ namespace heptrkx {
 
 using Spread = EllipseOf<double>;
 
-// Within 0.002 radians.
-inline float quick_angle(float y, float x) {
-  const float least = smaller(std::fabs(x), std::fabs(y)),
-              most = larger(std::fabs(x), std::fabs(y));
-  const float t = least / (most + 1e-30f),
-              within = t * (0.7854f + (1 - t) * (0.2447f + 0.0663f * t));
-  const float turned = std::fabs(y) > std::fabs(x) ? float(kPi / 2) - within : within;
-  return std::copysign(x < 0 ? float(kPi) - turned : turned, y);
-}
-
 struct SurfaceHits {
   static constexpr int kBands = 32;  // along a barrel, or outwards on a disk
 
@@ -86,7 +76,7 @@ struct PlacedHits : heptrkx_placed_event {
     std::partial_sum(own.bin_starts.begin(), own.bin_starts.end(), own.bin_starts.begin());
     for (int band = 0; band < own.kBands; ++band) {
       const float r = is_disk ? surface.low + (band + 0.5) / own.bands_per_mm : surface.at;
-      const float per_area = own.bands_per_mm / (2 * kPi * r);
+      const float per_area = own.bands_per_mm / (kPi / 16 * larger(__builtin_popcount(surface.sectors), 1) * r);
       for (float* each : {own.density, own.free_density}) each[band] = (each[band] + 1) * per_area;
     }
   }

@@ -57,6 +57,16 @@ T absolute(T a) {
   return a < 0 ? -a : a;
 }
 
+// Within 0.002 radians.
+inline float quick_angle(float y, float x) {
+  const float least = smaller(std::fabs(x), std::fabs(y)),
+              most = larger(std::fabs(x), std::fabs(y));
+  const float t = least / (most + 1e-30f),
+              within = t * (0.7854f + (1 - t) * (0.2447f + 0.0663f * t));
+  const float turned = std::fabs(y) > std::fabs(x) ? float(kPi / 2) - within : within;
+  return std::copysign(x < 0 ? float(kPi) - turned : turned, y);
+}
+
 template <class T>
 struct Vector {
   T x, y, z;

@@ -11,7 +11,7 @@ import numpy as np
 from heptrkx.data.hits.acts_ids import geometry_id_of, packed_barcodes
 from heptrkx.data.hits.acts_sensors import detectors_beside, positions_of
 from heptrkx.data.hits.plain_table import event_name, hits_of
-from heptrkx.data.hits.raw_event import RawEvent, Table, with_truth
+from heptrkx.data.hits.raw_event import RawEvent, Table, check_unique, with_truth
 from heptrkx.data.ingest import Input
 from heptrkx.data.tables.columns import Columns, Wanted
 from heptrkx.data.tables.events import Event, EventLookup, events_of
@@ -69,7 +69,8 @@ def read(source: Input, settings: DataSettings) -> Iterator[RawEvent]:
                 if name == "measurements":
                     on_sensors = columns | {"geometry_id": geometry_id_of(columns)}
                     columns = columns | positions_of(on_sensors, "xyz", detectors, _UNPLACEABLE)
-                event, own = hits_of(event_name(source, event_id), columns, settings)
+                event, own, _ = hits_of(event_name(source, event_id), columns, settings)
+                check_unique("hit_id", own["hit_id"])
                 if _CLUSTER[0] in own and own["charge"].any():
                     clusters = np.stack([own[key] for key in _CLUSTER], axis=1, dtype=np.float32)
                     event = event.with_clusters(clusters)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -60,19 +61,22 @@ def open_hits(data: DataSource, settings: DataSettings, key: str) -> Dataset:
 def read_event(dataset: Dataset, at: int) -> tuple[Hits, Truth]:
     graph = dataset.read(at)
     r, phi, z = graph.nodes[:, :3].T.astype(np.float64)
-    clusters, columns = graph.nodes[:, 3:], graph.node_columns
+    clusters, features, columns = graph.nodes[:, 3:6], graph.nodes[:, 6:], graph.node_columns
     ids = columns["layer"], columns["hit_id"], columns.get("module_id")
     hits = Hits(r, phi, z, *ids, clusters if clusters.any() else None, graph.name)
-    return hits, Truth(columns["particle_id"], graph.particle_columns, columns.get("weight"))
+    if features.shape[1]:
+        hits = replace(hits, features=features)
+    return hits, Truth.of_columns(columns.get, graph.particle_columns)
 
 
 def _without_edges(hits: Hits, truth: Truth | None, _: Report) -> Iterator[EventGraph]:
     if truth is None:
         raise InputError(f"{hits.name} has no truth, which training needs")
     clusters = np.zeros((len(hits), 3)) if hits.clusters is None else hits.clusters
-    nodes, none = np.column_stack([*hits.position, clusters]), np.zeros(0, int)
+    features = () if hits.features is None else hits.features.T
+    nodes, none = np.column_stack([*hits.position, clusters, *features]), np.zeros(0, int)
     columns = {"hit_id": hits.hit_id, "layer": hits.layer, "module_id": hits.module_id}
-    columns |= {"particle_id": truth.particle_id, "weight": truth.weight}
+    columns |= truth.columns()
     known = {name: values for name, values in columns.items() if values is not None}
     yield EventGraph(
         nodes, none, none, name=hits.name, node_columns=known, particle_columns=truth.particles

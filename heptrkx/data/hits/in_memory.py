@@ -21,21 +21,23 @@ _NAME = "the hits"
 
 
 def hits_from(hits: Any, cells: Any, settings: DataSettings) -> tuple[Hits, np.ndarray, int]:
-    """Return one event without its truth, bool [N] which rows have a position and are in it, and
-    its event_id or 0."""
+    """Return one event without its truth, [N] the hit that each row is or -1 if it has no
+    position, and the event_id or 0."""
     with about("hits"):
         wanted = columns_among([tidy_name(x) for x, _ in _columns(hits)], settings, False)
         table = _table(hits, wanted._replace(usual=("layer_id",)))
         if len(events := np.unique(table.get("event_id", []))) > 1:
             raise InputError(f"has {len(events)} values of event_id; give one event at a time")
-        event, _ = plain_table.hits_of(_NAME, table, settings)
+        event, _, of_placed = plain_table.hits_of(_NAME, table, settings)
         if problem := units_problem(event, settings):
             raise InputError(problem)
     if cells is not None:
         with about("cells"):
             clusters = clusters_of([_table(cells, cell_columns("ch"))], event.hits.hit_id)
         event = event.with_clusters(clusters)
-    return event.hits, ~np.isnan(table["z"]), int(events.sum())
+    row_hits = np.full(len(table["z"]), -1)
+    row_hits[~np.isnan(table["z"])] = of_placed
+    return event.hits, row_hits, int(events.sum())
 
 
 @contextmanager

@@ -9,7 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from heptrkx.data.hits.raw_event import RawEvent, Table, event_of, placed_rows
-from heptrkx.data.hits.table_columns import RUN, columns_among, has_positions, header_names
+from heptrkx.data.hits.shared_hits import first_rows
+from heptrkx.data.hits.table_columns import (
+    RUN,
+    columns_among,
+    feature_keys,
+    has_positions,
+    header_names,
+)
 from heptrkx.data.hits.table_truth import ParticleTable, particle_trees, with_table_truth
 from heptrkx.data.hits.unnamed_events import refuse_unnamed_events
 from heptrkx.data.ingest import Input
@@ -61,15 +68,17 @@ def read(source: Input, settings: DataSettings) -> Iterator[RawEvent]:
         events = events_of(table, wanted, may_read_twice=not is_text(source.path))
         for event_id, columns in stack.enter_context(closing(events)):
             with nullcontext() if event_id is None else about(f"event {event_id}"):
-                event, own = hits_of(event_name(source, event_id), columns, settings)
+                event, own, hit = hits_of(event_name(source, event_id), columns, settings)
                 if "particle_id" in own:
                     listed = particles.of(event_id, own["particle_id"]) if particles else None
-                    event = with_table_truth(event, own, listed, settings)
+                    event = with_table_truth(event, own, hit, listed, settings)
             yield event
 
 
-def hits_of(name: str, columns: Table, settings: DataSettings) -> tuple[RawEvent, Table]:
-    """Return the event without truth, and the columns of the hits that it keeps."""
+def hits_of(
+    name: str, columns: Table, settings: DataSettings
+) -> tuple[RawEvent, Table, np.ndarray]:
+    """Return the event without truth, the rows that have a position, and the hit that each is."""
     if len(runs := np.unique(columns.get(RUN, []))) > 1:
         raise InputError(
             f"has hits of runs {runs[0]:.0f} and {runs[1]:.0f}, so this id is of several events. "
@@ -80,8 +89,13 @@ def hits_of(name: str, columns: Table, settings: DataSettings) -> tuple[RawEvent
     columns = {"hit_id": np.arange(len(placed)), **columns}
     if not placed.all():
         columns = {key: values[placed] for key, values in columns.items()}
-    event = event_of(name, columns, settings.units, remedy)
-    return RawEvent(replace(event.hits, unplaced=int((~placed).sum()))), columns
+    first = first_rows(columns, remedy)
+    is_first = first == np.arange(len(first))
+    of_hits = columns if is_first.all() else {key: x[is_first] for key, x in columns.items()}
+    hits = replace(event_of(name, of_hits, settings.units).hits, unplaced=int((~placed).sum()))
+    if keys := feature_keys(settings):
+        hits = replace(hits, features=np.column_stack([of_hits[key] for key in keys]))
+    return RawEvent(hits), columns, (np.cumsum(is_first) - 1)[first]
 
 
 def event_name(source: Input, event_id: int | None) -> str:

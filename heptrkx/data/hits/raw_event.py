@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from heptrkx.data.hits.shared_hits import particles_of_hits
 from heptrkx.data.hits.trackml_layers import layer_number
 from heptrkx.data.indexing import rows_of
 from heptrkx.data.tables.columns import check_row_count
@@ -14,7 +15,7 @@ from heptrkx.errors import InputError
 from heptrkx.event.geometry import pseudorapidity, wrap
 from heptrkx.event.graph import NOISE
 from heptrkx.event.hits import NO_LAYER, Hits
-from heptrkx.event.truth import Truth
+from heptrkx.event.truth import BY, Truth
 from heptrkx.settings.data import UnitSettings
 
 log = logging.getLogger(__name__)
@@ -35,13 +36,13 @@ class RawEvent(NamedTuple):
         return self._replace(hits=dataclasses.replace(self.hits, clusters=clusters))
 
 
-def event_of(name: str, table: Table, units: UnitSettings, remedy: str = "") -> RawEvent:
+def event_of(name: str, table: Table, units: UnitSettings) -> RawEvent:
     """From `z` with `x` and `y` or with `r` and `phi`, and any of `hit_id`, `volume_id`,
     `layer_id` and `module_id`."""
     z = table["z"] * units.to_mm
     check_row_count(len(z))
     if "hit_id" in table:
-        check_unique("hit_id", table["hit_id"], remedy)
+        check_unique("hit_id", table["hit_id"])
     if "layer_id" in table:
         layer = layer_number(table.get("volume_id", 0), table["layer_id"])
     else:
@@ -82,22 +83,26 @@ def with_truth(
     listed: Table | None = None,
     at_hits: Table | None = None,
     weight: np.ndarray | None = None,
+    row_hits: np.ndarray | None = None,
 ) -> RawEvent:
     """With each hit's particle, and a table of those and of any others that are `listed`.
 
     Args:
         listed: `particle_id`, and any of OF_PARTICLES.
         at_hits: any of OF_PARTICLES at each hit. A particle that is not listed gets its first's.
+        row_hits: the hit of each row of those arrays, if a hit may have several.
     """
+    row_hits = np.arange(len(particle_id)) if row_hits is None else row_hits
     ids = np.unique(particle_id)
     if listed is not None:
         check_unique("particle_id", listed["particle_id"])
         ids = np.union1d(ids, listed["particle_id"])
     ids = ids[ids != NOISE]
-    known = {name: np.full(len(ids), np.nan) for name in OF_PARTICLES}
+    users = [name for name in listed or () if name.startswith(BY)]
+    known = {name: np.full(len(ids), np.nan) for name in (*OF_PARTICLES, *users)}
     has_turned = np.zeros(len(ids), bool)
     if at_hits is not None:
-        inner_first = np.argsort(np.hypot(event.hits.r, event.hits.z))
+        inner_first = np.argsort(np.hypot(event.hits.r, event.hits.z)[row_hits])
         _, first = np.unique(particle_id[inner_first], return_index=True)
         first_hits = {name: values[inner_first[first]] for name, values in at_hits.items()}
         _fill(known, ids, first_hits | {"particle_id": particle_id[inner_first[first]]})
@@ -111,7 +116,7 @@ def with_truth(
         has_turned &= ~np.isin(ids, listed["particle_id"] if "px" in listed else [])
     vz, unknown = known["vz"] * units.to_mm, np.isnan(known["vz"])
     vz[unknown] = 0 if unknown.all() else np.median(vz[~unknown])
-    particles = {"particle_id": ids, "vz": vz}
+    particles = {"particle_id": ids, "vz": vz} | {name: known[name] for name in users}
     given = {*(listed or ()), *(at_hits or ())}
     if "pt" in given or {"px", "py"} <= given:
         pt = np.where(np.isnan(known["pt"]), np.hypot(known["px"], known["py"]), known["pt"])
@@ -128,7 +133,10 @@ def with_truth(
         particles |= {x: np.where(unknown, np.nan, known[x] * units.to_mm) for x in ("vx", "vy")}
     if "q" in given:
         particles["q"] = known["q"]
-    return event._replace(truth=Truth(particle_id, particles, weight))
+    first, others = particles_of_hits(particle_id, row_hits, event.hits.hit_id)
+    if weight is not None and others is not None:
+        weight = np.bincount(row_hits, weight) / np.bincount(row_hits)
+    return event._replace(truth=Truth(first, particles, weight, shared_with=others))
 
 
 def _fill(known: dict[str, np.ndarray], ids: np.ndarray, table: Table) -> None:
@@ -137,9 +145,9 @@ def _fill(known: dict[str, np.ndarray], ids: np.ndarray, table: Table) -> None:
         known[name][rows[rows >= 0]] = table[name][rows >= 0]
 
 
-def check_unique(name: str, values: np.ndarray, remedy: str = "") -> None:
+def check_unique(name: str, values: np.ndarray) -> None:
     if (values[1:] > values[:-1]).all():
         return
     distinct, counts = np.unique(values, return_counts=True)
     if (counts > 1).any():
-        raise InputError(f"{name} {distinct[counts.argmax()]} appears more than once{remedy}")
+        raise InputError(f"{name} {distinct[counts.argmax()]} appears more than once")

@@ -14,6 +14,7 @@ from heptrkx.data.ingest import Input
 from heptrkx.data.messages import held_messages
 from heptrkx.data.sources import entries_of, holds_graphs, label_of, matches_of
 from heptrkx.errors import InputError
+from heptrkx.event.truth import BY
 from heptrkx.settings.data import DataSettings
 from heptrkx.settings.values import DataSource
 
@@ -53,7 +54,15 @@ class RawData(NamedTuple):
         return next(reader for reader in READERS if self.format == reader.NAME)
 
     def read(self, source: Input, settings: DataSettings) -> Iterator[RawEvent]:
-        events = self._reader.read(source, settings)
+        if settings.hit_features and self._reader is not plain_table:
+            raise InputError(
+                f"{source.path}: data.hit_features needs a table of hits, and this is read as "
+                f"{self.format}"
+            )
+        if settings.particle_columns and source.with_truth:
+            events = _with_users_columns(self._reader.read(source, settings), source)
+        else:
+            events = self._reader.read(source, settings)
         if self._reader in (trackml, plain_table):  # ACTS's own files are in GeV
             events = in_gev(events, settings)
         return map(with_official_weights, events)
@@ -96,6 +105,17 @@ class RawData(NamedTuple):
             unwanted = set(_of_kinds(each.files, kinds)) - {each.path}
             inputs.append(each._replace(files=[x for x in each.files if x not in unwanted]))
         return self._replace(inputs=inputs)
+
+
+def _with_users_columns(events: Iterator[RawEvent], source: Input) -> Iterator[RawEvent]:
+    for event in events:
+        truth = event.truth
+        if truth and truth.n_particles and not any(x.startswith(BY) for x in truth.particles):
+            raise InputError(
+                f"{source.path}: data.particle_columns needs a plain table of hits, with a table "
+                "of particles beside it"
+            )
+        yield event
 
 
 def _of_kinds(paths: Sequence[Path], kinds: Collection[str]) -> list[Path]:

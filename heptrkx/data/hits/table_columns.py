@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from heptrkx.data.hits.raw_event import OF_PARTICLES
-from heptrkx.data.tables.columns import Wanted
+from heptrkx.data.tables.columns import Wanted, tidy_name
+from heptrkx.errors import InputError
 from heptrkx.settings.data import ColumnSettings, DataSettings
 
 EVENT_NAMES = (
@@ -34,7 +35,24 @@ def wanted_columns(settings: DataSettings) -> Wanted:
     given = settings.columns.model_dump(exclude_none=True) if settings.columns else {}
     usual = ("event_id", "layer_id", "particle_id")
     with_gaps = [key for key, kind in _KINDS.items() if kind is float]
-    return Wanted(_KINDS, (), given, _REMEDY, usual, ALIASES, with_gaps, POSITIONS)
+    features = dict(zip(feature_keys(settings), settings.hit_features, strict=True))
+    kinds = _KINDS | dict.fromkeys(features, float)
+    return Wanted(kinds, (), given | features, _REMEDY, usual, ALIASES, with_gaps, POSITIONS)
+
+
+def feature_keys(settings: DataSettings) -> list[str]:
+    """No feature may be the truth, or the model would be given what it is to find."""
+    truth = _truth_names(settings)
+    if leaked := [name for name in settings.hit_features if tidy_name(name) in truth]:
+        raise InputError(f"data.hit_features names {leaked[0]}, which is truth and not measured")
+    return [f"data.hit_features[{at}]" for at in range(len(settings.hit_features))]
+
+
+def _truth_names(settings: DataSettings) -> set[str]:
+    """The names of the columns that say which particle a hit is of, or how that moves."""
+    given = settings.columns.model_dump(exclude_none=True) if settings.columns else {}
+    keys = {*TRUTH} - {"q", "weight"}  # which may as well name a cluster's charge
+    return Wanted(_KINDS, (), given, aliases=ALIASES).names(keys)
 
 
 def header_names(settings: DataSettings) -> set[str]:

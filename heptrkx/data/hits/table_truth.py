@@ -1,6 +1,7 @@
 """The truth of a table of hits: on its own rows, or in a table of particles beside it."""
 
 import logging
+import re
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -8,11 +9,12 @@ import numpy as np
 
 from heptrkx.data.hits.raw_event import OF_PARTICLES, RawEvent, Table, with_truth
 from heptrkx.data.hits.table_columns import EVENT_NAMES, wanted_columns
-from heptrkx.data.tables.columns import Wanted
+from heptrkx.data.tables.columns import Wanted, tidy_name
 from heptrkx.data.tables.events import EventLookup, events_of
 from heptrkx.data.tables.opening import chosen_tree, is_root, is_text, open_table
 from heptrkx.errors import InputError, about
 from heptrkx.event.graph import NOISE
+from heptrkx.event.truth import BY
 from heptrkx.settings.data import DataSettings
 
 log = logging.getLogger(__name__)
@@ -55,6 +57,15 @@ class ParticleTable(ExitStack):
             wanted = wanted._replace(given={key: given[key] for key in named})
             # A column that the user has named on the hits' rows wins over one found by its name.
             wanted = wanted.only(_KINDS.keys() - (given.keys() - named & {*OF_PARTICLES}))
+            users = {BY + re.sub(r"\W", "_", name): name for name in settings.particle_columns}
+            self._users = {key: _alias_of(name, wanted) for key, name in users.items()}
+            unread = {key: users[key] for key, alias in self._users.items() if not alias}
+            wanted = wanted._replace(
+                kinds={**wanted.kinds, **dict.fromkeys(unread, float)},
+                given={**wanted.given, **unread},
+                required=[*wanted.required, *filter(None, self._users.values())],
+                with_gaps=[*wanted.with_gaps, *unread],
+            )
             self.keys = named & {*OF_PARTICLES}  # which the table of hits then need not have
             events = events_of(table, wanted, may_read_twice=not is_text(path))
             self._events = self.enter_context(EventLookup(events))
@@ -68,14 +79,24 @@ class ParticleTable(ExitStack):
                 if (with_hits > 0).any():
                     raise InputError(f"have no event {event_id}, which the hits have")
                 return {"particle_id": np.zeros(0, int)}
+        listed = {**listed, **{key: listed[alias] for key, alias in self._users.items() if alias}}
         if event_id is None or not self._events.serves_every_event:
             return listed
         rows = np.isin(listed["particle_id"], with_hits)
         return {key: values[rows] for key, values in listed.items()}
 
 
+def _alias_of(name: str, wanted: Wanted) -> str | None:
+    """Return the key under which a column is read in any case, if there is one."""
+    return next((key for key in wanted.kinds if tidy_name(name) in wanted.names([key])), None)
+
+
 def with_table_truth(
-    event: RawEvent, columns: Table, listed: Table | None, settings: DataSettings
+    event: RawEvent,
+    columns: Table,
+    row_hits: np.ndarray,
+    listed: Table | None,
+    settings: DataSettings,
 ) -> RawEvent:
     ids = _with_noise(columns["particle_id"], listed, settings.noise_id)
     if listed is not None and settings.noise_id is not None:
@@ -85,7 +106,7 @@ def with_table_truth(
         log.info("q is not a whole number, so it is not read as the particles' charge")
         del at_hits["q"]
     weight = np.nan_to_num(columns["weight"]) if "weight" in columns else None
-    return with_truth(event, ids, settings.units, listed, at_hits or None, weight)
+    return with_truth(event, ids, settings.units, listed, at_hits or None, weight, row_hits)
 
 
 def _with_noise(ids: np.ndarray, listed: Table | None, noise_id: int | None) -> np.ndarray:

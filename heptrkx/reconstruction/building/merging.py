@@ -14,8 +14,10 @@ chains: taken in order, the hits fall into crossings, whose hits are each close 
 
 import numpy as np
 
+from heptrkx.data.indexing import chained
 from heptrkx.event.geometry import cartesian
 from heptrkx.event.graph import EventGraph
+from heptrkx.event.tracks import Tracks
 from heptrkx.reconstruction.node_order import NodeOrder
 from heptrkx.settings.sections import TrackSettings
 from heptrkx.system import native
@@ -47,3 +49,26 @@ def merge_along_edges(
     edges, rule = (earlier, later, len(later)), native.names("rule").index(settings.builder)
     native.call("merge_tracks", hits, len(hits), *edges, rule, overlap, group)
     return group[place], is_original
+
+
+def share_hits(
+    ends: np.ndarray, graph: EventGraph, order: NodeOrder, settings: TrackSettings
+) -> Tracks:
+    """Make a track of each sender and its receivers. The arguments are as above."""
+    assert order.position is not None
+    layer, members = (
+        graph.node_columns["layer"][order.nodes],
+        np.empty((2 * ends.shape[1], 2), np.int64),
+    )
+    anchors, claimed = np.ascontiguousarray(ends, np.int64)
+    given = layer.astype(np.int64), len(layer), anchors, claimed, len(claimed)
+    if (count := native.call("share_hits", *given, members)) < 0:
+        raise MemoryError
+    track, hit = members[:count].T
+    is_kept = np.bincount(track)[track] >= settings.min_hits
+    is_copy = np.append(False, ~np.diff(order.position).any(axis=0))[: len(layer)]
+    place = np.cumsum(~is_copy) - 1
+    track, _, hit = chained(
+        np.stack([track, place[hit]])[:, is_kept], np.stack([place, np.arange(len(place))])
+    )
+    return Tracks(len(layer), hit, np.append(np.flatnonzero(np.diff(track, prepend=-1)), len(hit)))

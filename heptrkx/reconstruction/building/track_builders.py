@@ -4,6 +4,7 @@ components: all of them.
 junctions: only those that are their inner hit's one way out and their outer hit's one way in.
 walk: from the best edge down, each that leaves every hit with at most one way in and one way out.
 layers, chains, claims: from the best edge down, each that obeys that rule of merging.py.
+shared: all of them, as the claims of their senders. A hit may so be on several tracks.
 """
 
 from dataclasses import replace
@@ -14,7 +15,7 @@ from scipy.special import logit
 from heptrkx.data.indexing import components, order_by
 from heptrkx.errors import InputError
 from heptrkx.event.tracks import Tracks
-from heptrkx.reconstruction.building.merging import RULES, merge_along_edges
+from heptrkx.reconstruction.building.merging import RULES, merge_along_edges, share_hits
 from heptrkx.reconstruction.findings import Findings
 from heptrkx.settings.sections import TrackSettings
 
@@ -24,24 +25,35 @@ def build_tracks(findings: Findings, settings: TrackSettings) -> Findings:
     graph, order = findings.graph, findings.order
     above = findings.logits > logit(settings.score_cut)
     ends, scores = np.stack([graph.senders[above], graph.receivers[above]]), findings.logits[above]
-    if order.is_known:
-        rank = np.empty_like(order.nodes)
-        rank[order.nodes] = np.arange(len(rank))
-        one, other = rank[ends]
-        ends = np.stack([np.minimum(one, other), np.maximum(one, other)])
-    if settings.builder in RULES:
-        check_builder(settings, order.position is not None, findings.hits.has_layers, graph.name)
-        best_first = ends[:, order_by(-scores, *ends[::-1])]
-        groups, is_counted = merge_along_edges(best_first, graph, order, settings)
+    check_builder(settings, order.position is not None, findings.hits.has_layers, graph.name)
+    rank = np.empty_like(order.nodes)
+    rank[order.nodes] = np.arange(len(rank))
+    if settings.builder == "shared":
+        new = share_hits(rank[ends][:, order_by(-scores, *rank[ends])], graph, order, settings)
     else:
-        kept = _EDGE_CHOICES[settings.builder](ends, scores)
-        groups, is_counted = components(kept, graph.n_nodes), None
-    is_track = np.bincount(groups, is_counted) >= settings.min_hits
-    new = Tracks.from_ids((np.cumsum(is_track) * is_track)[groups])
+        one, other = rank[ends]
+        ends = (
+            np.stack([np.minimum(one, other), np.maximum(one, other)]) if order.is_known else ends
+        )
+        new = _apart(ends, scores, findings, settings)
     new = Tracks(len(findings.hits), findings.graph_hits[order.nodes[new.hits]], new.offsets)
     tracks, free = findings.tracks.joined(new), np.ones(len(findings.hits), bool)
     free[tracks.hits] = False
     return replace(findings, tracks=tracks, free=free)
+
+
+def _apart(
+    ends: np.ndarray, scores: np.ndarray, findings: Findings, settings: TrackSettings
+) -> Tracks:
+    """Make tracks that share no hit. Hits are numbered by their place in the findings' order."""
+    if settings.builder in RULES:
+        best_first = ends[:, order_by(-scores, *ends[::-1])]
+        groups, is_counted = merge_along_edges(best_first, findings.graph, findings.order, settings)
+    else:
+        kept = _EDGE_CHOICES[settings.builder](ends, scores)
+        groups, is_counted = components(kept, findings.graph.n_nodes), None
+    is_track = np.bincount(groups, is_counted) >= settings.min_hits
+    return Tracks.from_ids((np.cumsum(is_track) * is_track)[groups])
 
 
 def check_builder(
@@ -49,7 +61,9 @@ def check_builder(
 ) -> None:
     """Refuse a builder that needs what the hits of the event or data called `name` lack."""
     by_layers = settings.builder != "chains"
-    if settings.builder in RULES and not (has_positions and (has_layers or not by_layers)):
+    if settings.builder in (*RULES, "shared") and not (
+        has_positions and (has_layers or not by_layers)
+    ):
         raise InputError(
             f"{name}: tracks.builder={settings.builder} needs each hit's position"
             f"{' and layer' * by_layers}. data.coordinates says where positions are, and graphs "

@@ -42,7 +42,19 @@ def _outline(number: int, r: np.ndarray, phi: np.ndarray, z: np.ndarray) -> Surf
     if counts.mean() >= _TELLING_HITS:
         is_covered = counts > 0.3 * np.quantile(counts, 0.8)
         sectors = int(is_covered @ (1 << np.arange(_SECTORS)))
-    return Surface(number, shape, float(across.mean()), float(low), float(high), sectors)
+    surface = Surface(number, shape, float(across.mean()), float(low), float(high), sectors)
+    return (
+        _with_extents(surface, r, phi) if shape == "disk" and sectors != EVERY_SECTOR else surface
+    )
+
+
+def _with_extents(disk: Surface, r: np.ndarray, phi: np.ndarray) -> Surface:
+    """A straight edge cuts each sector at another r."""
+    sector = np.minimum((phi + np.pi) * (_SECTORS / 2 / np.pi), _SECTORS - 1).astype(int)
+    each = [r[sector == at] for at in range(_SECTORS)]
+    extents = [(round(x.min(), 2), round(x.max(), 2)) if len(x) > 2 else (0.0, 0.0) for x in each]
+    sectors = sum(1 << at for at, (_, high) in enumerate(extents) if high)
+    return disk._replace(sectors=sectors, extents=extents)
 
 
 def module_centres(module_id: np.ndarray, points: np.ndarray) -> list[Vector]:

@@ -13,12 +13,15 @@ import numpy as np
 
 from heptrkx.data.hits.reading import RawData
 from heptrkx.errors import about
-from heptrkx.event.detector import Detector
+from heptrkx.event.calibration import Calibration
+from heptrkx.event.detector import Detector, FeatureScales
 from heptrkx.event.graph import Coordinates, EventGraph
 from heptrkx.event.hits import Hits
 from heptrkx.event.truth import Truth
 from heptrkx.reconstruction.findings import Findings, Pass
 from heptrkx.reconstruction.graphs.hit_checks import check_hits
+from heptrkx.reconstruction.hit_features import fit_scales
+from heptrkx.reconstruction.layer_map import renumbered
 from heptrkx.settings.sections import BuildSettings
 from heptrkx.specs.methods import METHODS
 
@@ -34,6 +37,8 @@ class GraphBuilder(ABC):
 
     settings: BuildSettings
     detector: Detector
+    _: KW_ONLY
+    layers: Calibration | None = None  # by which layers of other ids are told from where they lie
 
     @abstractmethod
     def tabulate(self, findings: Findings) -> Findings:
@@ -63,8 +68,7 @@ class GraphBuilder(ABC):
 
     def labels(self, findings: Findings, truth: Truth) -> np.ndarray:
         """Mark the graph's true edges, which by default join any two hits of a particle."""
-        inner, outer = truth.particle_rows[findings.graph_hits][findings.graph.ends]
-        return (inner == outer) & (inner >= 0)
+        return truth.are_together(findings.graph_hits[findings.graph.ends])
 
     def surviving_links(self, findings: Findings, truth: Truth) -> dict[str, np.ndarray]:
         """Return, for each step of the search, the [2, E] pairs of table rows that it left."""
@@ -148,10 +152,36 @@ class TrainedBuilder(GraphBuilder):
         """Fit the thresholds on the outputs of the model that was trained last."""
         return self
 
+    @property
+    def track_builder(self) -> str | None:
+        """The value of `tracks.builder` that its graphs need, if they need one."""
+        return None
+
+    def measured(self, events: Events) -> Self:
+        """Add what every method needs to know of the training hits."""
+        shares = any(truth.shared_with is not None for _, truth in events())
+        scales = self.detector.feature_scales or fit_scales(events())
+        return replace(
+            self, detector=replace(self.detector, feature_scales=scales, shares_hits=shares)
+        )
+
+    def saved(self) -> dict[str, Any]:
+        """Return `to_json`, with all that has been `measured` and is not as usual."""
+        scales, shares = self.detector.feature_scales, self.detector.shares_hits
+        own = {"feature_scales": scales and scales._asdict(), "shares_hits": shares}
+        return self.to_json() | {key: value for key, value in own.items() if value}
+
+    def with_saved(self, saved: Mapping[str, Any]) -> Self:
+        scales = FeatureScales(**saved["feature_scales"]) if "feature_scales" in saved else None
+        own = replace(
+            self.detector, feature_scales=scales, shares_hits=saved.get("shares_hits", False)
+        )
+        return replace(self, detector=own)
+
     def identity(self) -> Any:
         arrays = (each[name] for each in self.weights for name in sorted(each))
         weights = hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
-        return [self.settings.model_dump(), self.to_json(), weights]
+        return [self.settings.model_dump(), self.saved(), weights]
 
 
 def trained_builder(method: str) -> type[TrainedBuilder]:
@@ -161,7 +191,8 @@ def trained_builder(method: str) -> type[TrainedBuilder]:
 def run_passes(builder: GraphBuilder, hits: Hits, allowed: np.ndarray | None = None) -> Findings:
     """Run the passes that have been trained so far, on all hits or on the `allowed`."""
     with about(hits.name):
-        findings = Findings.start(hits, builder.detector)
+        hits, note = renumbered(hits, builder.layers) if builder.layers else (hits, None)
+        findings = replace(Findings.start(hits, builder.detector), notes=(note,) if note else ())
         free = findings.free if allowed is None else allowed
         findings = replace(findings, free=free, warnings=check_hits(builder.detector, hits))
         findings = builder.tabulate(findings)
@@ -184,8 +215,11 @@ def with_graph(
     table, is_node = findings.table, np.zeros(len(findings.table.rows), bool)
     is_node[ends] = True
     is_node = is_node[table.original]
+    further = [*node_features(table.values[is_node])] if node_features else []
+    if table.features:
+        further += [*table.features.of_hits[is_node].T]
+        edge_features = np.hstack([edge_features, table.features.of_pairs(ends.T)])
     rows, ends = table.rows[is_node], (np.cumsum(is_node) - 1)[ends]
-    further = node_features(table.values[is_node]) if node_features else ()
     graph = graph_of(findings.hits.take(rows), ends, edge_features, further)
     return replace(findings, graph=graph, graph_hits=rows)
 

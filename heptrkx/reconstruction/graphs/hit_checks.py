@@ -26,6 +26,12 @@ def check_hits(detector: Detector, hits: Hits) -> tuple[str, ...]:
                 f"its hits have no {kind} ids, which these graphs are built from. Name their "
                 f"column: --set data.columns.{kind}_id=NAME"
             )
+    given = 0 if hits.features is None else hits.features.shape[1]
+    if given != (needed := len(detector.feature_scales.gain) if detector.feature_scales else 0):
+        raise InputError(
+            f"data.hit_features names {given} column(s), but these graphs are built with {needed}. "
+            "They need a trained build.method, and the same columns as in training."
+        )
     if len(hits) < ENOUGH_HITS or not detector.transitions:
         return ()
     misplaced, warnings = is_misplaced(detector, hits), list[str]()

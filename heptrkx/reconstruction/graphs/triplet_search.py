@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from heptrkx.errors import InputError
+from heptrkx.reconstruction.hit_table import HitTable
 from heptrkx.system import native
 
 _MOST_AROUND_A_HIT = 48  # triplets, which bounds the graph at some 100 edges a hit
@@ -22,17 +23,30 @@ def layers_of(weights: Mapping[str, np.ndarray]) -> Layers:
     ]
 
 
+def as_perceptron(layers: Layers) -> dict[str, Any]:
+    """Return the struct `heptrkx_perceptron`."""
+    weights = np.concatenate([x.ravel() for layer in layers for x in layer], dtype=np.float32)
+    widths = np.array([len(layers[0][0]), *(len(bias) for _, bias in layers)], np.int32)
+    return {"weights": weights, "widths": widths, "n_layers": len(layers)}
+
+
 def outputs_of(layers: Layers, values: np.ndarray) -> np.ndarray:
-    """Apply a perceptron to rows of values, in NumPy."""
-    for weights, bias in layers[:-1]:
-        values = np.maximum(values @ weights + bias, 0)
-    return values @ layers[-1][0] + layers[-1][1]
+    """Apply a perceptron to rows of values."""
+    out, inputs = (
+        np.empty((len(values), len(layers[-1][1])), "f4"),
+        np.ascontiguousarray(values, "f4"),
+    )
+    assert inputs.shape[1] == len(layers[0][0])
+    if native.call("apply_perceptron", as_perceptron(layers), inputs, len(inputs), out):
+        raise MemoryError
+    return out
 
 
 class TripletSearch(ABC):
     """One pass over one event. Hits are rows of its hit table."""
 
     FEATURES: ClassVar[str]  # the name of their enum in heptrkx.h, and of their function
+    table: HitTable
     skipped = 0  # hits that the last search found too dense to search around
 
     @abstractmethod
@@ -53,11 +67,11 @@ class TripletSearch(ABC):
 
     def filtered(self, layers: Layers, cut: float) -> np.ndarray:
         """Find the triplets whose logit is above `cut`, as an array of `heptrkx_triplet`."""
-        weights = np.concatenate([x.ravel() for layer in layers for x in layer], dtype=np.float32)
-        widths = np.array([len(layers[0][0]), *(len(bias) for _, bias in layers)], np.int32)
-        assert widths[0] <= len(native.names(f"{self.FEATURES}_feature"))
-        model = {"weights": weights, "widths": widths, "n_layers": len(layers)}
-        return self._find(filter=model, cut=cut, most=_MOST_AROUND_A_HIT)[0]
+        further = self.table.features and self.table.features.struct()
+        choice = {"filter": as_perceptron(layers), "features": further, "most": _MOST_AROUND_A_HIT}
+        own = len(layers[0][0]) - (5 * further["count"] if further else 0)
+        assert 0 < own <= len(native.names(f"{self.FEATURES}_feature"))
+        return self._find(cut=cut, **choice)[0]
 
     def sampled(
         self, particle: np.ndarray, shares: Sequence[float]
@@ -76,7 +90,8 @@ class TripletSearch(ABC):
         out = np.empty((len(triplets), len(native.names(f"{self.FEATURES}_feature"))), np.float32)
         hits = np.ascontiguousarray(triplets, np.int32)
         native.call(f"{self.FEATURES}_features", self._event(), hits, len(hits), out)
-        return out[:, : self.n_features]
+        further = [self.table.features.of_triplets(hits)] if self.table.features else []
+        return np.hstack([out[:, : self.n_features], *further])
 
     def _find(self, **choice: Any) -> tuple[np.ndarray, np.ndarray]:
         result, found = np.zeros((), native.struct("search_result")), None

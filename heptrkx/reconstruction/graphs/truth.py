@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from heptrkx.data.indexing import components
+from heptrkx.data.indexing import chained, components
 from heptrkx.event.hits import NO_LAYER, Hits
 from heptrkx.event.truth import Truth
 
@@ -47,21 +47,24 @@ def particle_table(hits: Hits, truth: Truth, is_counted: np.ndarray) -> dict[str
 
     Every particle stays, whatever a graph holds of it, so that metrics count those losses too.
     """
-    count, particle = truth.n_particles, truth.particle_rows
-    rows, starts = crossings(hits, np.where(is_counted, particle, -1), truth.particles["vz"])
+    count, (own, particle) = truth.n_particles, truth.links()
+    counted = np.where(is_counted[own], particle, -1)
+    rows, starts = crossings(hits.take(own), counted, truth.particles["vz"])
     table = {"hits": np.bincount(particle[rows[starts]], minlength=count)}
     table["all_hits"] = truth.hit_counts()
     if truth.weight is not None:
-        table["weight"] = np.bincount(particle + 1, truth.weight, count + 1)[1:].astype(float)
+        table["weight"] = np.bincount(truth.particle_rows + 1, truth.weight, count + 1)[1:].astype(
+            float
+        )
     return {**truth.particles, **table}
 
 
-def largest_pieces(links: np.ndarray, particle: np.ndarray, count: int) -> np.ndarray:
-    """Return [count] the most hits of each particle that links between its own hits connect.
-
-    `links` is [2, E] hits, and `particle` [N] is from 0, or -1.
-    """
-    piece = components(links[:, particle[links[0]] == particle[links[1]]], len(particle))
-    largest = np.zeros(count + 1, int)  # the last is noise's
+def largest_pieces(edges: np.ndarray, truth: Truth) -> np.ndarray:
+    """Return the most hits of each particle that [2, E] edges between its own hits connect."""
+    hit, particle = truth.links()
+    places = np.stack([np.arange(len(hit)), hit])  # from each link to its hit
+    pairs = chained(chained(places, edges)[[0, 2]], places[::-1])[[0, 2]]
+    piece = components(pairs[:, particle[pairs[0]] == particle[pairs[1]]], len(hit))
+    largest = np.zeros(truth.n_particles, int)
     np.maximum.at(largest, particle, np.bincount(piece)[piece])
-    return largest[:-1]
+    return largest

@@ -18,7 +18,13 @@ from heptrkx.reconstruction.findings import Findings, Pass, Search
 from heptrkx.reconstruction.fitting.calibrating import calibrate
 from heptrkx.reconstruction.fitting.sample import Sample
 from heptrkx.reconstruction.follower import Follower
-from heptrkx.reconstruction.graphs.builder import Events, run_passes, with_graph
+from heptrkx.reconstruction.graphs.builder import Events, run_passes
+from heptrkx.reconstruction.graphs.claims import (
+    follow_seeds,
+    follower_of,
+    join_claims,
+    track_builder_for,
+)
 from heptrkx.reconstruction.graphs.examples import triplet_examples
 from heptrkx.reconstruction.graphs.following.passes import Reach, fit_passes
 from heptrkx.reconstruction.graphs.hit_checks import check_hits
@@ -89,15 +95,18 @@ class FollowingBuilder(TripletBuilder):
         return cls(settings, with_unused_layers(detector, settings), windows, calibration, reaches)
 
     def refitted(self, events: Events, settings: BuildSettings) -> Self:
-        """Keep the passes, whose filters go on learning, unless their settings have changed."""
-        for hits, _ in events():
-            with about(hits.name):
-                check_hits(self.detector, hits)
-        keys = {"pt_target", "detector", "layer_pairs"}
-        if self.settings.model_dump(include=keys) == settings.model_dump(include=keys):
+        """Fit all but the filters again, unless the events are too few and are of its detector."""
+        try:
+            fitted = self.fitted(events, settings)
+        except InputError:
+            for hits, _ in events():
+                with about(hits.name):
+                    check_hits(self.detector, hits)
+            log.info("the events are too few to fit the layers and the windows again")
             return replace(self, settings=settings, weights=(), usual_hits=())
-        log.info("the passes of train.init_from had other settings, so they are fitted again")
-        return self.fitted(events, settings)
+        return replace(
+            fitted, detector=replace(fitted.detector, feature_scales=self.detector.feature_scales)
+        )
 
     def to_json(self) -> dict[str, Any]:
         own = {"calibration": self.calibration.to_json(), "reaches": self.reaches}
@@ -134,6 +143,10 @@ class FollowingBuilder(TripletBuilder):
         )
         return int(counts[np.unique(self.windows[at].pairs)].sum())
 
+    @property
+    def track_builder(self) -> str | None:
+        return track_builder_for(self.detector)
+
     def above(self, pt: float) -> tuple[Self, float]:
         for count, reach in enumerate(self.reaches, 1):
             if self.reaches[-1].pt < reach.pt <= pt:
@@ -147,15 +160,15 @@ class FollowingBuilder(TripletBuilder):
         return super().above(pt)
 
     def examples(self, findings: Findings, truth: Truth) -> Iterator[EventGraph]:
-        particle = truth.particle_rows[findings.table.rows]
+        own = truth.take(findings.table.rows)
         if not self.weights:  # no filter can choose the seeds yet, so the true ones tell the slack
-            found = self._search_to_try(findings).sampled(particle, (0, 1))[0]
+            found = self._search_to_try(findings).sampled(own.particle_rows, (0, 1))[0]
             seeds = np.zeros(len(found), native.struct("triplet"))
             seeds["hits"] = found
-            findings = replace(findings, follower=_follower(findings).with_slack_for(seeds))
+            findings = replace(findings, follower=follower_of(findings).with_slack_for(seeds))
         search = self.search(findings, len(self.weights), findings.searchable)
         search.refuse_crowding()
-        return triplet_examples(findings.hits.name, search, particle, search.features_of)
+        return triplet_examples(findings.hits.name, search, own, search.features_of)
 
     def tabulate(self, findings: Findings) -> Findings:
         findings, fitter = super().tabulate(findings), TrackFitter(self.calibration, self.threads)
@@ -175,12 +188,12 @@ class FollowingBuilder(TripletBuilder):
         return WindowSearch(*given, self.threads, len(usable), _SLACK_TRIED)
 
     def search(self, findings: Findings, at: int, usable: np.ndarray) -> WindowSearch:
-        return replace(super().search(findings, at, usable), slack=_follower(findings).slack)
+        return replace(super().search(findings, at, usable), slack=follower_of(findings).slack)
 
     @property
     def passes(self) -> list[Pass]:
         return [
-            Pass(windows.name, [functools.partial(self._find_seeds, at), _follow_seeds])
+            Pass(windows.name, [functools.partial(self._find_seeds, at), follow_seeds])
             for at, windows in enumerate(self.windows[: len(self.weights)])
         ]
 
@@ -202,20 +215,8 @@ class FollowingBuilder(TripletBuilder):
         return self.find_triplets(at, findings, 2 * np.log(max(free / self.usual_hits[at], 1)))
 
     def join(self, findings: Findings) -> Findings:
-        return with_graph(findings, *_follower(findings).edges(), cluster_features)
+        return join_claims(findings, cluster_features)
 
     def surviving_links(self, findings: Findings, truth: Truth) -> dict[str, np.ndarray]:
         """A particle needs only one triplet, so what each window leaves of it says little."""
         return {}
-
-
-def _follower(findings: Findings) -> Follower:
-    assert findings.follower
-    return findings.follower
-
-
-def _follow_seeds(findings: Findings) -> Findings:
-    """Follow the last search's triplets, and keep the sure tracks' hits from later searches."""
-    follower, free = _follower(findings).followed(findings.searches[-1].found), findings.free.copy()
-    free[findings.table.rows[follower.holders["is_taken"]]] = False
-    return replace(findings, follower=follower, free=free)

@@ -20,7 +20,7 @@ from heptrkx.reconstruction.graphs.builder import Events, StageModel, TrainedBui
 from heptrkx.reconstruction.graphs.examples import generator_for, triplet_examples
 from heptrkx.reconstruction.graphs.hit_checks import check_hits
 from heptrkx.reconstruction.graphs.learned import thresholds
-from heptrkx.reconstruction.graphs.learned.embedding import Pairs, Reach, neighbours
+from heptrkx.reconstruction.graphs.learned.embedding import Embedded, Pairs, Reach
 from heptrkx.reconstruction.graphs.learned.fitting import fit_detector, fit_search, segments_of
 from heptrkx.reconstruction.graphs.learned.pair_examples import pair_examples
 from heptrkx.reconstruction.graphs.learned.search import (
@@ -37,7 +37,7 @@ from heptrkx.settings.sections import BuildSettings
 
 log = logging.getLogger(__name__)
 
-_EMBEDDINGS = 2  # the second is trained on the first's mistakes, and takes its place
+EMBEDDINGS = 2  # the second is trained on the first's mistakes, and takes its place
 _FEWEST_STEPS = 400
 _HITS_FOR_THRESHOLDS = 50_000  # of the training events, beside the held-out ones
 
@@ -101,9 +101,9 @@ class LearnedBuilder(TrainedBuilder):
 
     @property
     def needs_thresholds(self) -> bool:
-        if len(self.weights) == _EMBEDDINGS:
+        if len(self.weights) == EMBEDDINGS:
             return self.reach is None
-        return len(self.weights) > _EMBEDDINGS and self.cut is None
+        return len(self.weights) > EMBEDDINGS and self.cut is None
 
     def with_thresholds(self, fitting: Events, held_out: Events) -> Self:
         def some_fitting() -> Iterator[tuple[Hits, Truth]]:
@@ -138,14 +138,14 @@ class LearnedBuilder(TrainedBuilder):
 
     def examples(self, findings: Findings, truth: Truth) -> Iterator[EventGraph]:
         name, table = findings.hits.name, findings.table
-        particle = truth.particle_rows[table.rows]
-        if len(self.weights) == _EMBEDDINGS:
+        own = truth.take(table.rows)
+        if len(self.weights) == EMBEDDINGS:
             search = self.search(table)
             features_of = functools.partial(search.features_when_shifted, generator_for(name))
-            return triplet_examples(name, search, particle, features_of)
+            return triplet_examples(name, search, own, features_of)
         segments = segments_of(table, truth, self.detector, self.settings)
         found = self._pairs(table, thresholds.WIDEST) if self.weights else None
-        return pair_examples(name, table, self.detector, particle, segments, found)
+        return pair_examples(name, table, self.detector, own, segments, found)
 
     def tabulate(self, findings: Findings) -> Findings:
         return replace(findings, table=table_by_depth(findings.hits, self.detector))
@@ -178,7 +178,10 @@ class LearnedBuilder(TrainedBuilder):
         return super().notes(total) | {"geometry": asdict(frame_of(self.detector)[0])}
 
     def _pairs(self, table: HitTable, reach: Reach) -> Pairs:
-        return neighbours(table, self.detector, self.weights[:_EMBEDDINGS][-1], reach, self.threads)
+        return self.embedded(table).neighbours(table.is_original, reach, self.threads)
+
+    def embedded(self, table: HitTable) -> Embedded:
+        return Embedded.of(table, self.detector, self.weights[:EMBEDDINGS][-1])
 
     def _at_each_cut(self, table: HitTable) -> list[thresholds.Candidates]:
         found = self.search(table).filtered(layers_of(self.weights[-1]), thresholds.LOWEST_LOGIT)

@@ -7,6 +7,7 @@ from scipy.spatial import KDTree
 
 from heptrkx.event.detector import Detector
 from heptrkx.event.graph import EventGraph
+from heptrkx.event.truth import Truth
 from heptrkx.reconstruction.graphs.examples import example_graphs, generator_for
 from heptrkx.reconstruction.graphs.learned.embedding import Pairs, circle_of, pair_features
 from heptrkx.reconstruction.graphs.learned.search import local_of, shifted
@@ -21,7 +22,7 @@ def pair_examples(
     name: str,
     table: HitTable,
     detector: Detector,
-    particle: np.ndarray,
+    truth: Truth,
     segments: np.ndarray,
     found: Pairs | None,
 ) -> Iterator[EventGraph]:
@@ -36,12 +37,11 @@ def pair_examples(
     if count:
         chosen = rng.choice(segments, count - fakes.shape[1], axis=1)
         fakes = np.hstack([fakes, _with_wrong_ends(chosen, local_of(table), rng)])
-    owners = particle[fakes]
-    fakes = fakes[:, (owners[0] != owners[1]) | (owners[0] < 0)]
+    fakes = fakes[:, ~truth.are_together(fakes)]
     return example_graphs(
         name,
         np.hstack([true, fakes]).T,
-        particle,
+        truth,
         lambda pairs: pair_features(shifted(table, detector, rng), detector, pairs),
         np.array([1.0, _FAKES_A_TRUE]),
     )

@@ -10,6 +10,7 @@ from heptrkx.event.detector import Detector, Extent
 from heptrkx.event.geometry import Geometry
 from heptrkx.event.hits import Hits
 from heptrkx.reconstruction.graphs.triplet_search import TripletSearch
+from heptrkx.reconstruction.hit_features import HitFeatures
 from heptrkx.reconstruction.hit_table import HitTable
 from heptrkx.system import native
 
@@ -52,7 +53,8 @@ def table_by_depth(hits: Hits, detector: Detector) -> HitTable:
         values["module"] = np.unique(hits.module_id, return_inverse=True)[1]
     depth = geometry.depth(local.astype(float))
     rows = order_by(depth, *local.T, values["layer"], values["module"])
-    return HitTable.of(rows, values[rows], values["layer"][rows], *local[rows].T)
+    table = HitTable.of(rows, values[rows], values["layer"][rows], *local[rows].T)
+    return table._replace(features=HitFeatures.of(hits, rows, detector.feature_scales))
 
 
 def shifted(table: HitTable, detector: Detector, rng: np.random.Generator) -> HitTable:
@@ -72,6 +74,7 @@ class NeighbourSearch(TripletSearch):
     pairs: np.ndarray  # [2, P] sorted by their earlier hit
     kinks: Kinks
     threads: int = 1
+    is_free: np.ndarray | None = None  # if given, a triplet needs one of the rows that it marks
 
     FEATURES = "general"
 
@@ -92,5 +95,5 @@ class NeighbourSearch(TripletSearch):
         lists: dict[str, Any] = {"earlier": earlier[by_later], "later": later}
         for name, ends in (("earlier_starts", later), ("later_starts", earlier)):
             lists[name] = np.append(0, np.bincount(ends, minlength=len(self.table.rows)).cumsum())
-        lists |= self.kinks._asdict() | {"most": _STRAIGHTEST}
+        lists |= self.kinks._asdict() | {"most": _STRAIGHTEST, "is_free": self.is_free}
         return native.call("search_neighbours", self._event(), lists, choice, self.threads, result)

@@ -115,8 +115,8 @@ class TripletBuilder(TrainedBuilder):
     def examples(self, findings: Findings, truth: Truth) -> Iterator[EventGraph]:
         search = self.search(findings, len(self.weights), findings.searchable)
         search.refuse_crowding()
-        particle = truth.particle_rows[findings.table.rows]
-        return triplet_examples(findings.hits.name, search, particle, search.features_of)
+        own = truth.take(findings.table.rows)
+        return triplet_examples(findings.hits.name, search, own, search.features_of)
 
     def tabulate(self, findings: Findings) -> Findings:
         hits, detector, problem = findings.hits, self.detector, None

@@ -57,7 +57,13 @@ def shapes_disagree(
     bare[["width", "length", "log_path", "cells_per_slope"]] = 0
 
     def sure(values: np.ndarray) -> np.ndarray:
-        some = HitTable(rows, np.arange(len(rows)), values, table.layer[rows])
+        some = HitTable(
+            rows,
+            np.arange(len(rows)),
+            values,
+            table.layer[rows],
+            table.features and table.features.take(rows),
+        )
         search = WindowSearch(some, detector, windows, some.is_original, threads, len(rows))
         middle = search.filtered(layers, _SURE)["hits"][:, 1]
         return np.bincount(values["in_barrel"][middle].astype(int), minlength=2)

@@ -12,6 +12,7 @@ from heptrkx.event.hits import Hits
 from heptrkx.reconstruction.graphs.hit_checks import ON_THE_BEAM
 from heptrkx.reconstruction.graphs.triplet_search import TripletSearch
 from heptrkx.reconstruction.graphs.triplets.windows import Windows
+from heptrkx.reconstruction.hit_features import HitFeatures
 from heptrkx.reconstruction.hit_table import HitTable
 from heptrkx.system import native
 
@@ -38,7 +39,8 @@ def table_by_layer(hits: Hits, detector: Detector, use_cells: bool) -> HitTable:
     ties = [values[name] for name in ("phi", "r", "z", "width", "length", "log_path")]
     order = order_by(layer * 8.0 + values["phi"].astype(np.float64), *ties, module)
     values, layer = values.take(order), layer[order]
-    return HitTable.of(rows[order], values, layer, layer, values["r"], values["phi"], values["z"])
+    table = HitTable.of(rows[order], values, layer, layer, values["r"], values["phi"], values["z"])
+    return table._replace(features=HitFeatures.of(hits, table.rows, detector.feature_scales))
 
 
 @dataclass
