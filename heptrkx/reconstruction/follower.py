@@ -12,6 +12,9 @@ from heptrkx.reconstruction.hit_table import HitTable
 from heptrkx.reconstruction.track_fitter import TrackFitter
 from heptrkx.system import native
 
+_USUAL_OVERLAP = (
+    -1.5
+)  # the log of the chance that a crossing has a second hit, in a barrel detector
 _SLACKS = (0.0, 0.03, 0.06, 0.1, 0.15, 0.2, 0.3)  # mm
 _TRIED, _FEWEST = 200, 20  # seeds that are followed to choose the slack, and tracks that it takes
 # Their median chi2 a degree of freedom: that from which hits are out of place, and that to which
@@ -38,11 +41,14 @@ class Follower:
         placed["z"], placed["phi"] = values["z"], phi
         placed["surface"] = rows_of(detector.column("number"), fitter.layers)[table.layer]
         placed["module"] = _modules(hits)[table.rows]
-        return cls._of(placed, np.arange(len(placed)), table, values, fitter)
+        return cls._of(placed, np.arange(len(placed)), table, values, fitter, _USUAL_OVERLAP)
 
     @classmethod
-    def of_depths(cls, hits: Hits, table: HitTable, fitter: TrackFitter) -> "Follower":
-        """For a table by depth, whose frame must be the fitter's."""
+    def of_depths(
+        cls, hits: Hits, table: HitTable, fitter: TrackFitter, overlaps: float
+    ) -> "Follower":
+        """For a table by depth, whose frame must be the fitter's. A share of `overlaps` of the
+        crossings has a second hit."""
         placed, values = np.empty(len(table.rows), native.struct("placed_hit")), table.values
         placed["x"], placed["y"], placed["z"] = values["u"], values["v"], values["w"]
         placed["phi"], placed["module"] = (
@@ -51,7 +57,7 @@ class Follower:
         )
         placed["surface"] = fitter.surfaces_of(hits.layer[table.rows], placed)[0]
         rows = np.argsort(placed["surface"] * 8.0 + placed["phi"], kind="stable")
-        return cls._of(placed.take(rows), rows, table, None, fitter)
+        return cls._of(placed.take(rows), rows, table, None, fitter, np.log(overlaps))
 
     @classmethod
     def _of(
@@ -61,11 +67,14 @@ class Follower:
         table: HitTable,
         clusters: np.ndarray | None,
         fitter: TrackFitter,
+        overlap: float,
     ) -> "Follower":
         event = {"hits": placed, "clusters": clusters, "is_copy": ~table.is_original[rows]}
         holders = np.zeros(len(placed), native.struct("holder"))
         holders["candidate"] = -1
-        return cls(fitter, event | {"n_hits": len(placed), "slack": 0.0}, holders, rows)
+        return cls(
+            fitter, event | {"n_hits": len(placed), "slack": 0.0, "overlap": overlap}, holders, rows
+        )
 
     @property
     def taken(self) -> np.ndarray:

@@ -298,6 +298,7 @@ typedef struct {
   const bool* is_copy;                // of another hit. It is never claimed.
   int32_t n_hits;
   float slack;  // an error that every hit has along each axis, beyond those of its surface
+  float overlap;  // the log of the chance that a crossing has a second hit
   bool may_share;  // whether a track may have hits that another has taken
 } heptrkx_placed_event;
 

@@ -283,7 +283,7 @@ class ClaimMaker {
     const Spread spread = first.errors + second.errors + Spread{blur, 0, blur};
     const double chi2 = spread.inverse().dot(Spread::of(second.u - first.u, second.v - first.v));
     const float likelihood = evidence::likelihood(chi2, spread.determinant(), root(misfit));
-    return crossing.evidence_of(likelihood, second.hit) + evidence::kOverlap;
+    return crossing.evidence_of(likelihood, second.hit) + hits_.overlap;
   }
 
   static void describe_cluster(const heptrkx_helix_hit& hit, const Crossing& crossing, float* out) {

@@ -6,8 +6,6 @@
 
 namespace heptrkx::evidence {
 
-constexpr float kOverlap = -1.5;  // the log of the chance of a second hit in a crossing
-
 // The least ratios at which a free hit, and one that another track has taken, are of interest.
 struct Least {
   float free, taken;
@@ -18,7 +16,7 @@ struct Least {
 inline double misfit(double chi2, double degrees, bool bends) {
   constexpr double kLeast = 0.6;
   const double prior = bends ? 4 : 2;
-  return smaller(larger((prior + chi2) / (prior + degrees), kLeast), bends ? 25.0 : 2000.0);
+  return smaller(larger((prior + chi2) / (prior + degrees), kLeast), bends ? 25.0 : 500.0);
 }
 
 // The density of a residual, by Student's distribution with six degrees of freedom.

@@ -59,8 +59,6 @@ class Follower {
   // A branch ends once its score, with what was known at its start, is below this.
   static constexpr float kHopeless = -6;
 
-  // The log of the chance that a particle stops, or was born, between two layers.
-  static constexpr float kStop = -3;
 
   struct Branch {
     Station at;
@@ -248,7 +246,7 @@ class Follower {
           std::any_of(own, own + child.at.n_hits, excludes))
         continue;
       const Residual second(child, deviation, other.offset);
-      const float gain = crossing.evidence_of(second.likelihood(misfit), hit) + evidence::kOverlap;
+      const float gain = crossing.evidence_of(second.likelihood(misfit), hit) + hits_.overlap;
       if (gain > 0)
         take(child, deviation, other.offset, second), child.score += gain,
             other.evidence = -INFINITY;
@@ -287,7 +285,9 @@ class Follower {
       branch.seeds_station = branch.seed_hits == 3 ? stations.size() : 0;
     stations.push_back(branch.at);
     branch.at.before = stations.size() - 1;
-    float score = branch.score_at_last_hit + kStop;
+    // The log of the chance that a particle stops, or was born, between two layers. Without a field
+    // the softest electrons leave tracks too, and those do so far more often.
+    float score = branch.score_at_last_hit + (detector_.bends ? -3.f : -1.5f);
     if (!must_end && branch.score + starts_[branch.start].score > kHopeless &&
         branch.holes <= kMostHoles + 0.5f) {
       if ((branch.at.leg = next_leg(branch)).surface >= 0)

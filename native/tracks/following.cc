@@ -116,10 +116,12 @@ class Rounds {
   Rounds(const PlacedHits& hits, heptrkx_holder* holders, int32_t first_number, int32_t threads)
       : navigator_(hits),
         may_share_(hits.may_share),
+        // In a small event, many seeds of a large round would be of the same tracks.
+        most_(std::clamp<size_t>(hits.n_hits / 32, kSeedsAShare, kSeedsARound)),
         holders_(holders),
         number_(first_number),
         round_of_(hits.n_hits),
-        candidates_(kSeedsARound) {
+        candidates_(most_) {
     for (int32_t at = 0; at < std::clamp<int32_t>(threads, 1, kSeedsARound / kSeedsAShare); ++at)
       workers_.push_back(std::make_unique<Worker>(hits, navigator_));
   }
@@ -135,6 +137,7 @@ class Rounds {
  private:
   const Navigator navigator_;
   const bool may_share_;
+  const size_t most_;  // seeds of a round
   heptrkx_holder* holders_;
   int32_t number_, round_ = 0;
   std::vector<int32_t> round_of_;  // the last in which each hit was in a seed
@@ -145,13 +148,14 @@ class Rounds {
   // Seeds that must wait go back into the queue, whose new start is returned.
   size_t choose(std::vector<const Seed*>& queue, size_t next) {
     chosen_.clear(), waiting_.clear(), ++round_;
-    for (; next < queue.size() && chosen_.size() < kSeedsARound && waiting_.size() < kMostWaiting;
+    for (; next < queue.size() && chosen_.size() < most_ && waiting_.size() < kMostWaiting;
          ++next) {
       const auto [a, b, c] = queue[next]->hits;
       const heptrkx_holder &one = holders_[a], &two = holders_[b], &three = holders_[c];
-      const bool is_known =
-          one.candidate >= 0 && one.candidate == two.candidate && one.candidate == three.candidate;
-      if (is_known || one.is_taken + two.is_taken + three.is_taken > 2 * may_share_) continue;
+      const int taken = one.is_taken + two.is_taken + three.is_taken;
+      const bool is_new = one.candidate < 0 || two.candidate < 0 || three.candidate < 0;
+      const bool is_of_one = one.candidate == two.candidate && one.candidate == three.candidate;
+      if (taken ? !(may_share_ && is_new) : is_of_one && !is_new) continue;
       if (round_of_[a] == round_ || round_of_[b] == round_ || round_of_[c] == round_)
         waiting_.push_back(queue[next]);
       else

@@ -52,8 +52,10 @@ struct PlacedHits : heptrkx_placed_event {
   }
 
   Point position(int32_t hit) const { return {hits[hit].x, hits[hit].y, hits[hit].z}; }
+  // Modules that overlap on a disk are at different z, which tells them apart if they have no ids.
   bool share_a_module(int32_t one, int32_t other) const {
-    return hits[one].module >= 0 && hits[one].module == hits[other].module;
+    if (hits[one].module >= 0) return hits[one].module == hits[other].module;
+    return detector.surfaces[hits[one].surface].shape == SHAPE_DISK && std::fabs(hits[one].z - hits[other].z) < 0.01f;
   }
 
  private:

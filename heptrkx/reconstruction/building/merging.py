@@ -42,7 +42,9 @@ def merge_along_edges(
     hits["x"], hits["y"], hits["z"] = cartesian(order.position).T
     hits["depth"], hits["layer"] = order.depth, layer
     # One id for every hit says nothing of the modules, so then any two may overlap.
-    hits["module"] = module if (module != module[:1]).any() else place
+    # Claims come from tracks that may run side by side, so there two at one z may not.
+    apart = np.round(hits["z"] * 100) if settings.builder == "claims" else place
+    hits["module"] = module if (module != module[:1]).any() else apart
     hits = hits if is_original.all() else hits[is_original]
     earlier, later = np.ascontiguousarray(place[ends])
     group, overlap = np.empty(len(hits), np.int64), max(settings.overlap, order.short_step)

@@ -4,7 +4,7 @@ import functools
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import logit
@@ -20,23 +20,33 @@ from heptrkx.reconstruction.graphs.builder import Events, StageModel
 from heptrkx.reconstruction.graphs.claims import follow_seeds, join_claims, track_builder_for
 from heptrkx.reconstruction.graphs.examples import generator_for, triplet_examples
 from heptrkx.reconstruction.graphs.learned.builder import EMBEDDINGS, LearnedBuilder
-from heptrkx.reconstruction.graphs.learned.search import NeighbourSearch, frame_of
+from heptrkx.reconstruction.graphs.learned.fitting import fit_search
+from heptrkx.reconstruction.graphs.learned.search import Kinks, NeighbourSearch, frame_of
 from heptrkx.reconstruction.graphs.triplet_search import layers_of
 from heptrkx.reconstruction.track_fitter import TrackFitter
 from heptrkx.settings.sections import BuildSettings
 
 log = logging.getLogger(__name__)
 
-_CUT = float(logit(0.02))  # on a seed's score
+_CUT = float(logit(0.05))  # on a seed's score
+_FIRST_EFFICIENCY = 0.8  # for the first pass's kinks, which then keep 95% of the triplets
+_MORE_NEIGHBOURS = 4  # times as many in the second pass as in the first
+_STRAIGHTEST = 3  # of the ways in which a pair goes on
 _MOST_IN_CLOUDS = 0.05  # of the hits, that may be on layers which are no surfaces
+
+
+class Following(NamedTuple):
+    calibration: Calibration  # in the fitted frame, as the hit table is
+    overlaps: float  # the share of the crossings that have a second hit
+    first_kinks: Kinks
+    has_second_pass: bool = True
 
 
 @dataclass(frozen=True)
 class FollowedBuilder(LearnedBuilder):
     """Its first pass pairs each hit with few neighbours. The second has all that are then free."""
 
-    calibration: Calibration | None = None  # None where nothing is followed
-    has_second_pass: bool = True
+    following: Following | None = None  # None where nothing is followed
 
     @classmethod
     def fitted(cls, events: Events, settings: BuildSettings) -> Self:
@@ -45,53 +55,66 @@ class FollowedBuilder(LearnedBuilder):
     def refitted(self, events: Events, settings: BuildSettings) -> Self:
         """The weights are for graphs of one kind, so it follows only if its source did."""
         kept = super().refitted(events, settings)
-        return kept.with_surfaces(events) if self.calibration else kept
+        return kept.with_surfaces(events) if self.following else kept
 
     def with_surfaces(self, events: Events) -> Self:
         sample = Sample.of(events())
-        if self.detector.layers:
-            calibration = calibrate(sample, frame_of(self.detector)[0], None)
-            clouds = [each.layer for each in calibration.surfaces if each.shape == "cloud"]
-            if np.isin(sample.hits.layer, clouds).mean() <= _MOST_IN_CLOUDS:
-                # The hit table is in the fitted frame already, whose axis is the beam.
-                own = Calibration(calibration.surfaces, calibration.field, calibration.energy_loss)
-                return replace(self, calibration=own)
-        log.info("the hits have no layers that are surfaces, so their triplets are not followed")
-        return self
+        found = (
+            calibrate(sample, frame_of(self.detector)[0], None) if self.detector.layers else None
+        )
+        clouds = [each.layer for each in found.surfaces if each.shape == "cloud"] if found else []
+        if not found or np.isin(sample.hits.layer, clouds).mean() > _MOST_IN_CLOUDS:
+            log.info("the hits have no layers that are surfaces, so triplets are not followed")
+            return self
+        crossed = np.stack([sample.tracks.track_rows, sample.track_hits.layer])
+        is_second = ~np.diff(crossed).any(axis=0)
+        narrow = self.settings.model_copy(update={"segment_efficiency": _FIRST_EFFICIENCY})
+        following = Following(
+            Calibration(found.surfaces, found.field, found.energy_loss),
+            float((is_second.sum() + 1) / (len(is_second) + 2)),
+            fit_search(events, self.detector, narrow)[1],
+        )
+        return replace(self, following=following)
 
     def to_json(self) -> dict[str, Any]:
-        if not self.calibration:
+        if not (own := self.following):
             return super().to_json()
-        own = {"calibration": self.calibration.to_json(), "has_second_pass": self.has_second_pass}
-        return super().to_json() | own
+        return super().to_json() | {
+            "following": own._asdict() | {"calibration": own.calibration.to_json()}
+        }
 
     @classmethod
     def from_json(cls, saved: dict[str, Any], settings: BuildSettings) -> Self:
         plain = super().from_json(saved, settings)
-        if "calibration" not in saved:
+        if not (own := saved.get("following")):
             return plain
-        calibration = Calibration.from_json(saved["calibration"])
-        return replace(plain, calibration=calibration, has_second_pass=saved["has_second_pass"])
+        parts = {
+            "calibration": Calibration.from_json(own["calibration"]),
+            "first_kinks": Kinks(*own["first_kinks"]),
+        }
+        return replace(plain, following=Following(**own | parts))
 
     @property
     def models(self) -> list[StageModel]:
         models = super().models
-        is_wanted = self.calibration and self.has_second_pass
+        is_wanted = self.following and self.following.has_second_pass
         return [*models, models[-1]._replace(name="second_filter")] if is_wanted else models
 
     def without_next_model(self) -> Self | None:
-        return replace(self, has_second_pass=False) if len(self.weights) > EMBEDDINGS else None
+        if not self.following or len(self.weights) <= EMBEDDINGS:
+            return None
+        return replace(self, following=self.following._replace(has_second_pass=False))
 
     @property
     def needs_thresholds(self) -> bool:
-        return super().needs_thresholds and not (self.calibration and self.reach)
+        return super().needs_thresholds and not (self.following and self.reach)
 
     @property
     def track_builder(self) -> str | None:
-        return self.calibration and track_builder_for(self.detector)
+        return self.following and track_builder_for(self.detector)
 
     def examples(self, findings: Findings, truth: Truth) -> Iterator[EventGraph]:
-        if not self.calibration or len(self.weights) < EMBEDDINGS:
+        if not self.following or len(self.weights) < EMBEDDINGS:
             return super().examples(findings, truth)
         name, search = findings.hits.name, self._search_of_pass(findings)
         features_of = functools.partial(search.features_when_shifted, generator_for(name))
@@ -99,19 +122,21 @@ class FollowedBuilder(LearnedBuilder):
 
     def tabulate(self, findings: Findings) -> Findings:
         findings = super().tabulate(findings)
-        if not self.calibration or len(self.weights) < EMBEDDINGS:
+        if not self.following or len(self.weights) < EMBEDDINGS:
             return findings
-        follower = Follower.of_depths(findings.hits, findings.table, self._fitter)
+        follower = Follower.of_depths(
+            findings.hits, findings.table, self._fitter, self.following.overlaps
+        )
         return replace(findings, follower=follower, embedded=self.embedded(findings.table))
 
     @functools.cached_property
     def _fitter(self) -> TrackFitter:
-        assert self.calibration
-        return TrackFitter(self.calibration, self.threads)
+        assert self.following
+        return TrackFitter(self.following.calibration, self.threads)
 
     @property
     def passes(self) -> list[Pass]:
-        if not self.calibration:
+        if not self.following:
             return super().passes
         shares = False, self.detector.shares_hits
         return [
@@ -122,17 +147,18 @@ class FollowedBuilder(LearnedBuilder):
         ]
 
     def _search_of_pass(self, findings: Findings) -> NeighbourSearch:
-        assert self.reach and findings.embedded
-        reach, free, is_free = self.reach, findings.searchable, None
+        assert self.reach and self.following and findings.embedded
+        kinks, most = self.kinks, _MORE_NEIGHBOURS * self.settings.max_edges_per_hit
         if not findings.searches:
-            reach = reach._replace(most=min(reach.most, self.settings.max_edges_per_hit))
-        pairs = findings.embedded.neighbours(free, reach, self.threads).ends
+            kinks, most = self.following.first_kinks, self.settings.max_edges_per_hit
+        reach, free = self.reach._replace(most=min(self.reach.most, most)), findings.searchable
+        pairs, is_free = findings.embedded.neighbours(free, reach, self.threads).ends, None
         if findings.searches and self.detector.shares_hits:
             earlier, is_free = findings.searches[0].pairs, free
             pairs = np.hstack([pairs, earlier[:, ~free[earlier].all(axis=0)]])
             pairs = pairs[:, np.argsort(pairs[0], kind="stable")]
-        given = findings.table, self.detector, self.scaling, pairs, self.kinks
-        return NeighbourSearch(*given, self.threads, is_free)
+        given = findings.table, self.detector, self.scaling, pairs, kinks
+        return NeighbourSearch(*given, self.threads, is_free, _STRAIGHTEST)
 
     def _find_seeds(self, findings: Findings) -> Findings:
         search = self._search_of_pass(findings)
@@ -141,7 +167,7 @@ class FollowedBuilder(LearnedBuilder):
         return replace(findings, searches=(*findings.searches, own))
 
     def join(self, findings: Findings) -> Findings:
-        return join_claims(findings) if self.calibration else super().join(findings)
+        return join_claims(findings) if self.following else super().join(findings)
 
     def surviving_links(self, findings: Findings, truth: Truth) -> dict[str, np.ndarray]:
-        return {} if self.calibration else super().surviving_links(findings, truth)
+        return {} if self.following else super().surviving_links(findings, truth)

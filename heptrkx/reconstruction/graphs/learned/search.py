@@ -14,8 +14,6 @@ from heptrkx.reconstruction.hit_features import HitFeatures
 from heptrkx.reconstruction.hit_table import HitTable
 from heptrkx.system import native
 
-_STRAIGHTEST = 12  # of the ways in which a pair goes on, which bounds the triplets of a hit
-
 
 class Kinks(NamedTuple):
     """How far, in radians, a track may turn at a hit, as in `heptrkx_neighbours`."""
@@ -75,6 +73,7 @@ class NeighbourSearch(TripletSearch):
     kinks: Kinks
     threads: int = 1
     is_free: np.ndarray | None = None  # if given, a triplet needs one of the rows that it marks
+    straightest: int = 12  # of the ways in which a pair goes on, which bounds the triplets of a hit
 
     FEATURES = "general"
 
@@ -95,5 +94,5 @@ class NeighbourSearch(TripletSearch):
         lists: dict[str, Any] = {"earlier": earlier[by_later], "later": later}
         for name, ends in (("earlier_starts", later), ("later_starts", earlier)):
             lists[name] = np.append(0, np.bincount(ends, minlength=len(self.table.rows)).cumsum())
-        lists |= self.kinks._asdict() | {"most": _STRAIGHTEST, "is_free": self.is_free}
+        lists |= self.kinks._asdict() | {"most": self.straightest, "is_free": self.is_free}
         return native.call("search_neighbours", self._event(), lists, choice, self.threads, result)

@@ -75,7 +75,7 @@ model:
   options: {}
 train:
   epochs: 10
-  max_steps: 8000
+  max_steps: 7720
   time_limit: null
   seed: 0
   learning_rate: 0.008
@@ -89,7 +89,7 @@ train:
   clip_norm: 1.0
   true_edge_weight: 1.0
   fake_edge_weight: 1.0
-  validate_epochs: 8000
+  validate_epochs: 7720
   patience: null
   average_steps: null
   augment: []
