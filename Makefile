@@ -130,6 +130,7 @@ bench-fitting: setup
 
 bench-any-detector: setup
 	$(RUN) benchmarks.any_detector $(DATA)/raw
+	$(RUN) benchmarks.velo $(RELEASE) $(DATA)/raw/velo
 
 bench-sharing: setup
 	$(RUN) benchmarks.sharing $(DATA)/trackml-1gev

@@ -63,10 +63,15 @@ def bes3(source: Path, folder: Path) -> tuple[Path, Path]:
 
 def detectors(raw: Path, work: Path) -> dict[str, tuple[Path, Path, dict[str, Any]]]:
     """The hits to train on, those to score, and the settings that read them."""
+    top_pairs = colliderml(raw / "colliderml", work / "colliderml")
     return {
         "Barrel": (barrel(work / "barrel", 8, 0), barrel(work / "other_barrel", 20, 1), {}),
         "Telescope": (telescope(work / "train", 8, 0), telescope(work / "test", 20, 1), {}),
-        "ColliderML": (*colliderml(raw / "colliderml", work / "colliderml"), {}),
+        "ColliderML": (*top_pairs, {}),
+        "ColliderML, from `trackml-full`": (
+            *top_pairs,
+            {"train.init_from": "pretrained:trackml-full"},
+        ),
         "BESIII": (*bes3(raw / "bes3-cgem", work / "bes3"), BES3),
     }
 
@@ -82,6 +87,7 @@ def trained_and_scored(train: Path, test: Path, given: dict[str, Any], run: Path
         f"{sizes[1]['hits'] / sizes[1]['events']:,.0f}",
         f"{tracks['particles']:,}",
         f"{tracks['efficiency']:.1%}",
+        "".join(f"{x['efficiency']:.1%}" for x in tracks["by_pt"] if x["min_pt"] == 1),
         f"{tracks['fakes_of_all_tracks']['impure']:.1%}",
         f"{seconds:.0f}",
     ]
@@ -149,7 +155,7 @@ def main() -> None:
         data = detectors(raw, work)
         rows = [[key, *trained_and_scored(*own, work / key)] for key, own in data.items()]
         header = ["", "Method chosen", "Events: training, and scored", "Hits an event", "Particles"]
-        header += ["Efficiency", "Fake rate", "Seconds to train"]
+        header += ["Efficiency", "From 1 GeV", "Fake rate", "Seconds to train"]
         publish(PAGE, "detectors", table(header, rows), machine("tensorflow"))
         heptrkx.reconstruct(work / "ColliderML", data["ColliderML"][1], work / "tracks.csv")
         rows = list(beside_acts(raw / "colliderml", pd.read_csv(work / "tracks.csv")))

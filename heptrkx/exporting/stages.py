@@ -8,11 +8,11 @@ import numpy as np
 
 from heptrkx.errors import TrainingError
 from heptrkx.reconstruction.graphs.builder import StageModel, TrainedBuilder
-from heptrkx.reconstruction.graphs.following.builder import FollowingBuilder
 from heptrkx.reconstruction.graphs.learned.embedding import DIMENSIONS, ZOOM
 from heptrkx.reconstruction.graphs.triplet_edges import edge_feature_names
 from heptrkx.reconstruction.graphs.triplet_search import layers_of, outputs_of
 from heptrkx.reconstruction.graphs.triplets.builder import CLUSTER_FEATURES, TripletBuilder
+from heptrkx.reconstruction.hit_features import OF_A_PAIR
 from heptrkx.runs.folder import RunFolder
 from heptrkx.runs.stages import Stages
 from heptrkx.system import native
@@ -63,8 +63,10 @@ def stages_note(folder: RunFolder, paths: dict[str, Path]) -> list[str]:
     """What follows the network's inputs and output in the note."""
     builder = Stages(folder).fitted()
     kind = "helix" if isinstance(builder, TripletBuilder) else "general"
-    features = native.names(f"{kind}_feature")[: len(layers_of(builder.weights[-1])[0][0])]
-    follows = isinstance(builder, FollowingBuilder)
+    features = native.names(f"{kind}_feature")
+    further = len(scales.gain) if (scales := builder.detector.feature_scales) else 0
+    features = features[: len(layers_of(builder.weights[-1])[0][0]) - 5 * further]
+    follows = builder.track_builder is not None
     source = "tracks/claims" if follows else "graphs/edges"
     edges = native.names("claim_feature") if follows else edge_feature_names(len(builder.passes))
     return [
@@ -79,6 +81,16 @@ def stages_note(folder: RunFolder, paths: dict[str, Path]) -> list[str]:
         else "Edges point outwards.",
         f"Their features, which native/{source}.h defines, are:",
         *(f"  column {at}: {x}" for at, x in enumerate(edges)),
+        *(_of_hit_features(further) if further else ()),
+    ]
+
+
+def _of_hit_features(count: int) -> list[str]:
+    return [
+        f"The {count} column(s) of data.hit_features come last in each of those, and in the embedding's",
+        "inputs, as the construction's `feature_scales` and native/graphs/hit_features.h give them.",
+        f"An edge has, for each: {'; and '.join(OF_A_PAIR)}.",
+        "A triplet has the middle hit's values, and then those of its two pairs.",
     ]
 
 

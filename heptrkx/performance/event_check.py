@@ -91,8 +91,8 @@ class EventCheck:
             layers = "; ".join("volume {} layer {}".format(*layer_ids(x)) for x in self._layers)
             return (
                 f"{pool.unknown:,} of {pool.unknown + pool.hits.sum():,} hits are on layers that "
-                f"the model does not know, such as {layers}, and can be on no track. If they only "
-                "have other ids than in training, renumber them"
+                f"the model does not know, such as {layers}, and can be on no track. To "
+                "fine-tune the model on them, give it as train.init_from"
             )
         return reference.problem_with(pool)
 

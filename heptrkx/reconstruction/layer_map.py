@@ -11,7 +11,7 @@ from heptrkx.event.geometry import cartesian
 from heptrkx.event.hits import Hits
 
 _NEAR, _LEAST_NEAR = 0.08, 3.0  # as a share of a layer's r or z, and in mm
-_BEYOND = 0.15  # of its length, that hits may lie beyond its ends
+_BEYOND = 0.2  # of its length, that hits may lie beyond its ends
 _GLANCE, _OF_A_LAYER = 200, 50  # hits that are looked at
 _MOST_OF_A_LAYER, _MOST_OF_THE_EVENT = 0.8, 0.95  # of the hits, that must lie on the model's layers
 

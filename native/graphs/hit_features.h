@@ -15,15 +15,18 @@ constexpr int kMostHitFeatures = 16;
 template <class Write>
 void describe_pair(const heptrkx_hit_features& features, int64_t from, int64_t to, Write write) {
   const float *a = features.points + 3 * from, *b = features.points + 3 * to;
-  const float x = b[0] - a[0], y = b[1] - a[1], z = b[2] - a[2], length = std::sqrt(x * x + y * y + z * z);
+  const float x = b[0] - a[0], y = b[1] - a[1], z = b[2] - a[2],
+              length = std::sqrt(x * x + y * y + z * z);
   for (int at = 0; at < features.count; ++at) {
-    const float change = features.values[to * features.count + at] - features.values[from * features.count + at];
+    const float change =
+        features.values[to * features.count + at] - features.values[from * features.count + at];
     write(squashed(10 * change));
     write(squashed((std::fabs(change) - features.slope[at] * length) * features.sharpness[at]));
   }
 }
 
-inline void describe_triplets(const heptrkx_hit_features& features, const Triplet* triplets, int count, Row* out) {
+inline void describe_triplets(const heptrkx_hit_features& features, const Triplet* triplets,
+                              int count, Row* out) {
   constexpr float kWidest = 8;
   for (int t = 0; t < kTile; ++t) {
     const int32_t* hit = triplets[std::min(t, count - 1)].hit;

@@ -44,7 +44,8 @@ class Search {
       where(
           count, [=](int j) { return at_most(lanes_at(misfit + j), Lanes{} + 1); },
           [&, is_free = neighbours_.is_free](int j) {
-            if (!is_free || is_free[inner] || is_free[middle] || is_free[outer[j]]) passed_.emplace_back(misfit[j], outer[j]);
+            if (!is_free || is_free[inner] || is_free[middle] || is_free[outer[j]])
+              passed_.emplace_back(misfit[j], outer[j]);
           });
       if (passed_.size() > size_t(neighbours_.most)) {
         std::nth_element(passed_.begin(), passed_.begin() + neighbours_.most, passed_.end());

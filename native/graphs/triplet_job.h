@@ -57,14 +57,15 @@ void sample(const std::vector<Triplet>& triplets, const Choice& choice, Share& s
 }
 
 template <class Source>
-void score(const Source& source, const std::vector<Triplet>& triplets, Filter& filter, const Choice& choice,
-           Share& share) {
+void score(const Source& source, const std::vector<Triplet>& triplets, Filter& filter,
+           const Choice& choice, Share& share) {
   alignas(64) Row features[Source::kFeatures + kOfATriplet * kMostHitFeatures];
   for (size_t first = 0; first < triplets.size(); first += kTile) {
     const int count = std::min<size_t>(kTile, triplets.size() - first);
     source.describe(&triplets[first], count, features);
     if (const auto* further = choice.features)
-      describe_triplets(*further, &triplets[first], count, features + choice.filter->widths[0] - kOfATriplet * further->count);
+      describe_triplets(*further, &triplets[first], count,
+                        features + choice.filter->widths[0] - kOfATriplet * further->count);
     const float* logits = filter.logits(features);
     for (int t = 0; t < count; ++t)
       if (logits[t] > choice.cut)

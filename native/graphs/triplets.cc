@@ -65,9 +65,11 @@ void heptrkx_general_features(const general::Event* event, const int32_t* hits, 
   describe_all<general::kFeatures>(of_tile, hits, count, out);
 }
 
-void heptrkx_pair_features(const heptrkx_hit_features* features, const int32_t* pairs, int64_t count, float* out) {
+void heptrkx_pair_features(const heptrkx_hit_features* features, const int32_t* pairs,
+                           int64_t count, float* out) {
   for (int64_t at = 0; at < count; ++at)
-    describe_pair(*features, pairs[2 * at], pairs[2 * at + 1], [&](float value) { *out++ = value; });
+    describe_pair(*features, pairs[2 * at], pairs[2 * at + 1],
+                  [&](float value) { *out++ = value; });
 }
 
 int64_t heptrkx_mark_sure_hits(const Found* triplets, int64_t count, int32_t n_hits,

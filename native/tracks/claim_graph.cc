@@ -25,8 +25,8 @@ constexpr float kSure = 7;  // the score from which a candidate keeps its hits f
 
 }  // namespace
 
-int64_t heptrkx_claim_edges(const Claim* claims, int64_t count, int32_t n_hits, bool may_share, int32_t* ends,
-                            float* features) try {
+int64_t heptrkx_claim_edges(const Claim* claims, int64_t count, int32_t n_hits, bool may_share,
+                            int32_t* ends, float* features) try {
   std::vector<Claims> candidates;
   for (const Claim* claim = claims; claim != claims + count; candidates.back().last = ++claim)
     if (claim == claims || claim->candidate != claim[-1].candidate)
@@ -40,8 +40,11 @@ int64_t heptrkx_claim_edges(const Claim* claims, int64_t count, int32_t n_hits, 
   std::vector<const Claim*> linked_from(n_hits, nullptr);  // the last anchor with an edge to it
   // Where hits are shared, an edge from one of those would be true for either track.
   std::vector<int32_t> choosers(n_hits);
-  for (int64_t at = 0; may_share && at < count; ++at) choosers[claims[at].hit] += claims[at].is_chosen;
-  const auto merit = [&](const Claim& claim) { return claim.sureness - 5 * (choosers[claim.hit] > 1); };
+  for (int64_t at = 0; may_share && at < count; ++at)
+    choosers[claims[at].hit] += claims[at].is_chosen;
+  const auto merit = [&](const Claim& claim) {
+    return claim.sureness - 5 * (choosers[claim.hit] > 1);
+  };
   int64_t edges = 0;
   for (const Claims& candidate : candidates) {
     int chosen = 0, own = 0, open = 0;  // those that no better one has chosen; and has not kept

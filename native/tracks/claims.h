@@ -175,8 +175,9 @@ class ClaimMaker {
           smaller<int>(layers - before - (stations[at].n_hits > 0), 3) / 2.f;
       const double own_chi2 = others_[0][at + 1].chi2[lane],
                    own_degrees = stations[at].n_hits ? 2 : 0;
-      const double of_others = evidence::misfit(larger(chi2_[0][lane] - own_chi2, 0.0),
-                                                larger(degrees - own_degrees, 0.0), detector_.bends);
+      const double of_others =
+          evidence::misfit(larger(chi2_[0][lane] - own_chi2, 0.0),
+                           larger(degrees - own_degrees, 0.0), detector_.bends);
       claim_crossing(candidate, at, lane, smaller(misfit, of_others * 1.5), common);
     }
     for (Claim& claim : candidate.claims)
@@ -218,8 +219,8 @@ class ClaimMaker {
       }
       const bool is_taken = hits_.holders[hit.hit].is_taken;
       const float found = crossing.evidence_of(likelihood * station.leg.inside, hit.hit);
-      judged_.push_back({hit, found, evidence::discounted(found, is_taken, hits_.may_share), float(chi2),
-                         chi2_from_beam, float(u * u / one.uu), was_followed});
+      judged_.push_back({hit, found, evidence::discounted(found, is_taken, hits_.may_share),
+                         float(chi2), chi2_from_beam, float(u * u / one.uu), was_followed});
     };
     judged_.clear();
     for (const int32_t* hit = own; hit != own_end; ++hit) judge(crossing.offset_of(*hit), true);

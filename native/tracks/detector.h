@@ -99,7 +99,8 @@ inline bool covers(const Surface& surface, const Point& at) {
   if (!(along >= surface.low && along <= surface.high)) return false;
   if (!~surface.sectors) return true;
   const int sector = sector_of(quick_angle(at.y, at.x));
-  return (surface.sectors >> sector & 1) && along >= surface.extents[sector][0] && along <= surface.extents[sector][1];
+  return (surface.sectors >> sector & 1) && along >= surface.extents[sector][0] &&
+         along <= surface.extents[sector][1];
 }
 
 // Returns the point towards which the strips run at a hit on a disk. Modules that overlap are told

@@ -59,7 +59,6 @@ class Follower {
   // A branch ends once its score, with what was known at its start, is below this.
   static constexpr float kHopeless = -6;
 
-
   struct Branch {
     Station at;
     double covariance[kParameters][kParameters];
@@ -178,8 +177,9 @@ class Follower {
           const float likelihood =
               Residual(branch, none, offset).likelihood(misfit) * branch.at.leg.inside;
           const bool is_taken = hits_.holders[offset.hit].is_taken;
-          matches_.push_back({offset, evidence::discounted(
-                                          crossing.evidence_of(likelihood, offset.hit), is_taken, hits_.may_share)});
+          matches_.push_back(
+              {offset, evidence::discounted(crossing.evidence_of(likelihood, offset.hit), is_taken,
+                                            hits_.may_share)});
         });
     std::sort(matches_.begin(), matches_.end(), [](const Match& a, const Match& b) {
       return a.evidence != b.evidence ? a.evidence > b.evidence : a.offset.hit < b.offset.hit;
@@ -233,7 +233,9 @@ class Follower {
     const Residual residual(child, deviation, first.offset);
     take(child, deviation, first.offset, residual);
     const bool is_in_seed = child.seed_hits < 3;
-    child.score += first.evidence, child.chi2 += is_in_seed && !detector_.bends ? residual.chi2 : smaller(residual.chi2, kMostChi2 * misfit);
+    child.score += first.evidence, child.chi2 += is_in_seed && !detector_.bends
+                                                     ? residual.chi2
+                                                     : smaller(residual.chi2, kMostChi2 * misfit);
     child.degrees += !is_in_seed ? 2 : child.seed_hits == 2 ? 2 - detector_.bends : 0;
     child.seed_hits += child.seed_hits < 3;
     const bool is_borrowed = !hits_.may_share && hits_.holders[first.offset.hit].is_taken;

@@ -52,13 +52,18 @@ class Navigator {
       const Lanes inside = lower(along - group.low, group.high - along) / margin;
       uint32_t bits = at_most(Lanes{} + 1e-3f, path) & at_most(path, Lanes{} + float(leg.path)) &
                       at_most(Lanes{} - 1, inside) & ((1u << group.count) - 1);
-      for (; bits; bits &= bits - 1) {
-        const int lane = __builtin_ctz(bits);
-        if (!(path[lane] < leg.path)) continue;
+      while (bits) {  // the nearest first
+        int lane = __builtin_ctz(bits);
+        for (uint32_t rest = bits; rest &= rest - 1;)
+          lane = path[__builtin_ctz(rest)] < path[lane] ? __builtin_ctz(rest) : lane;
+        bits ^= 1u << lane;
         const Surface& surface = detector_.surfaces[int32_t(group.number[lane])];
-        const float chance = !~surface.sectors ? chance_of(inside[lane])
-                                               : chance_in_sectors(surface, p + (t + bending * (path[lane] / 2)) * path[lane], along[lane], margin[lane]);
-        if (chance > 0) leg = {int32_t(group.number[lane]), path[lane], chance};
+        const float chance =
+            !~surface.sectors
+                ? chance_of(inside[lane])
+                : chance_in_sectors(surface, p + (t + bending * (path[lane] / 2)) * path[lane],
+                                    along[lane], margin[lane]);
+        if (chance > 0) leg = {int32_t(group.number[lane]), path[lane], chance}, bits = 0;
       }
     };
     for (const Group& group : groups_[SHAPE_BARREL]) {
@@ -70,8 +75,11 @@ class Navigator {
       const Lanes path = arc_tangent(w * (rate / 2)) * (2 / rate);
       choose(group, path, z + rise * path, std::fabs(rise) * group.at / radial);
     }
-    for (const Group& group : groups_[SHAPE_DISK]) {
+    const std::vector<Group>& disks = groups_[SHAPE_DISK];
+    for (size_t at = 0; at < disks.size(); ++at) {  // they are mostly numbered along z
+      const Group& group = disks[rise < 0 ? disks.size() - 1 - at : at];
       const Lanes path = group.number != float(own) ? (group.at - z) * (1 / rise) : Lanes{};
+      if (!(at_most(Lanes{} + 1e-3f, path) & at_most(path, Lanes{} + float(leg.path)))) continue;
       const Lanes half = path * (rate / 2), s = half * half;
       const Lanes chord = path * (1 - s * (1.f / 6) * (1 - s * (1.f / 20) * (1 - s * (1.f / 42))));
       const Lanes cosine =
@@ -99,12 +107,14 @@ class Navigator {
   static float chance_of(float inside) { return smaller(larger(0.4f + 0.7f * inside, 0.05f), 1.f); }
 
   // It is 0 where neither the place's own sector nor the nearer of its neighbours reaches.
-  static float chance_in_sectors(const Surface& surface, const Point& at, float along, float margin) {
+  static float chance_in_sectors(const Surface& surface, const Point& at, float along,
+                                 float margin) {
     const float phi = quick_angle(at.y, at.x), turn = kPi / 32;
     float sum = 0;
     for (const float side : {phi - turn, phi + turn}) {
       const int sector = sector_of(side + (side < -kPi ? 2 * kPi : side > kPi ? -2 * kPi : 0));
-      const float inside = smaller(along - surface.extents[sector][0], surface.extents[sector][1] - along) / margin;
+      const float inside =
+          smaller(along - surface.extents[sector][0], surface.extents[sector][1] - along) / margin;
       if ((surface.sectors >> sector & 1) && inside >= -1) sum += chance_of(inside) / 2;
     }
     return sum;

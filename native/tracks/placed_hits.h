@@ -55,7 +55,8 @@ struct PlacedHits : heptrkx_placed_event {
   // Modules that overlap on a disk are at different z, which tells them apart if they have no ids.
   bool share_a_module(int32_t one, int32_t other) const {
     if (hits[one].module >= 0) return hits[one].module == hits[other].module;
-    return detector.surfaces[hits[one].surface].shape == SHAPE_DISK && std::fabs(hits[one].z - hits[other].z) < 0.01f;
+    return detector.surfaces[hits[one].surface].shape == SHAPE_DISK &&
+           std::fabs(hits[one].z - hits[other].z) < 0.01f;
   }
 
  private:
@@ -78,7 +79,8 @@ struct PlacedHits : heptrkx_placed_event {
     std::partial_sum(own.bin_starts.begin(), own.bin_starts.end(), own.bin_starts.begin());
     for (int band = 0; band < own.kBands; ++band) {
       const float r = is_disk ? surface.low + (band + 0.5) / own.bands_per_mm : surface.at;
-      const float per_area = own.bands_per_mm / (kPi / 16 * larger(__builtin_popcount(surface.sectors), 1) * r);
+      const float per_area =
+          own.bands_per_mm / (kPi / 16 * larger(__builtin_popcount(surface.sectors), 1) * r);
       for (float* each : {own.density, own.free_density}) each[band] = (each[band] + 1) * per_area;
     }
   }

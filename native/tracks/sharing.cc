@@ -26,20 +26,22 @@ bool are_one(const Hits& a, const Hits& b, const int64_t* layer) {
 
 }  // namespace
 
-int64_t heptrkx_share_hits(const int64_t* layer, int64_t n_hits, const int64_t* anchors, const int64_t* claimed,
-                           int64_t n_edges, int64_t* members) try {
+int64_t heptrkx_share_hits(const int64_t* layer, int64_t n_hits, const int64_t* anchors,
+                           const int64_t* claimed, int64_t n_edges, int64_t* members) try {
   std::vector<Hits> tracks(n_hits);
   for (int64_t edge = 0; edge < n_edges; ++edge) {
     Hits& own = tracks[anchors[edge]];
     if (own.empty()) own.push_back(anchors[edge]);
     if (own.size() < kMostHits) own.push_back(claimed[edge]);
   }
-  for (Hits& own : tracks) std::sort(own.begin(), own.end()), own.erase(std::unique(own.begin(), own.end()), own.end());
+  for (Hits& own : tracks)
+    std::sort(own.begin(), own.end()), own.erase(std::unique(own.begin(), own.end()), own.end());
 
   Hits merged_into(n_hits), holder(n_hits, -1), both;
   std::iota(merged_into.begin(), merged_into.end(), 0);
   const auto track_of = [&](int64_t anchor) {
-    while (merged_into[anchor] != anchor) anchor = merged_into[anchor] = merged_into[merged_into[anchor]];
+    while (merged_into[anchor] != anchor)
+      anchor = merged_into[anchor] = merged_into[merged_into[anchor]];
     return anchor;
   };
   for (int64_t edge = 0; edge < n_edges; ++edge) {
@@ -49,12 +51,14 @@ int64_t heptrkx_share_hits(const int64_t* layer, int64_t n_hits, const int64_t* 
     const int64_t one = track_of(holder[hit]), other = track_of(anchors[edge]);
     if (one == other || !are_one(tracks[one], tracks[other], layer)) continue;
     both.clear();
-    std::set_union(tracks[one].begin(), tracks[one].end(), tracks[other].begin(), tracks[other].end(), std::back_inserter(both));
+    std::set_union(tracks[one].begin(), tracks[one].end(), tracks[other].begin(),
+                   tracks[other].end(), std::back_inserter(both));
     tracks[one] = both, tracks[other].clear(), merged_into[other] = one;
   }
   int64_t count = 0;
   for (int64_t track = 0; track < n_hits; ++track)
-    for (const int64_t hit : tracks[track]) members[2 * count] = track, members[2 * count++ + 1] = hit;
+    for (const int64_t hit : tracks[track])
+      members[2 * count] = track, members[2 * count++ + 1] = hit;
   return count;
 } catch (const std::bad_alloc&) {
   return -1;

@@ -77,11 +77,18 @@ def test_swapped_cells_go_unused(hits_file, hits, cells, caplog):
     assert figures(outcomes(hits_file, tracks)).efficiency > 0.98
 
 
-@pytest.mark.parametrize("volumes", [{7: 1, 9: 3}, {7: 12, 9: 14}])
-def test_unknown_layers_are_refused_and_do_not_shrink_the_targets(
-    hits_file, hits, tmp_path, volumes
-):
-    renamed = hits.replace({"volume_id": volumes}).merge(read(hits_file, "particles"), how="left")
+@pytest.mark.parametrize("volumes", [{7: 1, 9: 3}, {7: 12, 9: 14}, {7: 9, 9: 7, 8: 0}])
+def test_layers_are_known_by_their_place_whatever_their_ids(hits, cells, caplog, volumes):
+    renamed = hits.replace({"volume_id": volumes}).eval("layer_id = 20 - layer_id")
+    assert reconstructed(renamed, cells).tolist() == reconstructed(hits, cells).tolist()
+    assert f"{volumes[7]}/18 is 7/2" in caplog.text and "WARNING" not in caplog.text
+
+
+def test_unknown_layers_are_refused_and_do_not_shrink_the_targets(hits_file, hits, tmp_path):
+    renamed = hits.replace({"volume_id": {7: 1, 9: 3}}).merge(
+        read(hits_file, "particles"), how="left"
+    )
+    renamed["z"] *= np.where(hits["volume_id"] == 8, 1, 4)
     count = (hits["volume_id"] != 8).sum()
     with pytest.raises(InputError, match=f"{count:,} of 66,11. hits are on layers that") as refusal:
         heptrkx.reconstruct(MODEL, renamed, tmp_path / "t.csv")

@@ -219,7 +219,10 @@ def test_a_table_without_ids_in_other_units(tmp_path, capsys):
             lambda t: t.assign(x=t["x"] * 1.6, y=t["y"] * 1.6),
             "not where the layers were in training",
         ),
-        (lambda t: t.assign(volume_id=3), "100% of its 40 hits are on none of the layers"),
+        (
+            lambda t: t.assign(volume_id=3, x=t["x"] * 7, y=t["y"] * 7),
+            "100% of its 40 hits are on none of the layers",
+        ),
         (lambda t: t[["x", "y", "z"]], "have no layer ids"),
     ],
 )

@@ -13,11 +13,8 @@ from heptrkx.event.hits import Hits
 from heptrkx.models.weights import perceptron
 from heptrkx.reconstruction.graphs.learned import thresholds
 from heptrkx.reconstruction.graphs.learned.embedding import (
+    Embedded,
     Reach,
-    circle_of,
-    embedded,
-    inputs_of,
-    neighbours,
 )
 from heptrkx.reconstruction.graphs.learned.fitting import fit_detector, fit_search, segments_of
 from heptrkx.reconstruction.graphs.learned.paths import paths_of
@@ -111,12 +108,12 @@ def test_a_path_is_ordered_by_no_coordinate_and_knows_overlaps():
 def test_the_neighbours_are_those_that_all_pairs_give(events, fitted, weights):
     detector, hits = fitted[0], table_by_depth(events[0].hits, fitted[0])
     local = local_of(hits)
-    aim, place, zoom = embedded(weights, inputs_of(local, detector), circle_of(local))
+    aim, place, zoom, *_ = embedded = Embedded.of(hits, detector, weights)
     apart = np.linalg.norm(aim[:, None] - place, axis=2) * zoom[:, None]
     wanted = (apart <= 9) & (apart <= np.sort(apart, axis=1)[:, 19:20])
     depth = detector.geometry.depth(local)
     wanted &= depth > depth[:, None]
-    found = neighbours(hits, detector, weights, Reach(9.0, 20), threads=2)
+    found = embedded.neighbours(hits.is_original, Reach(9.0, 20), threads=2)
     assert 1000 < wanted.sum() < (apart <= 9).sum() / 2
     assert sorted(found.ends.T.tolist()) == np.argwhere(wanted).tolist()
     np.testing.assert_allclose(found.distance, apart[tuple(found.ends)], rtol=1e-4)
@@ -127,7 +124,9 @@ def test_the_triplets_are_the_straightest_within_the_kinks(events, fitted, weigh
     detector, kinks, scaling = fitted
     kinks = Kinks(kinks.along_field * widened, kinks.in_all * widened, kinks.short_step)
     hits = table_by_depth(events[0].hits, detector)
-    pairs = neighbours(hits, detector, weights, Reach(30.0, 50), threads=1).ends
+    pairs = (
+        Embedded.of(hits, detector, weights).neighbours(hits.is_original, Reach(30.0, 50), 1).ends
+    )
     every = chained(pairs, pairs)
     change, lengths = turns(local_of(hits)[every]), np.diff(local_of(hits)[every], axis=0)
     room = 1 + (kinks.short_step / np.linalg.norm(lengths, axis=2)).sum(axis=0)

@@ -16,12 +16,11 @@ from heptrkx.event.graph import Signature
 from heptrkx.models.architecture import BuiltInModel
 from heptrkx.reconstruction.graphs.learned.embedding import (
     CLOSE,
-    circle_of,
-    embedded,
+    Embedded,
     inputs_of,
     pair_features,
 )
-from heptrkx.reconstruction.graphs.learned.search import local_of, table_by_depth
+from heptrkx.reconstruction.graphs.learned.search import table_by_depth
 from heptrkx.runs.folder import RunFolder
 from heptrkx.runs.stages import Stages
 from tests.support import (
@@ -188,9 +187,8 @@ def test_the_search_uses_the_embedding_that_was_trained_and_exported(trained, us
     construction = stages.fitted()
     detector, weights = construction.detector, construction.weights[1]
     hits = table_by_depth(read_raw(usual["data.train"])[0].hits, detector)
-    local = local_of(hits)
     pairs = np.random.default_rng(0).integers(len(hits.rows), size=(200, 2))
-    aim, place, zoom = embedded(weights, inputs := inputs_of(local, detector), circle_of(local))
+    (aim, place, zoom, *_), inputs = Embedded.of(hits, detector, weights), inputs_of(hits, detector)
     distance = np.linalg.norm(aim[pairs[:, 0]] - place[pairs[:, 1]], axis=1) * zoom[pairs[:, 0]]
     features, none = pair_features(hits, detector, pairs), tf.zeros([0], tf.int32)
     settings = stages.run("embedding").manifest().config.model

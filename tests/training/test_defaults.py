@@ -33,7 +33,7 @@ def saved(run):
     ("simulated", "method", "builder"),
     [
         ({"overrides": OVERLAPS}, "following", "claims"),
-        ({"generator": "telescope"}, "learned", "chains"),
+        ({"generator": "telescope"}, "learned", "claims"),
     ],
     ids=["barrel", "telescope"],
 )

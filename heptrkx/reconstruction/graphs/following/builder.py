@@ -11,7 +11,8 @@ import numpy as np
 
 from heptrkx.errors import InputError, about
 from heptrkx.event.calibration import Calibration
-from heptrkx.event.graph import EventGraph
+from heptrkx.event.geometry import cartesian
+from heptrkx.event.graph import NOISE, EventGraph
 from heptrkx.event.hits import Hits
 from heptrkx.event.truth import Truth
 from heptrkx.reconstruction.findings import Findings, Pass, Search
@@ -48,6 +49,10 @@ _SLACK_TRIED = 0.2  # mm, at which those seeds are sought
 # A pass over more hits than the first is left out, if it has more triplets than the second for each
 # hit of the event. That is thirty times as many as in an event of TrackML.
 _ALWAYS_SEARCHED, _MOST_TRIPLETS = 20_000, 500
+_MAY_SKIP = 200  # hits that are too dense to search around, as a looper's may be
+# A particle has come back to a layer if two of its hits there are so many mm apart, or if it has so
+# many hits a layer.
+_ONE_CROSSING, _MOST_A_LAYER = 60.0, 3
 _EVENTS_COUNTED, _FEWEST_USUAL = 4, 1000  # for the usual hits of a pass
 _OUT_OF_PLACE = (
     "the hits seem to be about {:g} mm out of place, so their errors are raised by that. A far "
@@ -84,7 +89,9 @@ class FollowingBuilder(TripletBuilder):
                 sizes.append(chosen.sum())
                 yield hits.take(chosen), truth.take(chosen)
 
-        sample, counts = fitting.collect(events, settings)
+        sample, counts = fitting.collect(
+            lambda: itertools.starmap(_without_loopers, events()), settings
+        )
         calibration = calibrate(Sample.of(on_its_layers()), None, None)
         known = [each.layer for each in calibration.surfaces]
         sample = sample.take(np.all(np.isin(sample.layers, known), axis=0))
@@ -188,7 +195,8 @@ class FollowingBuilder(TripletBuilder):
         return WindowSearch(*given, self.threads, len(usable), _SLACK_TRIED)
 
     def search(self, findings: Findings, at: int, usable: np.ndarray) -> WindowSearch:
-        return replace(super().search(findings, at, usable), slack=follower_of(findings).slack)
+        search, slack = super().search(findings, at, usable), follower_of(findings).slack
+        return replace(search, slack=slack, may_skip=max(search.may_skip, _MAY_SKIP))
 
     @property
     def passes(self) -> list[Pass]:
@@ -220,3 +228,20 @@ class FollowingBuilder(TripletBuilder):
     def surviving_links(self, findings: Findings, truth: Truth) -> dict[str, np.ndarray]:
         """A particle needs only one triplet, so what each window leaves of it says little."""
         return {}
+
+
+def _without_loopers(hits: Hits, truth: Truth) -> tuple[Hits, Truth]:
+    """Take as noise the particles that come back to a layer, whose triplets are in no order."""
+    rows = np.lexsort((hits.z, hits.layer, truth.particle_id))
+    owner, points = truth.particle_id[rows], cartesian(hits.position)[rows]
+    is_again = (np.diff(owner) == 0) & (np.diff(hits.layer[rows]) == 0)
+    is_again &= np.linalg.norm(np.diff(points, axis=0), axis=1) > _ONE_CROSSING
+    layers = np.unique([owner, hits.layer[rows]], axis=1)[0]
+    (ids, n_layers), n_hits = (
+        np.unique(layers, return_counts=True),
+        np.unique(owner, return_counts=True)[1],
+    )
+    is_looper = np.isin(truth.particle_id, ids[n_hits > _MOST_A_LAYER * n_layers]) | np.isin(
+        truth.particle_id, owner[1:][is_again]
+    )
+    return hits, replace(truth, particle_id=np.where(is_looper, NOISE, truth.particle_id))

@@ -49,7 +49,7 @@ AIMS = [
 ]
 
 _COARSER = 5  # times the error of the finest layers, from which a layer is left to following
-_FEWEST_FINE = 0.3  # of the triplets, that must be in the finest layers for only those to seed
+_FEWEST_FINE = 0.1  # of the triplets, that must be in the finest layers for only those to seed
 _WORTH_A_PASS = 0.1  # of the prompt particles, that a pass by pT must take, and must leave
 _BUSY = 20_000  # hits of an event, below which passes by pT would save no time
 _USUAL_FIELD = 2.0  # tesla, by which curvatures stand for momenta that the truth lacks
@@ -79,6 +79,8 @@ def fit_passes(
     born = {"at the beam": sample.prompt, "away from the beam": ~sample.prompt, "anywhere": True}
     chosen, target, before = list[tuple[Aim, TrueTriplets]](), settings.target_pt or 0.0, 0.0
     for aim in AIMS:
+        if hits_an_event <= _BUSY and aim.seeds_everywhere:  # which can afford far wider windows
+            aim = aim._replace(efficiency=0.99, coverage=0.997, steepest=4)
         wanted = born[aim.origin] & (is_fine | aim.seeds_everywhere) & (steepness < aim.steepest)
         own = sample.take(wanted & (sample.pt >= aim.pt))
         share = len(own.pt) / max(wanted.sum(), 1)
