@@ -119,8 +119,8 @@ def main() -> None:
         "Clones",
     ]
     speed = (
-        f"A Run 3 event takes {ours:.0f} ms on one core. A run of release {arguments.release} takes "
-        f"{theirs:.0f} ms, which is {theirs / ours:.1f} times as long."
+        f"A Run 3 event takes {ours:.0f} ms on one core. A run of release {arguments.release} "
+        f"takes {theirs:.0f} ms, which is {theirs / ours:.1f} times as long."
     )
     publish(
         PAGE,

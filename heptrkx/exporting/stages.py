@@ -87,8 +87,9 @@ def stages_note(folder: RunFolder, paths: dict[str, Path]) -> list[str]:
 
 def _of_hit_features(count: int) -> list[str]:
     return [
-        f"The {count} column(s) of data.hit_features come last in each of those, and in the embedding's",
-        "inputs, as the construction's `feature_scales` and native/graphs/hit_features.h give them.",
+        f"The {count} column(s) of data.hit_features come last in each of those, and in the",
+        "embedding's inputs. native/graphs/hit_features.h defines them, with the construction's",
+        "`feature_scales`.",
         f"An edge has, for each: {'; and '.join(OF_A_PAIR)}.",
         "A triplet has the middle hit's values, and then those of its two pairs.",
     ]

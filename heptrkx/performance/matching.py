@@ -7,6 +7,7 @@ lhcb: at least 70% of the track's hits are the particle's.
 perfect: they have the same hits.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -80,5 +81,5 @@ def match(tracks: Tracks, truth: Truth, is_target: np.ndarray) -> Matches:
     if weight is not None and (total := truth.particles.get("weight", weight).sum()) > 0:
         # The challenge counts a particle's hits on every layer.
         good = (2 * shared > sizes) & (2 * shared > truth.hit_counts("all_hits")[owners])
-        score = float((weight[np.unique(tracks.hits[entries][good[pair_of_hit]])] / total).sum())
+        score = math.fsum(weight[np.unique(tracks.hits[entries][good[pair_of_hit]])]) / float(total)
     return Matches(found, ~matched, is_further, majority, score)

@@ -58,7 +58,7 @@ def _distances(hits: Hits, rows: np.ndarray, known: Calibration) -> np.ndarray:
     at, low, high = np.array([(each.at, each.low, each.high) for each in known.surfaces]).T
     r, is_disk = np.hypot(x, y), shape == "disk"
     across, along = np.abs(np.where(is_disk, z, r) - at), np.where(is_disk, r, z)
-    beyond = np.abs(along - along.clip(low, high))
+    beyond = np.abs(along - np.clip(along, low, high))
     is_near = (across < np.maximum(_NEAR * np.abs(at), _LEAST_NEAR)) & (
         beyond < _BEYOND * (high - low)
     )

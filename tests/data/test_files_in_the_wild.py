@@ -105,6 +105,6 @@ def test_gnn_trackings_sectors_stay_together():
 @pytest.mark.slow
 def test_a_particle_that_loops_is_no_sign_of_wrong_ids(real_data, tmp_path):
     data = real_data / "raw/colliderml"
-    settings = small_run(data, tmp_path / "run") | {"data.valid": None}
+    settings = small_run(data, tmp_path / "run") | {"data.valid": None, "build.filter_steps": 200}
     run = heptrkx.train(None, settings)["dir"]
     assert heptrkx.evaluate(run, data)["tracks"]["events"] == 10

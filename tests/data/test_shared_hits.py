@@ -1,4 +1,4 @@
-"""Tables whose hits several particles share, and their further columns, from the file to metrics."""
+"""Hits that several particles share, and their further columns, from the file to the metrics."""
 
 import numpy as np
 import pandas as pd
@@ -71,7 +71,7 @@ def test_repeated_rows_are_one_hit_of_several_particles(tmp_path, seed):
             "limit is 64",
         ),
         (ROWS, {"hit_features": ["charge"]}, "has no column charge"),
-        (ROWS.assign(Time=np.nan), {"hit_features": ["Time"]}, "(?i)time holds a NaN"),
+        (ROWS.assign(Time=np.nan), {"hit_features": ["Time"]}, "Time has empty cells"),
         (ROWS, {"hit_features": ["Particle_ID"]}, "is truth and not measured"),
         (ROWS, {"particle_columns": ["pdg"]}, "has no column pdg"),
     ],

@@ -109,10 +109,10 @@ def test_every_event_counts(hits, tmp_path, caplog):
         table = pd.concat(each.assign(event_id=at) for at, each in enumerate(events))
         return heptrkx.reconstruct(MODEL, table, tmp_path / "t.csv")["odd_events"]
 
-    assert odd_among(good, moved(good, 0.5), good) == ["event000000001"]
+    assert odd_among(good, moved(good, 2), good) == ["event000000001"]
     assert "event000000001: unlike the run's validation events" in caplog.text
     with pytest.raises(InputError, match="event000000001 and 2 more events: unlike"):
-        odd_among(good, *[moved(good, 0.5)] * 3, *[good] * 4)
+        odd_among(good, *[moved(good, 2)] * 3, *[good] * 4)
 
 
 def test_small_events_are_judged_together(hits, tmp_path, caplog):

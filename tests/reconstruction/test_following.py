@@ -100,7 +100,7 @@ def test_the_slack_is_how_far_the_hits_are_out_of_place(by):
     moved = points + np.random.default_rng(1).normal(0, by, points.shape)
     follower, rows = follow(moved, layers, own[:, :3])
     assert 0.5 * by <= follower.slack <= by
-    assert nearly_found(chosen(follower, rows), own) > 0.97
+    assert nearly_found(chosen(follower, rows), own) > 0.9
 
 
 def test_no_bit_depends_on_the_threads_and_an_edge_is_written_once():

@@ -92,7 +92,8 @@ class Embedded(NamedTuple):
         """Pair each hit that is marked with those near its aim that are marked too, lie deeper than
         it, and are not just beside it."""
         rows = np.flatnonzero(usable).astype(np.int32)
-        near, apart = (np.empty((len(rows), reach.most), kind) for kind in (np.int32, np.float32))
+        near = np.empty((len(rows), reach.most), np.int32)
+        apart = np.empty(near.shape, np.float32)
         given = self.aim[rows], self.place[rows], reach.distance / self.zoom[rows]
         if native.call("find_neighbours", *given, len(rows), reach.most, threads, near, apart):
             raise MemoryError

@@ -71,7 +71,7 @@ class FollowedBuilder(LearnedBuilder):
         narrow = self.settings.model_copy(update={"segment_efficiency": _FIRST_EFFICIENCY})
         following = Following(
             Calibration(found.surfaces, found.field, found.energy_loss),
-            float((is_second.sum() + 1) / (len(is_second) + 2)),
+            float((is_second.sum() + 1) / (is_second.size + 2)),
             fit_search(events, self.detector, narrow)[1],
         )
         return replace(self, following=following)
