@@ -12,7 +12,7 @@ from heptrkx.event.tracks import Tracks
 _EDGES = np.arange(-80, 81) / 8  # of the bins, in the base-2 logarithm of the misfit
 _CENTRAL = 1.3  # |eta|
 _FEWEST_DEGREES, _FEWEST_TRACKS = 2, 20
-_ALLOWED = 1.5  # times the validation events' median, either way
+_ALLOWED = 1.5, 2.0  # times the validation events' median, either way, for each of the two
 _SPREAD = 4.0  # about three times that of one track's logarithm
 
 Medians = list[float | None]  # of central tracks, and of forward ones
@@ -41,8 +41,9 @@ def median_misfits(counts: np.ndarray) -> Medians:
 
 def problem_with_misfits(counts: np.ndarray, usual: Medians | None) -> str | None:
     """Say how these tracks differ from those with the `usual` medians, if they do."""
-    for own, median, expected in zip(counts, median_misfits(counts), usual or (), strict=False):
-        allowed = np.log(_ALLOWED) + _SPREAD / np.sqrt(own.sum() + 1)
+    groups = zip(counts, median_misfits(counts), usual or (), _ALLOWED, strict=False)
+    for own, median, expected, times in groups:
+        allowed = np.log(times) + _SPREAD / np.sqrt(own.sum() + 1)
         if median and expected and abs(np.log(median / expected)) > allowed:
             return _description(median / expected)
     return None

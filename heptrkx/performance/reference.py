@@ -52,9 +52,10 @@ class Counts(NamedTuple):
         links = np.array([np.bincount(bins, np.minimum(x, 2), ETA_BINS) for x in above], np.int64)
         hits = np.array(survey.searched) if survey else np.bincount(bins, minlength=ETA_BINS)
         unknown = survey.unknown if survey else 0
-        return cls(
-            hits, links[places.reshape(levels.shape)], unknown, 1, misfit_counts(scored.tracks)
-        )
+        # Errors that have been raised until the tracks fit leave their chi2 nothing to tell.
+        is_eased = scored.follower and scored.follower.allows_for_misplacement
+        fitted = None if is_eased else scored.tracks
+        return cls(hits, links[places.reshape(levels.shape)], unknown, 1, misfit_counts(fitted))
 
     def plus(self, other: "Counts") -> "Counts":
         return Counts._make(map(operator.add, self, other))

@@ -15,11 +15,14 @@ from heptrkx.system import native
 _USUAL_OVERLAP = (
     -1.5
 )  # the log of the chance that a crossing has a second hit, in a barrel detector
-_SLACKS = (0.0, 0.03, 0.06, 0.1, 0.15, 0.2, 0.3)  # mm
-_TRIED, _FEWEST = 200, 20  # seeds that are followed to choose the slack, and tracks that it takes
-# Their median chi2 a degree of freedom: that from which hits are out of place, and that to which
-# the slack must then bring it. A field of half the strength stays below the first.
-_OUT_OF_PLACE, _SETTLED = 3.0, 1.1
+_SLACKS = (0.0, 0.015, 0.03, 0.06, 0.1, 0.15, 0.2, 0.3, 0.4)  # mm
+# To choose the slack, so many central seeds and as many forward ones are followed. It takes so many
+# tracks.
+_TRIED, _FEWEST = 150, 20
+# Their median chi2 a degree of freedom from which hits are out of place, for central tracks and for
+# forward ones. A field of half the strength stays below the first.
+_OUT_OF_PLACE, _FORWARD_OUT_OF_PLACE = 3.0, 1.3
+_SETTLED = 1.1  # to which the slack must then bring it
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,16 +91,32 @@ class Follower:
 
     def with_slack_for(self, seeds: np.ndarray) -> "Follower":
         """Raise the slack until the tracks of these seeds fit their hits."""
-        column = native.names("claim_feature").index("track_misfit")
+        column = native.names("claim_feature").index
+        outer = self.event["hits"][seeds["hits"][:, 2]]
+        is_forward = np.abs(outer["z"]) > 2.5 * np.hypot(outer["x"], outer["y"])
+        groups = seeds[is_forward], seeds[~is_forward]
+        seeds = np.concatenate(
+            [each[evenly_spaced(len(each), _TRIED)] for each in groups], dtype=seeds.dtype
+        )
         for slack in _SLACKS:
             trial = replace(self, event=self.event | {"slack": slack})
-            claims = trial.followed(seeds[evenly_spaced(len(seeds), _TRIED)]).claims[-1]
-            misfits = claims["features"][np.diff(claims["candidate"], prepend=-1) != 0, column]
-            if len(misfits) < _FEWEST or np.exp(np.median(misfits)) < (
-                _SETTLED if slack else _OUT_OF_PLACE
-            ):
+            claims = trial.followed(seeds).claims[-1]
+            own = claims["features"][np.diff(claims["candidate"], prepend=-1) != 0]
+            misfits = np.exp(own[:, column("track_misfit")])
+            if len(own) < _FEWEST:
+                break
+            groups = (misfits[(own[:, column("log_cosh_eta")] > 0) == x] for x in (False, True))
+            central, forward = (np.median(x if len(x) >= _FEWEST else misfits) for x in groups)
+            # A weaker field raises chi2 too, but most for central tracks, which scattering rules.
+            is_raised = forward > max(_FORWARD_OUT_OF_PLACE, central) or central > _OUT_OF_PLACE
+            if not (max(central, forward) > _SETTLED if slack else is_raised):
                 break
         return trial
+
+    @property
+    def allows_for_misplacement(self) -> bool:
+        """Whether the hits are out of place, but no further than the slack can make up for."""
+        return 0 < self.slack < _SLACKS[-1]
 
     def followed(self, seeds: np.ndarray, may_share: bool = False) -> "Follower":
         """Add the claims of the candidates that these triplets lead to."""

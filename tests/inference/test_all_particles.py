@@ -51,6 +51,12 @@ def test_layers_out_of_place_are_withstood_and_the_errors_allow_for_them(hits_fi
     assert (fitted["d0"] / fitted["sigma_d0"]).abs().median() < 1.5
 
 
+@pytest.mark.parametrize("change", [(0.1,), (0.03, "module_id")])
+def test_smaller_shifts_are_not_taken_for_another_field(event, caplog, change):
+    assert len(found(moved(event[0], *change), event[1])[1]) > 8000
+    assert "mm out of place" in caplog.text and "unlike the run's" not in caplog.text
+
+
 def test_the_other_beam_spot(real_data):
     file = min((real_data / "raw/narrow-beam").glob("*-hits.csv.gz"))
     fitted = found(read(file, "hits"), None)[1]

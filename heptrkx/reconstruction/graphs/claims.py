@@ -1,5 +1,6 @@
 """The stages of any builder that follows its seeds."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -8,7 +9,10 @@ import numpy as np
 from heptrkx.event.detector import Detector
 from heptrkx.reconstruction.findings import Findings
 from heptrkx.reconstruction.follower import Follower
-from heptrkx.reconstruction.graphs.builder import with_graph
+from heptrkx.reconstruction.graphs.builder import Events, with_graph
+from heptrkx.reconstruction.graphs.truth import particle_table
+
+_EVENTS_COUNTED = 20
 
 
 def follower_of(findings: Findings) -> Follower:
@@ -37,3 +41,12 @@ def join_claims(
 
 def track_builder_for(detector: Detector) -> str:
     return "shared" if detector.shares_hits else "claims"
+
+
+def are_too_short(events: Events) -> bool:
+    """Whether particles mostly cross no more layers than a seed has, so that none is followed."""
+    crossed = []
+    for hits, truth in itertools.islice(events(), _EVENTS_COUNTED):
+        layers = particle_table(hits, truth, np.ones(len(hits), bool))["hits"]
+        crossed += layers[layers >= 3].tolist()
+    return not crossed or bool(np.quantile(crossed, 0.9) <= 3)

@@ -21,6 +21,7 @@ from heptrkx.reconstruction.fitting.sample import Sample
 from heptrkx.reconstruction.follower import Follower
 from heptrkx.reconstruction.graphs.builder import Events, run_passes
 from heptrkx.reconstruction.graphs.claims import (
+    are_too_short,
     follow_seeds,
     follower_of,
     join_claims,
@@ -73,6 +74,8 @@ class FollowingBuilder(TripletBuilder):
         hits = max((hits for hits, _ in events()), key=len)
         if not hits.has_layers:
             return "the hits have no layer ids"
+        if are_too_short(events):
+            return "hardly a particle crosses more than three layers, so there is nothing to follow"
         try:
             detector, passes, sample = fitting.fit_windows(events, settings)
         except InputError:

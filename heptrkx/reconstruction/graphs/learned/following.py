@@ -17,7 +17,12 @@ from heptrkx.reconstruction.fitting.calibrating import calibrate
 from heptrkx.reconstruction.fitting.sample import Sample
 from heptrkx.reconstruction.follower import Follower
 from heptrkx.reconstruction.graphs.builder import Events, StageModel
-from heptrkx.reconstruction.graphs.claims import follow_seeds, join_claims, track_builder_for
+from heptrkx.reconstruction.graphs.claims import (
+    are_too_short,
+    follow_seeds,
+    join_claims,
+    track_builder_for,
+)
 from heptrkx.reconstruction.graphs.examples import generator_for, triplet_examples
 from heptrkx.reconstruction.graphs.learned.builder import EMBEDDINGS, LearnedBuilder
 from heptrkx.reconstruction.graphs.learned.fitting import fit_search
@@ -58,6 +63,9 @@ class FollowedBuilder(LearnedBuilder):
         return kept.with_surfaces(events) if self.following else kept
 
     def with_surfaces(self, events: Events) -> Self:
+        if self.detector.layers and are_too_short(events):
+            log.info("hardly a particle crosses more than three layers, so nothing is followed")
+            return self
         sample = Sample.of(events())
         found = (
             calibrate(sample, frame_of(self.detector)[0], None) if self.detector.layers else None
