@@ -94,9 +94,9 @@ class Follower:
         column = native.names("claim_feature").index
         outer = self.event["hits"][seeds["hits"][:, 2]]
         is_forward = np.abs(outer["z"]) > 2.5 * np.hypot(outer["x"], outer["y"])
-        groups = seeds[is_forward], seeds[~is_forward]
+        halves = seeds[is_forward], seeds[~is_forward]
         seeds = np.concatenate(
-            [each[evenly_spaced(len(each), _TRIED)] for each in groups], dtype=seeds.dtype
+            [each[evenly_spaced(len(each), _TRIED)] for each in halves], dtype=seeds.dtype
         )
         for slack in _SLACKS:
             trial = replace(self, event=self.event | {"slack": slack})
