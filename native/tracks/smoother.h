@@ -18,6 +18,7 @@ struct NoiseFit {
   Column coupling;  // their information, times its effect
   Reals information, pull, damping;
   Reals found, expected;  // its square over its variance, and the mean of that
+  bool is_absent;         // in every lane, as the second kink of most segments is
 };
 
 // One place on a track, with what was measured there and the segment to the next.
@@ -64,6 +65,7 @@ inline Reals smooth(Node* nodes, size_t count, const Column& start, const Column
       for (int each = 0; each < Link::kNoises; ++each) {
         const auto& [effect, variance] = node.link.noises[each];
         NoiseFit& fit = node.noises[each];
+        if ((fit.is_absent = !any(variance))) continue;
         fit.coupling = information * effect;
         fit.information = effect.dot(fit.coupling), fit.pull = effect.dot(pull);
         fit.damping = 1 / (1 + variance * fit.information);
@@ -98,6 +100,10 @@ inline Reals smooth(Node* nodes, size_t count, const Column& start, const Column
     for (int each = Link::kNoises; each--;) {
       const auto& [effect, variance] = node.link.noises[each];
       NoiseFit& fit = node.noises[each];
+      if (fit.is_absent) {
+        fit.found = fit.expected = Reals{};
+        continue;
+      }
       const Reals slope = (fit.pull - fit.coupling.dot(deviation)) * fit.damping;
       deviation.add(effect, variance * slope);
       chi2 += fit.found = variance * slope * slope;

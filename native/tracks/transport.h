@@ -83,7 +83,7 @@ struct Derivative {
 // Any `derivatives` are three: by the two angles and by q/p. They leave out the field's gradient.
 inline Points advance(const Detector& detector, State& state, Reals path,
                       Derivative* derivatives = nullptr) {
-  constexpr double kWidestTurn = 0.2, kLongestStep = 400, kMostSteps = 100;  // radians, and mm
+  constexpr double kWidestTurn = 0.3, kLongestStep = 400, kMostSteps = 100;  // radians, and mm
   Points field = field_at(detector, state.position);
   const Reals rate = kBending * state.qop;
   const Reals needed = absolute(path) * larger(absolute(rate) * field.length() * (1 / kWidestTurn),

@@ -24,6 +24,16 @@ Reals lanes_of(Value value) {
   return lanes_of(value, std::make_integer_sequence<int, kTracks>());
 }
 
+inline bool any(Reals values) {
+#if defined(__AVX512F__)
+  return _mm512_cmp_pd_mask(values, Reals{}, _CMP_NEQ_UQ);
+#else
+  bool found = false;
+  for (int lane = 0; lane < kTracks; ++lane) found |= values[lane] != 0;
+  return found;
+#endif
+}
+
 inline double root(double value) { return std::sqrt(value); }
 inline Reals root(Reals values) {
 #if defined(__AVX512F__)  // for which GCC would split the loop in two
