@@ -194,7 +194,8 @@ def test_turning_an_event_about_the_beam_changes_hardly_a_track(hits_file, real_
         set(tracks[tracks["track_id"] > 0].groupby("track_id")["hit_id"].agg(tuple))
         for tracks in (reconstructed(tmp_path / "e-hits.csv", tmp_path), real_tracks)
     )
-    assert len(turned ^ usual) < 0.01 * len(usual)
+    # The coil is off centre, so the turned event is in a slightly different field.
+    assert len(turned ^ usual) < 0.02 * len(usual)
 
 
 def test_a_table_without_ids_in_other_units(tmp_path, capsys):
