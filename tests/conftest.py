@@ -67,6 +67,11 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
+def hits_file(real_data):
+    return next((real_data / "raw/full-event").glob("*-hits.csv.gz"))
+
+
+@pytest.fixture(scope="session")
 def faults(real_data):
     return real_data / "faults"
 

@@ -12,9 +12,8 @@ from heptrkx.reconstruction.hit_table import HitTable
 from heptrkx.reconstruction.track_fitter import TrackFitter
 from heptrkx.system import native
 
-_USUAL_OVERLAP = (
-    -1.5
-)  # the log of the chance that a crossing has a second hit, in a barrel detector
+# The log of the chance that a crossing has a second hit, in a barrel detector.
+_USUAL_OVERLAP = -1.5
 _SLACKS = (0.0, 0.015, 0.03, 0.06, 0.1, 0.15, 0.2, 0.3, 0.4)  # mm
 # To choose the slack, so many central seeds and as many forward ones are followed. It takes so many
 # tracks.

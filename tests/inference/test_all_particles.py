@@ -13,11 +13,6 @@ MODEL = "pretrained:trackml-full"
 
 
 @pytest.fixture(scope="module")
-def hits_file(real_data):
-    return next((real_data / "raw/full-event").glob("*-hits.csv.gz"))
-
-
-@pytest.fixture(scope="module")
 def event(hits_file):
     return read(hits_file, "hits"), read(hits_file, "cells")
 

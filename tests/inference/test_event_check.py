@@ -21,11 +21,6 @@ MODEL = "pretrained:trackml-pixel"
 
 
 @pytest.fixture(scope="module")
-def hits_file(real_data):
-    return next((real_data / "raw/full-event").glob("*-hits.csv.gz"))
-
-
-@pytest.fixture(scope="module")
 def hits(hits_file):
     return read(hits_file, "hits").merge(read(hits_file, "truth")).query("volume_id < 10")
 

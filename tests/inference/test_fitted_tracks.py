@@ -25,11 +25,6 @@ NAMES = ("d0", "z0", "phi", "theta", "qop")
 
 
 @pytest.fixture(scope="module")
-def hits_file(real_data):
-    return next((real_data / "raw/full-event").glob("*-hits.csv.gz"))
-
-
-@pytest.fixture(scope="module")
 def real(hits_file, tmp_path_factory):
     """The file of the real event's hits, and the table of its tracks."""
     hits, tracks = (tmp_path_factory.mktemp("real") / name for name in ("hits.csv", "tracks.csv"))

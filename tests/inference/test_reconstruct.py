@@ -27,11 +27,6 @@ def reconstructed(data, folder, **overrides):
 
 
 @pytest.fixture(scope="module")
-def hits_file(real_data):
-    return next((real_data / "raw/full-event").glob("*-hits.csv.gz"))
-
-
-@pytest.fixture(scope="module")
 def real_tracks(hits_file, tmp_path_factory):
     return reconstructed(hits_file.parent, tmp_path_factory.mktemp("real"))
 

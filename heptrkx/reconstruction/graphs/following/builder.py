@@ -181,13 +181,17 @@ class FollowingBuilder(TripletBuilder):
         return triplet_examples(findings.hits.name, search, own, search.features_of)
 
     def tabulate(self, findings: Findings) -> Findings:
-        findings, fitter = super().tabulate(findings), TrackFitter(self.calibration, self.threads)
-        follower = Follower.of(findings.hits, findings.table, self.detector, fitter)
+        findings = super().tabulate(findings)
+        follower = Follower.of(findings.hits, findings.table, self.detector, self._fitter)
         if self.weights and len(findings.table.rows):
             seeds = self._search_to_try(findings).filtered(layers_of(self.weights[0]), 0.0)
             follower = follower.with_slack_for(seeds)
         warnings = [_OUT_OF_PLACE.format(follower.slack)] if follower.slack else []
         return replace(findings, follower=follower, warnings=(*findings.warnings, *warnings))
+
+    @functools.cached_property
+    def _fitter(self) -> TrackFitter:
+        return TrackFitter(self.calibration, self.threads)
 
     def _search_to_try(self, findings: Findings) -> WindowSearch:
         table, share = findings.table, _HITS_TRIED / max(len(findings.table.rows), 1)

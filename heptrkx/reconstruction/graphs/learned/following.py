@@ -38,6 +38,7 @@ _FIRST_EFFICIENCY = 0.8  # for the first pass's kinks, which then keep 95% of th
 _MORE_NEIGHBOURS = 4  # times as many in the second pass as in the first
 _STRAIGHTEST = 3  # of the ways in which a pair goes on
 _MOST_IN_CLOUDS = 0.05  # of the hits, that may be on layers which are no surfaces
+_NO_SURFACES = "the hits have no layers that are surfaces, so triplets are not followed"
 
 
 class Following(NamedTuple):
@@ -63,16 +64,17 @@ class FollowedBuilder(LearnedBuilder):
         return kept.with_surfaces(events) if self.following else kept
 
     def with_surfaces(self, events: Events) -> Self:
-        if self.detector.layers and are_too_short(events):
+        if not self.detector.layers:
+            log.info(_NO_SURFACES)
+            return self
+        if are_too_short(events):
             log.info("hardly a particle crosses more than three layers, so nothing is followed")
             return self
         sample = Sample.of(events())
-        found = (
-            calibrate(sample, frame_of(self.detector)[0], None) if self.detector.layers else None
-        )
-        clouds = [each.layer for each in found.surfaces if each.shape == "cloud"] if found else []
-        if not found or np.isin(sample.hits.layer, clouds).mean() > _MOST_IN_CLOUDS:
-            log.info("the hits have no layers that are surfaces, so triplets are not followed")
+        found = calibrate(sample, frame_of(self.detector)[0], None)
+        clouds = [each.layer for each in found.surfaces if each.shape == "cloud"]
+        if np.isin(sample.hits.layer, clouds).mean() > _MOST_IN_CLOUDS:
+            log.info(_NO_SURFACES)
             return self
         crossed = np.stack([sample.tracks.track_rows, sample.track_hits.layer])
         is_second = ~np.diff(crossed).any(axis=0)
